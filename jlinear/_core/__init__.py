@@ -1,0 +1,1 @@
+"""Statuses, precision, input checks, small solves, blocks and sharding."""

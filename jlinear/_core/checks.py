@@ -1,0 +1,82 @@
+"""Input checks for the pure functions.
+
+Shapes are checked always. Values are checked where they are concrete; under a trace the caller reports
+a status.
+"""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether the values can be read now: none is traced, and no enclosing `jit` would trace a result."""
+    leaves = [*jax.tree.leaves(trees), jax.lax.stop_gradient(jnp.zeros((), bool))]
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+
+
+def as_array(name: str, value: Any, ndim: tuple[int, ...]) -> Any:
+    """A real NumPy or JAX array with one of the given numbers of axes. Nothing is copied or narrowed."""
+    if hasattr(value, "todense"):
+        raise ValueError(f"{name} is sparse, and jlinear needs dense data; convert it with .toarray()")
+    if not isinstance(value, jax.Array):
+        if np.ma.is_masked(value):
+            raise ValueError(f"{name} has masked entries; remove or fill those rows")
+        try:
+            value = np.asarray(value)
+            value = value.astype(float) if value.dtype == object else value
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
+        raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
+    if value.ndim not in ndim:
+        raise ValueError(
+            f"{name} must have {' or '.join(map(str, ndim))} axes, but its shape is {value.shape}"
+        )
+    return value
+
+
+def check_rows(X: Any, **others: Any) -> None:
+    """X is not empty, and each other array has one entry for each of its rows."""
+    if X.size == 0:
+        raise ValueError(f"X is empty: its shape is {X.shape}")
+    for name, array in others.items():
+        if array is not None and array.shape[0] != X.shape[0]:
+            raise ValueError(f"{name} has {array.shape[0]} rows, but X has {X.shape[0]}")
+
+
+def check_finite(**arrays: Any) -> None:
+    """No concrete array holds NaN or infinity."""
+    for name, array in arrays.items():
+        if array is None or isinstance(array, jax.core.Tracer):
+            continue
+        finite = np.isfinite(np.atleast_1d(array))
+        if not finite.all():
+            raise ValueError(f"{name} holds NaN or infinity, first in row {np.argwhere(~finite)[0, 0]}")
+
+
+def check_weights(weights: Any, name: str = "weights") -> None:
+    """Concrete row weights are finite, not negative and not all zero."""
+    if weights is None or isinstance(weights, jax.core.Tracer):
+        return
+    weights = np.asarray(weights)
+    check_finite(**{name: weights})
+    if (weights < 0).any():
+        raise ValueError(f"{name} must not be negative, but row {np.argmax(weights < 0)} is")
+    if not weights.any():
+        raise ValueError(f"{name} are all zero; at least one weight must be above zero")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """A setting is a whole number, and at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, but it is {value!r}")
+
+
+def check_choice(name: str, value: Any, choices: Any) -> None:
+    """A setting is one of its choices."""
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but it is {value!r}")

@@ -1,0 +1,51 @@
+"""What became of a fit or a query, and what to do about it."""
+
+import enum
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+class Status(enum.IntEnum):
+    """The outcome of one fit or query. Results hold it as an int32 array; `Status(int(s))` names it."""
+
+    OK = 0
+    MAX_STEPS = 1
+    DIVERGED = 2
+    RANK_DEFICIENT = 3
+    SEPARATED = 4
+    NO_NEIGHBOURS = 5
+    NON_FINITE = 6
+    INVALID_INPUT = 7
+    ONE_CLASS = 8
+
+    @property
+    def message(self) -> str:
+        """The cause, and the remedy."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.OK: "the fit succeeded",
+    Status.MAX_STEPS: "the solver used all its steps before it converged; allow more",
+    Status.DIVERGED: "the cost grew without bound; lower the learning rate or rescale the columns",
+    Status.RANK_DEFICIENT: "the data do not determine every coefficient; drop a column or add rows",
+    Status.SEPARATED: "the classes are separated, so no finite maximum exists; use a prior or firth=True",
+    Status.NO_NEIGHBOURS: "no row has weight at the query; widen tau or use a span",
+    Status.NON_FINITE: "the input holds NaN or infinity, or overflowed; remove those rows or rescale",
+    Status.INVALID_INPUT: "a weight, label or setting is out of range; call without jit to see which",
+    Status.ONE_CLASS: "the neighbourhood holds one class, so the ridge sets the probability; widen it",
+}
+
+
+class FitWarning(UserWarning):
+    """A result is doubtful. The text gives the cause and the remedy."""
+
+
+def first_status(*cases: tuple[ArrayLike, ArrayLike]) -> Array:
+    """The status of the first (condition, status) pair whose condition holds, else OK."""
+    status = jnp.zeros((), jnp.int32)
+    for condition, code in reversed(cases):
+        status = jnp.where(condition, jnp.asarray(code, jnp.int32), status)
+    return status

@@ -1,0 +1,1 @@
+"""The NumPy boundary: validation, float64 and warnings."""

@@ -1,0 +1,1 @@
+"""Locally weighted regression: weighted moments, then a small solve."""
