@@ -1,2 +1,9 @@
 from ._core.status import FitWarning as FitWarning
 from ._core.status import Status as Status
+from .models.linear import J_l as J_l
+from .models.linear import linear as linear
+from .models.logistic import J_c as J_c
+from .models.logistic import logistic as logistic
+from .models.model import add_intercept as add_intercept
+from .models.perceptron import J_p as J_p
+from .models.perceptron import perceptron as perceptron

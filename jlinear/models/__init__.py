@@ -1,0 +1,1 @@
+"""The lectures' models and priors. Mathematics only."""

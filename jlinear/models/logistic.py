@@ -1,0 +1,50 @@
+"""Logistic regression: h = 1 / (1 + e⁻ᶻ), and J_c = Σ y log h + (1 − y) log(1 − h).
+
+1 − h(z) is always written h(−z), because the subtraction loses every digit in the tail. For the same
+reason h and log h carry their own derivative rules.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from .model import Model
+
+
+@jax.custom_jvp
+def h(z: Array) -> Array:
+    return 1 / (1 + jnp.exp(-z))
+
+
+@jax.custom_jvp
+def log_h(z: Array) -> Array:
+    return jnp.minimum(z, 0) - jnp.log1p(jnp.exp(-jnp.abs(z)))
+
+
+h.defjvps(lambda dz, _, z: curvature(z) * dz)
+log_h.defjvps(lambda dz, _, z: h(-z) * dz)
+
+
+def loss(z: Array, y: Array) -> Array:
+    return -(y * log_h(z) + (1 - y) * log_h(-z))
+
+
+def error(z: Array, y: Array) -> Array:
+    return (1 - y) * h(z) - y * h(-z)
+
+
+def curvature(z: Array) -> Array:
+    return h(z) * h(-z)
+
+
+def allows(y: Array) -> Array:
+    return (y >= 0) & (y <= 1)
+
+
+logistic = Model("logistic", h, loss, error, curvature, "smooth", allows, "labels or proportions from 0 to 1")
+
+
+def J_c(theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Array:
+    """The log-likelihood Σ wᵢ [yᵢ log hᵢ + (1 − yᵢ) log(1 − hᵢ)], which is to be maximised."""
+    return -logistic.cost(theta, X, y, weights)

@@ -1,0 +1,1 @@
+"""Least squares, Newton, descent, the perceptron rule, implicit differentiation and `fit`."""
