@@ -1,0 +1,61 @@
+"""What a workload and a contender are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+def relative_error(answer: Any, reference: Any) -> float:
+    """The largest error over the largest reference value. The reference may cover only the first entries."""
+    reference = np.asarray(reference)
+    return float(np.max(np.abs(np.asarray(answer)[: len(reference)] - reference)) / np.max(np.abs(reference)))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A contender that is ready to run on one problem."""
+
+    call: Callable[[], Any]  # the timed work; JAX arrays in its output are waited for
+    answer: Callable[[Any], Any] = np.asarray  # untimed: from that output to what `Workload.error` scores
+    scale: float = 1.0  # the whole work over the part that `call` does; above 1, times are "extrapolated"
+    aside: Callable[[], Any] | None = None  # a part of `call`, such as making data, whose time is taken off
+
+
+@dataclass(frozen=True)
+class Contender:
+    """jlinear, or a peer at its best settings."""
+
+    name: str
+    prepare: Callable[[Any], Trial]  # untimed: takes the problem, and does the imports
+    needs: Sequence[str] = ()  # modules without which it is skipped
+    compiles: bool = True  # if not, a slow first call stands for the warm time too
+    note: str = ""  # shown beside its row, such as "approximate"
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the first contender must reach at the workload's own size, in float64."""
+
+    against: Sequence[str] = ()  # the fastest of these contenders ...
+    ratio: float | None = None  # ... takes at least this many times as long
+    error: float | None = None
+    megabytes: float | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A seeded problem, an independent answer to it, and those who compete on it."""
+
+    name: str
+    description: str
+    size: int  # rows, unless the description says otherwise
+    make: Callable[[int, np.dtype], Any]  # (size, dtype) -> problem; the same in every process
+    contenders: Sequence[Contender]  # ratios are taken against the first
+    reference: Callable[[Any], Any] | None = None  # problem -> answer, in float64 and without jlinear
+    error: Callable[[Any, Any], float] = relative_error  # (answer, reference) -> error
+    target: Target = Target()
+    flops: Callable[[Any], float] | None = None  # problem -> operations that the first contender must do
+    bytes_read: Callable[[Any], float] | None = None  # problem -> bytes that it must read
+    devices: Sequence[str] = ("cpu", "gpu")  # where it runs without being asked for by name

@@ -1,0 +1,46 @@
+"""The data of the local workloads, and the plain per-query fit that their answers are held against."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class LocalProblem(NamedTuple):
+    X: np.ndarray  # (rows, predictors)
+    y: np.ndarray
+    queries: np.ndarray
+    tau: float
+
+    def first_queries(self, pairs: float) -> tuple[np.ndarray, float]:
+        """The first queries, making about `pairs` row-query pairs, and all queries' count over theirs.
+
+        There are at least as many as `reference` answers.
+        """
+        queries = self.queries[: max(CHECKED, 16 * round(pairs / len(self.X) / 16))]
+        return queries, len(self.queries) / len(queries)
+
+
+CHECKED = 16
+
+
+def uniform(rows: int, queries: int, predictors: int, tau: float, dtype: np.dtype) -> LocalProblem:
+    """x uniform on [-1, 1] in each predictor, and y = Σ sin 3x + 0.1 · noise."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (rows, predictors))
+    y = np.sin(3 * X).sum(axis=1) + 0.1 * rng.standard_normal(rows)
+    at = rng.uniform(-1, 1, (queries, predictors))
+    return LocalProblem(X.astype(dtype), y.astype(dtype), at.astype(dtype), tau)
+
+
+def reference(problem: LocalProblem) -> np.ndarray:
+    """Gaussian local linear values at the first queries: float64, centred on each query, solved by SVD."""
+    X, y = problem.X.astype(float), problem.y.astype(float)
+    values = []
+    for query in problem.queries[:CHECKED]:
+        offsets = X - query
+        squared = np.sum(offsets**2, axis=1)
+        root = np.exp((squared.min() - squared) / (4 * problem.tau**2))
+        near = root > 1e-15
+        design = np.column_stack([root[near], root[near, None] * offsets[near]])
+        values.append(np.linalg.lstsq(design, root[near] * y[near])[0][0])
+    return np.array(values)
