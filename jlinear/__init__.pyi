@@ -7,3 +7,4 @@ from .models.logistic import logistic as logistic
 from .models.model import add_intercept as add_intercept
 from .models.perceptron import J_p as J_p
 from .models.perceptron import perceptron as perceptron
+from .solvers.train import train as train

@@ -74,9 +74,8 @@ def binary_data(
     positive = y == estimator.classes_[1]
     unknown = ~positive & (y != estimator.classes_[0])
     if unknown.any():
-        raise ValueError(
-            f"y holds {y[unknown].tolist()[0]!r}, which is not among the classes {estimator.classes_.tolist()}"
-        )
+        label = y[unknown].tolist()[0]
+        raise ValueError(f"y holds {label!r}, which is not among the classes {estimator.classes_.tolist()}")
     return X, positive.astype(X.dtype), _weights(sample_weight, X)
 
 

@@ -1,0 +1,200 @@
+"""The compiled steps of `train`: one update, one epoch, and a run of epochs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.sharding import NamedSharding
+
+from .._core.status import Status, first_status
+
+
+class Plan(NamedTuple):
+    """The settings that are fixed at compile time."""
+
+    cost: Callable[..., Array]
+    optimizer: optax.GradientTransformation
+    rows: int
+    batch_size: int
+    record_path: bool
+    sharding: NamedSharding | None
+
+
+class Inputs(NamedTuple):
+    """The values that stay the same through a run."""
+
+    data: tuple[Array, ...]  # X, y and perhaps the weights
+    key: Array | None
+    tolerance: Array | None
+
+
+class TrainState(NamedTuple):
+    """What `train` needs, beside θ, to go on where it stopped."""
+
+    optimizer: optax.OptState
+    epochs: Array
+    steps: Array
+    ceiling: Array  # a run that ends with a cost above this has diverged
+    scale: Any  # for each parameter, the size against which its gradient is called small
+
+
+class Point(NamedTuple):
+    """Where a run stands, with the cost and gradient on all the rows at the last epoch's end."""
+
+    theta: Any
+    cost: Array
+    gradient: Any
+    status: Array  # MAX_STEPS while the run goes on
+    state: TrainState
+
+
+_compiled = functools.partial(jax.jit, static_argnums=0)
+
+
+@_compiled
+def begin(plan: Plan, inputs: Inputs, theta: Any, state: TrainState | None) -> Point:
+    """The point from which a run starts or resumes."""
+    data = _all_rows(plan, inputs)
+    cost, gradient = _evaluate(plan, theta, data)
+    if state is None:
+        # A cost in proportion to θ, as J_p is, rises in a healthy run, so only overflow counts against it.
+        proportional = jnp.isclose(optax.tree.vdot(theta, gradient), cost, rtol=1e-4, atol=0)
+        ceiling = jnp.where(proportional, jnp.inf, cost + abs(cost))
+        zero = jnp.zeros((), int)
+        state = TrainState(plan.optimizer.init(theta), zero, zero, ceiling, jax.tree.map(abs, gradient))
+        if inputs.tolerance is not None:
+            # A gradient may start at zero by symmetry. Every other row, taken twice, shows its natural size.
+            doubled = tuple(jnp.repeat(array[::2], 2, axis=0)[: plan.rows] for array in data)
+            state = state._replace(scale=_larger(state.scale, _evaluate(plan, theta, doubled)[1]))
+    status = first_status(
+        (~_finite((theta, cost, data)), Status.NON_FINITE),
+        (len(data) == 3 and jnp.any(data[2] < 0) | jnp.all(data[2] == 0), Status.INVALID_INPUT),
+        (True, Status.MAX_STEPS),
+    )
+    return Point(theta, cost, gradient, status, state)
+
+
+@_compiled
+def shuffle(plan: Plan, inputs: Inputs, point: Point) -> Array | None:
+    """This epoch's order of rows. It depends on the key and the epoch alone, so a resumed run repeats it."""
+    if inputs.key is None or plan.batch_size == plan.rows:
+        return None
+    return jax.random.permutation(jax.random.fold_in(inputs.key, point.state.epochs), plan.rows)
+
+
+def batches(plan: Plan, inputs: Inputs, point: Point, order: Array | None, first: Any, stop: Any) -> Point:
+    """One update for each whole batch from `first` up to `stop`."""
+
+    def update(i: Array, point: Point) -> Point:
+        return _update_on(plan, point, _batch(plan, inputs, order, i * plan.batch_size, plan.batch_size))
+
+    return jax.lax.fori_loop(first, stop, update, point)
+
+
+@_compiled
+def end_epoch(plan: Plan, inputs: Inputs, before: Point, point: Point, order: Array | None) -> Point:
+    """Update on the rows that the whole batches left over, then judge the epoch on all the rows."""
+    if left := plan.rows % plan.batch_size:
+        point = _update_on(plan, point, _batch(plan, inputs, order, plan.rows - left, left))
+    cost, gradient = _evaluate(plan, point.theta, _all_rows(plan, inputs))
+    state = point.state._replace(epochs=point.state.epochs + 1, scale=_larger(point.state.scale, gradient))
+    converged = inputs.tolerance is not None and _all(
+        jax.tree.map(lambda g, size: abs(g) <= inputs.tolerance * size, gradient, state.scale)
+    )
+    after = Point(
+        point.theta, cost, gradient, first_status((converged, Status.OK), (True, point.status)), state
+    )
+    overflowed = before._replace(status=jnp.int32(Status.DIVERGED))
+    return optax.tree.where(_finite((after.theta, cost)), after, overflowed)
+
+
+def epochs(plan: Plan, inputs: Inputs, point: Point, count: Any, room: int) -> tuple[Point, Any]:
+    """Run `count` epochs and note each in a log with `room` entries. A run that has stopped stands still.
+
+    With a Python integer for `count` the loop is a scan, which reverse mode can differentiate.
+    """
+
+    def step(i: Array, carry: tuple[Point, Any]) -> tuple[Point, Any]:
+        point, log = carry
+        point = jax.lax.cond(is_running(point), lambda p: epoch(plan, inputs, p), lambda p: p, point)
+        return point, jax.tree.map(lambda column, value: column.at[i].set(value), log, entry(plan, point))
+
+    log = jax.tree.map(lambda value: jnp.zeros((room, *value.shape), value.dtype), entry(plan, point))
+    return jax.lax.fori_loop(0, count, step, (point, log))
+
+
+@_compiled
+def epoch(plan: Plan, inputs: Inputs, before: Point) -> Point:
+    """One pass over the rows."""
+    order = shuffle(plan, inputs, before)
+    if plan.batch_size == plan.rows:
+        point = _update(plan, before, _all_rows(plan, inputs), before.cost, before.gradient)
+    else:
+        point = batches(plan, inputs, before, order, 0, plan.rows // plan.batch_size)
+    return end_epoch(plan, inputs, before, point, order)
+
+
+def entry(plan: Plan, point: Point) -> tuple[Array, Any]:
+    """What the log holds for one epoch: the cost, and θ if the path is wanted."""
+    return point.cost, point.theta if plan.record_path else None
+
+
+def is_running(point: Point) -> Array:
+    return point.status == int(Status.MAX_STEPS)
+
+
+def _update_on(plan: Plan, point: Point, batch: tuple[Array, ...]) -> Point:
+    return _update(plan, point, batch, *_evaluate(plan, point.theta, batch))
+
+
+def _update(plan: Plan, point: Point, batch: tuple[Array, ...], cost: Array, gradient: Any) -> Point:
+    """θ ← θ + the optimizer's update. Line searches, as in L-BFGS, use the cost; the rest ignore it."""
+    update = optax.with_extra_args_support(plan.optimizer).update
+    extras = {"value": cost, "grad": gradient, "value_fn": lambda theta: _cost(plan, theta, batch)}
+    # optax mixes integer types, which a caller's strict promotion would refuse.
+    with jax.numpy_dtype_promotion("standard"):
+        updates, memory = update(gradient, point.state.optimizer, point.theta, **extras)
+    state = point.state._replace(optimizer=memory, steps=point.state.steps + 1)
+    return point._replace(theta=optax.apply_updates(point.theta, updates), state=state)
+
+
+def _evaluate(plan: Plan, theta: Any, data: tuple[Array, ...]) -> tuple[Array, Any]:
+    return jax.value_and_grad(_cost, argnums=1)(plan, theta, data)
+
+
+def _cost(plan: Plan, theta: Any, data: tuple[Array, ...]) -> Array:
+    # A user's cost gets full-precision products on a GPU too, unless the user has chosen otherwise.
+    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):
+        return plan.cost(theta, *data)
+
+
+def _all_rows(plan: Plan, inputs: Inputs) -> tuple[Array, ...]:
+    """The data without the rows that pad it to fit a mesh."""
+    return _spread(plan, tuple(array[: plan.rows] for array in inputs.data))
+
+
+def _batch(plan: Plan, inputs: Inputs, order: Array | None, start: Any, size: int) -> tuple[Array, ...]:
+    if order is None and plan.sharding is None:
+        return tuple(jax.lax.dynamic_slice_in_dim(array, start, size) for array in inputs.data)
+    rows = start + jnp.arange(size) if order is None else jax.lax.dynamic_slice_in_dim(order, start, size)
+    return _spread(plan, tuple(array[rows] for array in inputs.data))
+
+
+def _spread(plan: Plan, data: tuple[Array, ...]) -> tuple[Array, ...]:
+    return data if plan.sharding is None else jax.lax.with_sharding_constraint(data, plan.sharding)
+
+
+def _larger(scale: Any, gradient: Any) -> Any:
+    return jax.tree.map(lambda size, g: jnp.maximum(size, abs(g)), scale, gradient)
+
+
+def _finite(tree: Any) -> Array:
+    return _all(jax.tree.map(jnp.isfinite, tree))
+
+
+def _all(tree: Any) -> Array:
+    return jnp.all(jnp.array([jnp.all(leaf) for leaf in jax.tree.leaves(tree)]))

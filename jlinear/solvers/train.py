@@ -1,0 +1,215 @@
+"""`train`: descent on any cost with any optax optimizer."""
+
+import numbers
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.sharding import Mesh
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
+from tqdm.auto import tqdm
+
+from .._core.checks import as_array, check_count, check_finite, check_rows, check_weights, is_concrete
+from .._core.precision import narrow, working_dtype
+from .._core.status import Status, first_status
+from . import descent
+from .descent import Inputs, Plan, Point, TrainState
+
+# Python regains control about this often, in seconds, to draw progress and to see Ctrl-C.
+_PAUSE = 0.2
+# The most epochs in one compiled call, and the most batches in an epoch that is run as one piece.
+_PIECE = 1024
+
+_epochs = jax.jit(descent.epochs, static_argnums=(0, 4))
+_batches = jax.jit(descent.batches, static_argnums=0)
+
+
+class Training(NamedTuple):
+    """The result of `train`.
+
+    Attributes:
+        theta: The last parameters. After an overflow, the last that were finite at an epoch's end.
+        status: OK; MAX_STEPS if a tolerance was not met; DIVERGED if the cost overflowed or ended above
+            twice its first value; NON_FINITE or INVALID_INPUT for bad data under a trace.
+        steps: The number of updates, those before a resume included.
+        history: The cost on all the rows, at the start and after each epoch.
+        path: θ at the same moments if `record_path` was set, else None.
+        state: Pass it back, with `theta` and the same key, to resume.
+    """
+
+    theta: Any
+    status: Int[Array, ""]
+    steps: Int[Array, ""]
+    history: Float[Array, " epochs+1"]
+    path: Any
+    state: TrainState
+
+
+def train(
+    cost: Callable[..., Array],
+    theta: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    optimizer: optax.GradientTransformation,
+    epochs: int,
+    batch_size: int | None = None,
+    key: Array | None = None,
+    weights: ArrayLike | None = None,
+    tolerance: ArrayLike | None = None,
+    record_path: bool = False,
+    state: TrainState | None = None,
+    progress: bool = False,
+    mesh: Mesh | None = None,
+) -> Training:
+    """Minimise `cost(theta, X, y)`. With `optax.sgd(α)` each step is the lectures' θ ← θ − α ∇J.
+
+    For the three models, `fit` is faster and needs no learning rate.
+
+    Args:
+        cost: A scalar JAX function, such as `jl.logistic.cost`. It gets each batch's rows as they are.
+        theta: The start: an array, or any pytree of arrays.
+        X, y: Arrays with one row each on their first axis.
+        optimizer: Any optax optimizer, L-BFGS included.
+        epochs: The most passes over the rows.
+        batch_size: Rows in each update: None for all, 1 for stochastic descent. The last batch may be short.
+        key: Shuffles the rows afresh in each epoch. Without one they are taken in order.
+        weights: Row weights, which the cost gets as a fourth argument.
+        tolerance: Stop once every entry of the gradient has fallen to this share of its largest size. A run
+            that stops early returns a shorter history; under a trace the last entry is repeated instead.
+        record_path: Keep θ after each epoch.
+        state: An earlier result's state, to resume from.
+        progress: Show a progress bar.
+        mesh: Shard the rows over these devices.
+
+    Raises:
+        KeyboardInterrupt: On Ctrl-C. Its `result` attribute holds the run up to the last whole epoch.
+    """
+    _check_settings(cost, optimizer, epochs, batch_size, tolerance)
+    theta, data = _prepare(theta, X, y, weights)
+    if is_concrete(theta, data) and mesh is None:
+        # Inside the loop y is traced, so this is the cost's one chance to refuse a label.
+        cost(theta, *data)
+    rows, sharding = len(data[0]), None
+    plan = Plan(cost, optimizer, rows, min(batch_size or rows, rows), record_path, sharding)
+    inputs = Inputs(data, key, None if tolerance is None else jnp.asarray(tolerance, working_dtype(*data)))
+
+    start = descent.begin(plan, inputs, theta, state)
+    # A traced learning rate hides inside the optimizer, and shows only among the constants of a step.
+    hidden = jax.make_jaxpr(descent.epoch, static_argnums=0)(plan, inputs, start).consts
+    if not is_concrete(inputs, start, hidden):
+        if progress:
+            raise ValueError("progress cannot be shown under jit, vmap or grad; pass progress=False")
+        point, log = descent.epochs(plan, inputs, start, epochs, max(epochs, 1))
+        return _result(plan, inputs, start, point, [jax.tree.map(lambda column: column[:epochs], log)])
+
+    if not descent.is_running(start):
+        check_finite(**dict(zip(("X", "y"), data, strict=False)))
+        check_weights(None if weights is None else data[2])
+        raise ValueError("theta, or the cost at theta, is NaN or infinite; start from another theta")
+    point, logs = start, []
+    try:
+        with tqdm(total=epochs, unit="epoch", disable=not progress) as bar:
+            for point, log in _in_pieces(plan, inputs, start, epochs):
+                logs.append(log)
+                bar.set_postfix(cost=float(point.cost), refresh=False)
+                bar.update(len(log[0]))
+    except KeyboardInterrupt as interrupt:
+        partial = _result(plan, inputs, start, point, logs)._replace(status=point.status)
+        interrupt.result = partial  # type: ignore[attr-defined]
+        raise
+    return _result(plan, inputs, start, point, logs)
+
+
+def _check_settings(cost: Any, optimizer: Any, epochs: Any, batch_size: Any, tolerance: Any) -> None:
+    if not callable(cost):
+        raise ValueError(f"cost must be a function of (theta, X, y), such as jl.linear.cost, not {cost!r}")
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError(f"optimizer must be an optax optimizer, such as optax.sgd(0.01), not {optimizer!r}")
+    check_count("epochs", epochs, least=0)
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+    if tolerance is not None:
+        tolerance = as_array("tolerance", tolerance, (0,))
+        if is_concrete(tolerance) and not 0 <= tolerance < 1:
+            raise ValueError(f"tolerance must be at least 0 and below 1, but it is {tolerance}")
+
+
+def _prepare(theta: Any, X: Any, y: Any, weights: Any) -> tuple[Any, tuple[Array, ...]]:
+    """θ and the data as JAX arrays in one float type."""
+    if isinstance(theta, list) and all(isinstance(entry, numbers.Real) for entry in theta):
+        theta = jnp.array(theta)
+    any_axes = tuple(range(1, 6))
+    data = {"X": as_array("X", X, any_axes), "y": as_array("y", y, any_axes)}
+    if weights is not None:
+        data["weights"] = as_array("weights", weights, (1,))
+    check_rows(**data)
+    dtype = working_dtype(*jax.tree.leaves(theta), *data.values())
+
+    def convert(name: str, array: Any) -> Array:
+        # Whole numbers stay whole, since a cost may index with them, unless JAX would wrap them.
+        whole = not jnp.issubdtype(array.dtype, jnp.floating)
+        if whole and (isinstance(array, jax.Array) or np.abs(array).max() < 2**31):
+            return jnp.asarray(array)
+        return narrow(name, array, dtype)
+
+    theta = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), theta)
+    return theta, tuple(convert(name, array) for name, array in data.items())
+
+
+def _in_pieces(plan: Plan, inputs: Inputs, point: Point, epochs: int) -> Iterator[tuple[Point, Any]]:
+    """Run the epochs in short compiled calls, and yield the point and the new log entries after each."""
+    batches = plan.rows // plan.batch_size
+    recorded = sum(leaf.size for leaf in jax.tree.leaves(descent.entry(plan, point)))
+    room = 1 if batches > _PIECE else int(np.clip(2**22 // recorded, 1, _PIECE))
+    for first, stop in _paced(epochs, room):
+        before = point
+        if batches > _PIECE:
+            order = descent.shuffle(plan, inputs, point)
+            for span in _paced(batches, batches):
+                point = jax.block_until_ready(_batches(plan, inputs, point, order, *span))
+            point = descent.end_epoch(plan, inputs, before, point, order)
+            log = jax.tree.map(lambda value: value[None], descent.entry(plan, point))
+        else:
+            point, log = _epochs(plan, inputs, point, stop - first, room)
+        done = int(point.state.epochs) - int(before.state.epochs)
+        yield point, jax.tree.map(lambda column: np.asarray(column)[:done].copy(), log)  # noqa: B023
+        if not descent.is_running(point):
+            return
+
+
+def _paced(total: int, most: int) -> Iterator[tuple[int, int]]:
+    """Consecutive ranges that cover `total`, each sized so that the caller spends about `_PAUSE` on it."""
+    first, size = 0, 1
+    while first < total:
+        began, stop = time.perf_counter(), min(first + size, total)
+        yield first, stop
+        factor = _PAUSE / max(time.perf_counter() - began, _PAUSE / 8)
+        first, size = stop, int(np.clip(size * factor, 1, most))
+
+
+def _result(plan: Plan, inputs: Inputs, start: Point, point: Point, logs: list[Any]) -> Training:
+    first = jax.tree.map(lambda value: value[None], descent.entry(plan, start))
+    join = np.concatenate if is_concrete(point) else jnp.concatenate
+    history, path = jax.tree.map(lambda *pieces: jnp.asarray(join(pieces)), first, *logs)
+    return Training(
+        point.theta, _status(start, point, inputs.tolerance), point.state.steps, history, path, point.state
+    )
+
+
+@jax.jit
+def _status(start: Point, point: Point, tolerance: Array | None) -> Array:
+    # At an exact fit the cost is rounding noise, which may double while θ stands still.
+    moved = optax.tree.norm(optax.tree.sub(point.theta, start.theta))
+    moved = moved > jnp.finfo(moved.dtype).eps ** 0.5 * optax.tree.norm(start.theta)
+    return first_status(
+        (~descent.is_running(point), point.status),
+        (moved & (point.cost > point.state.ceiling), Status.DIVERGED),
+        (tolerance is not None, Status.MAX_STEPS),
+    )
