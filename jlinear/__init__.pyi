@@ -1,5 +1,6 @@
 from ._core.status import FitWarning as FitWarning
 from ._core.status import Status as Status
+from .inference.decisions import decide as decide
 from .models.linear import J_l as J_l
 from .models.linear import linear as linear
 from .models.logistic import J_c as J_c

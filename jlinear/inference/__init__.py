@@ -1,0 +1,1 @@
+"""Standard errors, priors, posteriors, decisions and resampling."""

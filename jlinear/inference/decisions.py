@@ -1,0 +1,71 @@
+"""The Bayes decision rule: take the action whose expected loss is least."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
+
+from .._core.checks import as_array, check_finite, is_concrete
+from .._core.precision import matmul, working_dtype
+from .._core.status import Status, first_status
+
+REJECT = -1
+
+
+class Decision(NamedTuple):
+    """The result of `decide`.
+
+    Attributes:
+        action: For each row, the column of the loss matrix to choose, or −1 to reject.
+        risk: The expected loss of that action. Its mean is the rule's expected risk.
+        status: OK, or under a trace NON_FINITE or INVALID_INPUT, with action −1 and a risk of NaN.
+    """
+
+    action: Int[Array, " m"]
+    risk: Float[Array, " m"]
+    status: Int[Array, " m"]
+
+
+def decide(
+    probability: ArrayLike, loss: ArrayLike | None = None, *, reject: ArrayLike | None = None
+) -> Decision:
+    """Choose for each row the action a that minimises Σₖ P(class k) · loss[k, a].
+
+    A tie goes to the later action, as the lectures call z = 0 a 1, and never to rejection.
+
+    Args:
+        probability: P(y = 1) for each row, or a matrix with one column for each class.
+        loss: A row for each true class and a column for each action, laid out like a confusion matrix.
+            By default a mistake costs 1.
+        reject: The loss of declining to decide, if that is allowed.
+    """
+    probability = as_array("probability", probability, (1, 2))
+    dtype = working_dtype(probability)
+    classes = 2 if probability.ndim == 1 else probability.shape[1]
+    loss = as_array("loss", 1 - jnp.eye(classes) if loss is None else loss, (2,))
+    if loss.shape[0] != classes or loss.shape[1] < 2:
+        raise ValueError(
+            f"loss must have a row for each of the {classes} classes and a column for each of two or more "
+            f"actions, but its shape is {loss.shape}"
+        )
+    reject = None if reject is None else as_array("reject", reject, (0,))
+    check_finite(probability=probability, loss=loss, reject=reject)
+
+    p = jnp.asarray(probability, dtype)
+    p = jnp.stack([1 - p, p], axis=1) if p.ndim == 1 else p
+    valid = jnp.all(p >= 0, axis=1) & (abs(jnp.sum(p, axis=1) - 1) < 1e-5)
+    if is_concrete(valid) and not valid.all():
+        raise ValueError(
+            f"probability must lie from 0 to 1 and sum to 1 over the classes, but row {jnp.argmin(valid)} does not"
+        )
+
+    risks = matmul(p, jnp.asarray(loss, dtype))
+    action, risk = risks.shape[1] - 1 - jnp.argmin(risks[:, ::-1], axis=1), jnp.min(risks, axis=1)
+    if reject is not None:
+        reject = jnp.asarray(reject, dtype)
+        action, risk = jnp.where(reject < risk, REJECT, action), jnp.minimum(risk, reject)
+    status = first_status((~jnp.isfinite(risk), Status.NON_FINITE), (~valid, Status.INVALID_INPUT))
+    ok = status == int(Status.OK)
+    return Decision(jnp.where(ok, action, REJECT), jnp.where(ok, risk, jnp.nan), status)

@@ -1,0 +1,73 @@
+"""Student's t distribution, which `jax.scipy` lacks. An infinite `df` gives the normal distribution."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import betainc, erfc
+
+from .._core.checks import as_array
+
+
+@jax.jit
+def two_sided_tail(t: Array, df: Array) -> Array:
+    """P(|T| > |t|)."""
+    df = jax.lax.stop_gradient(jnp.asarray(df, t.dtype))
+    # The beta function loses digits as df grows, and Hill's expansion gains them.
+    limit = 1e4 if t.dtype == jnp.float64 else 30
+    # The clip keeps t² finite and above zero, and with it the derivatives.
+    square = jnp.clip(abs(t), jnp.finfo(t.dtype).eps, jnp.finfo(t.dtype).max ** 0.49) ** 2
+    exact = _beta_tail(square, jnp.minimum(df, limit))
+    expanded = erfc(_normal_score(square, jnp.clip(df, limit, 1e15)) / 2**0.5)
+    return jnp.where(df > 0, jnp.where(df > limit, expanded, exact), jnp.nan)
+
+
+def critical_value(level: Any, df: Array) -> Array:
+    """The t for which P(|T| < t) = level. A level outside (0, 1) is an error, or NaN under a trace."""
+    check_level(level)
+    return _invert_tail(jnp.asarray(1 - level, df.dtype), df)
+
+
+def check_level(level: Any) -> None:
+    """A concrete level lies strictly between 0 and 1."""
+    level = as_array("level", level, (0,))
+    if not isinstance(level, jax.core.Tracer) and not 0 < float(level) < 1:
+        raise ValueError(f"level must lie strictly between 0 and 1, such as 0.95, but it is {level}")
+
+
+@jax.custom_jvp
+@jax.jit
+def _invert_tail(tail: Array, df: Array) -> Array:
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = jnp.sqrt(low * high)
+        beyond = two_sided_tail(middle, df) < tail
+        return jnp.where(beyond, low, middle), jnp.where(beyond, middle, high)
+
+    _, t = jax.lax.fori_loop(0, 60, halve, (jnp.full_like(df, 1e-17), jnp.full_like(df, 1e17)))
+    return jnp.where((df > 0) & (tail > 0) & (tail < 1), t, jnp.nan)
+
+
+@_invert_tail.defjvp
+def _invert_tail_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    t = _invert_tail(*primals)
+    slope = jax.jvp(lambda t: two_sided_tail(t, primals[1]), (t,), (jnp.ones_like(t),))[1]
+    return t, tangents[0] / slope
+
+
+def _beta_tail(square: Array, df: Array) -> Array:
+    # Each form keeps its argument away from 1, where it would lose digits.
+    near = square < 1
+    a, b = jnp.where(near, 0.5, df / 2), jnp.where(near, df / 2, 0.5)
+    share = betainc(a, b, jnp.where(near, square, df) / (df + square))
+    return jnp.where(near, 1 - share, share)
+
+
+def _normal_score(square: Array, df: Array) -> Array:
+    """The normal deviate with the same tail, by Hill's algorithm 395."""
+    b = 48 * (df - 0.5) ** 2
+    y = (df - 0.5) * jnp.log1p(square / df)
+    y = jnp.minimum(y, 2e3)  # the tail has underflowed by here
+    correction = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y**2 + 100 + b) + y + 3
+    return (1 + correction / b) * jnp.sqrt(y)
