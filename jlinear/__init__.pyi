@@ -1,3 +1,5 @@
+from . import plot as plot
+from ._core.sharding import distribute as distribute
 from ._core.status import FitWarning as FitWarning
 from ._core.status import Status as Status
 from .inference.decisions import decide as decide
@@ -8,4 +10,7 @@ from .models.logistic import logistic as logistic
 from .models.model import add_intercept as add_intercept
 from .models.perceptron import J_p as J_p
 from .models.perceptron import perceptron as perceptron
+from .models.priors import Prior as Prior
+from .solvers.fit import Fit as Fit
+from .solvers.fit import fit as fit
 from .solvers.train import train as train

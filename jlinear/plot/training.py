@@ -1,0 +1,81 @@
+"""Pictures of what `train` did."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from .drawing import axes, label_axes, legend, over_grid
+
+
+def training_curves(runs: Any, *, floor: float | None = None, ax: Axes | None = None) -> Axes:
+    """The cost after each epoch, for a result of `train` or a dict of them by label.
+
+    Args:
+        runs: A result that was mapped with `vmap` gives one curve for each run.
+        floor: The least possible cost. The curves then show the excess over it, on a log scale.
+    """
+    histories = {label: np.asarray(run.history, float) for label, run in _labelled(runs).items()}
+    ax, entries, drawn = axes(ax), {}, []
+    for label, history in histories.items():
+        costs = history.reshape(-1, history.shape[-1]).T - (floor or 0)
+        # A diverging run leaves by the top, so that the others can still be read.
+        costs = np.where(
+            np.abs(costs) <= 1e3 * np.abs(costs[0]).max() if costs[0].any() else True, costs, np.nan
+        )
+        lines = ax.plot(costs)
+        for line in lines[1:] if label else []:
+            line.set_color(lines[0].get_color())
+        entries[label] = lines[0]
+        drawn.append(costs[np.isfinite(costs)])
+    costs = np.concatenate(drawn)
+    if floor is not None or (costs.size and costs.min() > 0 and costs.max() > 20 * costs.min()):
+        ax.set_yscale("log", nonpositive="mask")
+    ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    legend(ax, entries)
+    return label_axes(ax, "epoch", "cost" if floor is None else "cost − least cost")
+
+
+def descent_path(cost: Callable[..., Any], runs: Any, *args: Any, ax: Axes | None = None) -> Axes:
+    """The path of a two-parameter θ over the contours of `cost(theta, *args)`.
+
+    Args:
+        runs: A result of `train(..., record_path=True)`, or a dict of them by label.
+    """
+    paths = {label: run.path for label, run in _labelled(runs).items()}
+    if any(getattr(path, "shape", ())[1:] != (2,) for path in paths.values()):
+        raise ValueError("runs must come from train(..., record_path=True), with a theta of two entries")
+    dtype = next(iter(paths.values())).dtype
+
+    def costs(points: np.ndarray) -> np.ndarray:
+        return np.asarray(jax.lax.map(lambda theta: cost(theta, *args), points.astype(dtype), batch_size=64))
+
+    # The frame holds the points no worse than the start, so a diverging path leaves it.
+    framed = []
+    for label, run in _labelled(runs).items():
+        history = np.asarray(run.history)
+        framed.append(np.asarray(paths[label])[(history <= history[0]) | (np.arange(len(history)) < 3)])
+    corners = np.concatenate(framed)
+    a, b, values = over_grid(costs, *corners[np.isfinite(corners).all(axis=1)].T, 0.25)
+    ax = axes(ax)
+    levels = np.unique(np.nanquantile(values, np.linspace(0.03, 0.97, 14) ** 2))
+    ax.contour(a, b, values, levels, colors="0.75", linewidths=0.7, linestyles="solid")
+    ax.set(xlim=(a[0], a[-1]), ylim=(b[0], b[-1]))
+    entries = {
+        label: ax.plot(*np.asarray(path).T, ".-", markersize=4, linewidth=1)[0]
+        for label, path in paths.items()
+    }
+    for path in paths.values():
+        ax.plot(*np.asarray(path)[0], "o", color="black", markerfacecolor="white")
+    legend(ax, entries)
+    return label_axes(ax, "θ₀", "θ₁")
+
+
+def _labelled(runs: Any) -> Mapping[Any, Any]:
+    runs = {str(label): run for label, run in runs.items()} if isinstance(runs, Mapping) else {"": runs}
+    if not runs or not all(hasattr(run, "history") for run in runs.values()):
+        raise ValueError("runs must be a result of train, or a dict of them by label")
+    return runs
