@@ -112,13 +112,16 @@ def warn(text: str) -> None:
     warnings.warn(text, FitWarning, stacklevel=level)
 
 
-def warn_statuses(status: Any, noun: str = "queries") -> None:
-    """One warning for all the statuses that are not OK, with a count, a cause and a remedy for each kind."""
+def warn_statuses(status: Any, noun: str = "queries", messages: dict[Status, str] | None = None) -> None:
+    """One warning for all the statuses that are not OK, with a count, a cause and a remedy for each kind.
+
+    `messages` replace the usual words for some statuses.
+    """
     status = np.asarray(status)
     codes, counts = np.unique(status[status != Status.OK], return_counts=True)
     lines = [
         (f"{count} of {status.size} {noun} are " if status.ndim else "")
-        + f"{Status(code).name}: {Status(code).message}"
+        + f"{Status(code).name}: {(messages or {}).get(code, Status(code).message)}"
         for code, count in zip(codes.tolist(), counts, strict=True)
     ]
     if lines:
