@@ -2,7 +2,12 @@ from . import plot as plot
 from ._core.sharding import distribute as distribute
 from ._core.status import FitWarning as FitWarning
 from ._core.status import Status as Status
+from .estimators.local_logistic import LocalLogisticRegression as LocalLogisticRegression
+from .estimators.local_regression import LocalRegression as LocalRegression
+from .estimators.lowess import lowess as lowess
 from .inference.decisions import decide as decide
+from .local.lwr import lwr as lwr
+from .local.regression import LocalFit as LocalFit
 from .models.linear import J_l as J_l
 from .models.linear import linear as linear
 from .models.logistic import J_c as J_c

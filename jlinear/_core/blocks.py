@@ -1,0 +1,179 @@
+"""Totals over blocks of rows. The same total serves memory, a stream and a device mesh."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from . import twofold
+from .precision import narrow
+from .sharding import AnyMesh, map_shards, reduce_shards
+from .twofold import Twofold
+
+# XLA uses a host buffer in place, without a copy, if it starts on a multiple of this many bytes.
+_ALIGNMENT = 64
+# Up to this many entries, host data are padded to a few row counts, so that compiled code is reused.
+_PADDED_ENTRIES = 2**16
+
+
+class Rows(NamedTuple):
+    """Arrays with one entry for each row. A row of weight zero counts for nothing."""
+
+    X: Any
+    y: Any
+    weights: Any = None
+    offset: Any = None
+
+
+class Totals(NamedTuple):
+    """What a block contributes: a pytree to add up, and a pytree of which to keep the maximum.
+
+    A sum given as a `Twofold` keeps its precision. A maximum may overlook NaN, but a sum never does.
+    """
+
+    sums: Any = ()
+    peaks: Any = ()
+
+
+class Source(Protocol):
+    """Rows that can be read any number of times."""
+
+    @property
+    def count(self) -> int:
+        """The number of rows. A stream knows it after one pass."""
+
+    def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
+        """`measure(block, *args)` over all the rows. It is compiled once for each function object."""
+
+    def sample(self, stride: int) -> "Table":
+        """Every `stride`-th row, weighted to stand for the rest."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Rows in memory, on one device or already sharded over `mesh`."""
+
+    rows: Rows
+    count: int
+    mesh: AnyMesh | None = None
+
+    def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
+        return _total(measure, self.mesh, self.rows, args)
+
+    def sample(self, stride: int) -> "Table":
+        return Table(_thin(self.rows, stride, self.mesh), self.count // stride, self.mesh)
+
+
+def block_rows(columns: int) -> int:
+    """How many rows to take at a time: a cache-full on a CPU, and enough to fill an accelerator."""
+    if jax.default_backend() == "cpu":
+        return min(max(2**17 // columns, 1024), 8192)
+    return max(2**26 // columns, 1024)
+
+
+def sum_blocks(measure: Callable[[Rows], Totals], rows: Rows, size: int) -> Totals:
+    """`measure` over blocks of `size` rows, each with weights. Rounding does not grow with their number."""
+    count = len(rows.X)
+    size = min(size, count)
+
+    def measure_block(index: Any) -> Totals:
+        # The last block overlaps the one before it, and gives the repeated rows no weight.
+        start = jnp.minimum(index * size, count - size)
+        block = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, size), rows)
+        weights = jnp.ones(size, rows.X.dtype) if block.weights is None else block.weights
+        if count % size:
+            weights = jnp.where(start + jnp.arange(size, dtype=start.dtype) >= index * size, weights, 0)
+        return measure(block._replace(weights=weights))
+
+    if size == count:
+        return measure_block(0)
+    like = jax.eval_shape(measure_block, 0)
+    running = jax.lax.fori_loop(
+        0, -(-count // size), lambda i, r: include(r, measure_block(i)), nothing(like)
+    )
+    return finish(running, like)
+
+
+def nothing(like: Totals) -> Totals:
+    """The running total of no blocks."""
+    zeros = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), like)
+    return Totals(_map_sums(twofold.lift, zeros.sums), jax.tree.map(lambda a: a - jnp.inf, zeros.peaks))
+
+
+def include(running: Totals, part: Totals) -> Totals:
+    """The running total after one more block."""
+    sums = _map_sums(twofold.add, part.sums, running.sums)
+    return Totals(sums, jax.tree.map(jnp.maximum, running.peaks, part.peaks))
+
+
+def finish(running: Totals, like: Totals) -> Totals:
+    """A running total in the form that one block gives."""
+    sums = _map_sums(lambda a, s: s if isinstance(a, Twofold) else s.rounded(), like.sums, running.sums)
+    return Totals(sums, running.peaks)
+
+
+def across_devices(totals: Totals, axes: tuple[str, ...]) -> Totals:
+    """Combine the devices' totals. This is all that a sharded fit exchanges."""
+
+    def combine(part: Array | Twofold) -> Array | Twofold:
+        if isinstance(part, Twofold):
+            return twofold.total(jax.lax.all_gather(part, axes), axis=0)
+        return jax.lax.psum(part, axes)
+
+    return Totals(_map_sums(combine, totals.sums), jax.lax.pmax(totals.peaks, axes))
+
+
+def padded_count(count: int, columns: int) -> int:
+    """The row count that small host data are padded to."""
+    return max(64, 1 << (count - 1).bit_length()) if count * columns <= _PADDED_ENTRIES else count
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Host memory that a CPU device can use in place."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    skip = -raw.ctypes.data % _ALIGNMENT
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def to_device(name: str, array: Any, dtype: np.dtype, count: int) -> Array:
+    """An array of `dtype`. Host data get zero rows up to `count`, and NumPy's copy, which is the faster."""
+    if not isinstance(array, np.ndarray):
+        return narrow(name, array, dtype)
+    if array.dtype.itemsize > dtype.itemsize:
+        array = np.asarray(narrow(name, array, dtype))
+    if jax.default_backend() != "cpu" and len(array) == count:
+        return narrow(name, array, dtype)
+    copy = aligned_empty((count, *array.shape[1:]), dtype)
+    copy[: len(array)], copy[len(array) :] = array, 0
+    return jax.device_put(copy)
+
+
+def _map_sums(function: Callable, *trees: Any) -> Any:
+    return jax.tree.map(function, *trees, is_leaf=lambda node: isinstance(node, Twofold))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _total(measure: Callable[..., Totals], mesh: AnyMesh | None, rows: Rows, args: tuple) -> Totals:
+    def share(rows: Rows, args: tuple) -> Totals:
+        totals = sum_blocks(lambda block: measure(block, *args), rows, block_rows(rows.X.shape[1]))
+        return totals if mesh is None else across_devices(totals, mesh.axis_names)
+
+    return share(rows, args) if mesh is None else reduce_shards(share, mesh, rows, args)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _thin(rows: Rows, stride: int, mesh: AnyMesh | None) -> Rows:
+    def share(rows: Rows, _: Any = ()) -> Rows:
+        rows = jax.tree.map(lambda a: jax.lax.slice_in_dim(a, 0, None, stride), rows)
+        return rows._replace(
+            weights=stride * (jnp.ones_like(rows.y) if rows.weights is None else rows.weights)
+        )
+
+    return share(rows) if mesh is None else map_shards(share, mesh, rows)

@@ -1,0 +1,136 @@
+"""Factor the Hessian H: find a triangular basis B with Bᵀ H B = I, so that H⁻¹ = B Bᵀ.
+
+One Cholesky factorisation of ZᵀZ gives the normal equations, which lose twice the digits that the data
+demand. Where that matters, the rows are read again and ZB is factored in turn. This is Cholesky QR: ZB
+becomes Q and B becomes R⁻¹, with QR's accuracy, yet every pass is a plain sum over rows.
+
+Columns are taken in order. One that earlier columns explain to within rounding is given up, as in R.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core.flow import while_loop
+from .._core.precision import matmul
+from .frame import Frame
+from .problem import Expansion, Problem
+
+_PANEL = 64
+_MAX_PASSES = 8
+
+
+class Factor(NamedTuple):
+    basis: Array
+    cost: Array
+    gradient: Array
+    doubt: Array  # about how far Bᵀ H B may be from I
+    passes: Array
+    going: Array
+
+
+def factorise(problem: Problem, point: Array | None, basis: Array) -> Factor:
+    """Factor the Hessian of cost plus prior. `basis` is an earlier factor, or the identity."""
+    frame, precision = problem.frame, problem.prior.precision
+    limit = 1e3 * problem.eps if problem.small else problem.eps**0.4
+
+    def read_again(factor: Factor) -> Factor:
+        return _improve(factor, problem.expand(point, factor.basis), frame, precision, limit)
+
+    factor = _begin(basis, problem.small)
+    if not problem.small:
+        # Multiplying by a basis doubles the work of a pass, so try without.
+        factor = _improve(factor, problem.expand(point), frame, precision, limit)
+    return while_loop(lambda factor: factor.going, read_again, factor)
+
+
+def kept(basis: Array) -> Array:
+    """Which coefficients a basis lets vary."""
+    return jnp.diagonal(basis) != 0
+
+
+def solve(basis: Array, vector: Array) -> Array:
+    """H⁻¹ vector."""
+    return matmul(basis, matmul(vector, basis))
+
+
+def orthonormalise(gram: Array, noise: Array | None = None) -> tuple[Array, Array]:
+    """Gram-Schmidt in the inner product `gram`. Returns the triangular basis, and the doubt in it.
+
+    A combination v is given up, as a zero column, if its length is at most that of `noise @ v`. One that is
+    lost in the rounding of `gram` itself is left for a later pass to decide, and makes the doubt large.
+    It calls no LAPACK routine, so it vectorises under `vmap`.
+    """
+    n, diagonal = len(gram), jnp.diagonal(gram)
+    unit = jnp.where(diagonal <= 0, 0, jax.lax.rsqrt(jnp.where(diagonal <= 0, 1, diagonal)))
+    width = min(n, _PANEL)
+    extra = -n % width
+    gram = jnp.pad(unit[:, None] * gram * unit[None], (0, extra))
+    # Each vector is stacked on its image under `noise`, so that both are combined alike.
+    images = jnp.zeros((0, n), gram.dtype) if noise is None else noise * unit[None]
+    start = jnp.concatenate([jnp.eye(n + extra, dtype=gram.dtype), jnp.pad(images, ((0, 0), (0, extra)))])
+
+    def next_panel(used: Array, first: Array) -> tuple[Array, Array]:
+        vectors, products = (jax.lax.dynamic_slice_in_dim(a, first, width, 1) for a in (start, gram))
+        vectors -= matmul(used, matmul(used[: n + extra].T, products))
+        top = vectors[: n + extra]
+        vectors, trusted = _orthonormalise_panel(vectors, matmul(top.T, matmul(gram, top)), n + extra)
+        used = jax.lax.dynamic_update_slice_in_dim(used, jnp.where(trusted[None], vectors, 0), first, 1)
+        return used, vectors[:n]
+
+    if n == width:
+        basis = _orthonormalise_panel(start, gram, n)[0][:n]
+    else:
+        panels = jax.lax.scan(next_panel, 0 * start, jnp.arange(0, n, width))[1]
+        basis = jnp.moveaxis(panels, 0, 1).reshape(n, -1)[:, :n]
+    basis = jnp.where(unit[None] == 0, 0, basis)
+    growth = jnp.sum(basis**2) - jnp.sum(kept(basis), dtype=basis.dtype)
+    return unit[:, None] * basis, jnp.finfo(gram.dtype).eps * (1 + growth)
+
+
+def _orthonormalise_panel(vectors: Array, products: Array, n: int) -> tuple[Array, Array]:
+    """Make the vectors orthonormal, given their inner products. Also says which of them can be trusted."""
+    index = jnp.arange(len(products))
+
+    def eliminate(state: tuple[Array, Array], j: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        vectors, products = state
+        vector, row = vectors[:, j], products[j]
+        pivot, noise = row[j], jnp.sum(vector[n:] ** 2)
+        rounding = 32 * jnp.finfo(pivot.dtype).eps * jnp.sum(vector[:n] ** 2)
+        square = jnp.maximum(pivot, rounding)
+        trusted = (pivot > rounding) & (pivot > noise)
+        share = jnp.where(trusted & (index > j), row / square, 0)
+        state = vectors - jnp.outer(vector, share), products - jnp.outer(row, share)
+        return state, (jnp.where(square <= noise, 0, jax.lax.rsqrt(square)), trusted)
+
+    (vectors, _), (lengths, trusted) = jax.lax.scan(eliminate, (vectors, products), index)
+    return vectors * lengths[None], trusted
+
+
+@jax.jit(static_argnums=1)
+def _begin(basis: Array, reuse: bool) -> Factor:
+    zero = jnp.zeros((), basis.dtype)
+    basis = basis if reuse else jnp.diag(kept(basis).astype(basis.dtype))
+    return Factor(basis, zero, jnp.zeros_like(basis[0]), zero, jnp.int32(0), jnp.array(True))
+
+
+@jax.jit
+def _improve(factor: Factor, sums: Expansion, frame: Frame, precision: Array, limit: float) -> Factor:
+    old, eps = factor.basis, float(jnp.finfo(precision.dtype).eps)
+    gram = sums.hessian + matmul(old.T, matmul(precision, old))
+    gram = jnp.where(kept(old)[:, None] & kept(old)[None], gram, 0)
+    # A column is uncertain by our own arithmetic, by its rounding before it was centred, and by the prior's.
+    noise = jnp.sqrt(
+        eps**1.6 * sums.squares
+        + (eps * frame.centre * frame.scale) ** 2 * sums.weight
+        + 8 * len(old) * eps * jnp.diagonal(precision)
+    )
+    change, doubt = orthonormalise(gram, noise[:, None] * old)
+    basis = matmul(old, change)
+    # Later columns may have been built on one that is given up only now.
+    cleared = jnp.where(kept(basis)[:, None], basis, 0)
+    going = (doubt > limit) | (cleared != basis).any()
+    going &= jnp.isfinite(doubt) & (factor.passes + 1 < _MAX_PASSES)
+    return Factor(cleared, sums.cost, sums.gradient, doubt, factor.passes + 1, going)

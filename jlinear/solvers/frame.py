@@ -1,0 +1,92 @@
+"""The coordinates that solvers work in, where no column's unit or origin matters.
+
+Z = (X − centre) · scale has entries of size about 1, and Z φ = X θ. Both steps are exact in floating
+point. A point φ in these coordinates is turned into θ only at the end.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core import twofold
+from .._core.blocks import Rows, Source, Totals
+from .._core.status import Status, first_status
+from .._core.twofold import Twofold
+from ..models.model import Model
+from ..models.priors import Prior
+
+
+class Frame(NamedTuple):
+    centre: Array
+    scale: Array  # powers of two
+    anchor: Array  # marks the constant column that absorbs the centre, if there is one
+    level: Array  # that column's value
+    unit: Array  # the size of an ordinary z
+
+    def columns(self, X: Array) -> Array:
+        """X, behind a column of ones if the fit adds an intercept."""
+        return jnp.pad(X, ((0, 0), (len(self.scale) - X.shape[1], 0)), constant_values=1)
+
+    def enter(self, rows: Rows) -> Rows:
+        """Rows with Z for X. Those without weight are cleared, so they cannot overflow, but keep any NaN."""
+        used, X = rows.weights > 0, self.columns(rows.X)
+        Z = jnp.where(used[:, None], (X - self.centre[None]) * self.scale[None], 0 * X)
+        offset = jnp.zeros_like(rows.y) if rows.offset is None else rows.offset
+        return Rows(Z, jnp.where(used, rows.y, 0 * rows.y), rows.weights, jnp.where(used, offset, 0 * offset))
+
+    def matrix(self) -> Array:
+        """T, such that θ = T φ."""
+        shift = self.centre * self.scale / self.level
+        return jnp.diag(self.scale) - jnp.where(self.anchor[:, None], shift[None], 0)
+
+    def theta(self, point: Twofold) -> Array:
+        """T φ, without the cancellation in the intercept."""
+        theta = Twofold(point.high * self.scale, point.low * self.scale)
+        terms = twofold.multiply(jnp.where(self.anchor, self.level, -self.centre), theta)
+        return jnp.where(self.anchor, twofold.total(terms, 0).rounded() / self.level, theta.rounded())
+
+
+def survey(source: Source, model: Model, prior: Prior) -> tuple[Frame, Prior, Array]:
+    """One pass over the rows. Returns the frame, the prior on φ, and the status of the input."""
+    return _choose(source.total(_extent, model), model, prior)
+
+
+def _extent(rows: Rows, model: Model) -> Totals:
+    X, y, weights, offset = rows
+    used = weights > 0
+    target = y if offset is None else y - offset
+    faults = jnp.sum((weights < 0) | ~model.allows(y), dtype=y.dtype)
+    highest = jnp.where(used[:, None], X, -jnp.inf).max(axis=0)
+    negated_lowest = jnp.where(used[:, None], -X, -jnp.inf).max(axis=0)
+    largest_target = jnp.where(used, jnp.abs(target), 0).max()
+    return Totals((weights.sum(), faults, jnp.sum(0 * target)), (highest, negated_lowest, largest_target))
+
+
+@jax.jit
+def _choose(extent: Totals, model: Model, prior: Prior) -> tuple[Frame, Prior, Array]:
+    (weight, faults, zero), (high, negated_low, largest_target) = extent
+    added = len(prior.mean) - len(high)
+    high, low = (jnp.pad(a, (added, 0), constant_values=1) for a in (high, -negated_low))
+
+    # A penalised intercept is not free to absorb a shift.
+    free = (high == low) & (high != 0) & ~prior.penalised()
+    anchor = free & (jnp.cumsum(free, dtype=jnp.int32) == 1)
+    # Subtracting a number within a factor of two is exact, and any other column is near enough to zero.
+    near, far = jnp.where(low > 0, low, high), jnp.where(low > 0, high, low)
+    remote = ((low > 0) | (high < 0)) & (jnp.abs(far) / 2 <= jnp.abs(near))
+    centre = jnp.where(remote & free.any() & ~anchor, near, 0)
+
+    size = jnp.maximum(high - centre, centre - low)
+    scale = 1 / jax.lax.reduce_precision(jnp.where(size > 0, size, 1), jnp.finfo(size.dtype).nexp, 0)
+    level = jnp.where(free.any(), jnp.where(anchor, high, 0).sum(), 1)
+    unit = jnp.where(largest_target > 0, largest_target, 1) if model.shape == "quadratic" else 1 + 0 * zero
+
+    l1 = None if prior.l1 is None else prior.l1 * scale
+    scaled = Prior(prior.precision * scale[:, None] * scale[None], prior.mean / scale, l1)
+    status = first_status(
+        (~jnp.isfinite(weight + zero), Status.NON_FINITE),
+        ((faults > 0) | (weight <= 0) | jnp.isnan(prior.precision[0, 0]), Status.INVALID_INPUT),
+    )
+    return Frame(centre, scale, anchor, level, unit), scaled, status

@@ -1,0 +1,111 @@
+"""Least squares: factor, solve, then refine the solution against the rows.
+
+Small or ill-conditioned problems are refined in twice the working precision, which gives the exact
+solution of the data as stored, correctly rounded but for a digit at most.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core import twofold
+from .._core.blocks import Rows, Totals
+from .._core.flow import when, while_loop
+from .._core.status import Status, first_status
+from .._core.twofold import Twofold
+from ..models.priors import Prior
+from .factor import Factor, factorise, solve
+from .frame import Frame
+from .problem import Problem, Solution
+
+
+class _Refinement(NamedTuple):
+    point: Twofold
+    cost: Array
+    size: Array  # of the last correction
+    steps: Array
+    settled: Array
+    going: Array
+
+
+def first_step(problem: Problem) -> tuple[Array, Factor]:
+    """Minimise the cost's quadratic expansion about z = 0. This also finds the design's rank."""
+    factor = factorise(problem, None, _identity(problem.frame))
+    return _newton_point(factor, problem.prior), factor
+
+
+def least_squares(problem: Problem, max_steps: int) -> Solution:
+    point, factor = first_step(problem)
+    state, ill_conditioned, well_conditioned = _begin(point, factor)
+
+    def refine(twice: bool) -> _Refinement:
+        def correct(state: _Refinement) -> _Refinement:
+            if twice:
+                gradient, cost = problem.source.total(_exact_slope, problem.frame, state.point).sums
+            else:
+                gradient, cost = problem.slope(state.point.high)
+            return _correct(state, gradient, cost, factor, problem.prior, problem.frame.unit, max_steps)
+
+        return while_loop(lambda state: state.going, correct, state)
+
+    if problem.small:
+        return _conclude(refine(twice=True), factor)
+    plain = when(well_conditioned, lambda: refine(twice=False), state)
+    return _conclude(when(ill_conditioned, lambda: refine(twice=True), plain), factor)
+
+
+def _exact_slope(rows: Rows, frame: Frame, point: Twofold) -> Totals:
+    Z, y, w, offset = frame.enter(rows)
+    error = twofold.add(twofold.add(twofold.dot(Z, point, axis=1), offset), -y)
+    error = twofold.add(*error)
+    gradient = twofold.dot(Z, twofold.multiply(w, error), axis=0)
+    return Totals((gradient, jnp.sum(w * error.high**2) / 2))
+
+
+@jax.jit
+def _identity(frame: Frame) -> Array:
+    return jnp.eye(len(frame.scale), dtype=frame.scale.dtype)
+
+
+@jax.jit
+def _newton_point(factor: Factor, prior: Prior) -> Array:
+    return -solve(factor.basis, factor.gradient + prior.gaussian_gradient(0 * factor.gradient))
+
+
+@jax.jit
+def _begin(point: Array, factor: Factor) -> tuple[_Refinement, Array, Array]:
+    size = jnp.array(jnp.inf, point.dtype)
+    state = _Refinement(
+        twofold.lift(point), factor.cost, size, jnp.int32(0), jnp.array(False), jnp.array(True)
+    )
+    return state, factor.passes > 1, factor.passes <= 1
+
+
+@jax.jit
+def _correct(
+    state: _Refinement,
+    gradient: Array | Twofold,
+    cost: Array,
+    factor: Factor,
+    prior: Prior,
+    unit: Array,
+    max_steps: int,
+) -> _Refinement:
+    twice = isinstance(gradient, Twofold)
+    step = -solve(factor.basis, twofold.add(gradient, prior.gaussian_gradient(state.point.high)).rounded())
+    point = twofold.add(state.point.high, state.point.low + step)
+    size = jnp.abs(step).max()
+    # Each correction leaves `doubt` of itself undone. Twice the precision is worth waiting to see it so.
+    left = size if twice else size * factor.doubt
+    small = left <= jnp.finfo(step.dtype).eps * jnp.maximum(jnp.abs(point.high).max(), unit)
+    settled = small | (size > state.size / 2)
+    going = ~settled & jnp.isfinite(step.sum()) & (state.steps + 1 < max_steps)
+    return _Refinement(point, cost, size, state.steps + 1, settled, going)
+
+
+@jax.jit
+def _conclude(state: _Refinement, factor: Factor) -> Solution:
+    status = first_status((~state.settled, Status.MAX_STEPS))
+    return Solution(*state.point, state.cost, factor.basis, 0 * state.point.low, state.steps, status)
