@@ -1,5 +1,6 @@
 """`train`: descent on any cost with any optax optimizer."""
 
+import functools
 import numbers
 import time
 from collections.abc import Callable, Iterator
@@ -10,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.sharding import Mesh
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 from tqdm.auto import tqdm
 
 from .._core.checks import as_array, check_count, check_finite, check_rows, check_weights, is_concrete
 from .._core.precision import narrow, working_dtype
+from .._core.sharding import find_mesh, shard
 from .._core.status import Status, first_status
 from . import descent
 from .descent import Inputs, Plan, Point, TrainState
@@ -92,14 +95,27 @@ def train(
         KeyboardInterrupt: On Ctrl-C. Its `result` attribute holds the run up to the last whole epoch.
     """
     _check_settings(cost, optimizer, epochs, batch_size, tolerance)
+    mesh = find_mesh(mesh, X)
     theta, data = _prepare(theta, X, y, weights)
-    if is_concrete(theta, data) and mesh is None:
+    if is_concrete(theta, data) and all(len(array.devices()) == 1 for array in data):
         # Inside the loop y is traced, so this is the cost's one chance to refuse a label.
         cost(theta, *data)
-    rows, sharding = len(data[0]), None
-    plan = Plan(cost, optimizer, rows, min(batch_size or rows, rows), record_path, sharding)
+    rows = len(data[0])
+    plan = Plan(cost, optimizer, rows, min(batch_size or rows, rows), record_path, None)
     inputs = Inputs(data, key, None if tolerance is None else jnp.asarray(tolerance, working_dtype(*data)))
+    if mesh is None:
+        return _run(plan, epochs, progress, inputs, theta, state)
 
+    # A cost need not be a sum over rows, so only the compiler can split it, and for that it needs Auto axes.
+    automatic = mesh.abstract_mesh.update_axis_types(dict.fromkeys(mesh.axis_names, AxisType.Auto))
+    plan = plan._replace(sharding=NamedSharding(automatic, P(mesh.axis_names)))
+    run = functools.partial(_run, plan, epochs, progress)
+    if mesh.explicit_axes:
+        run = jax.sharding.auto_axes(run, out_sharding=NamedSharding(mesh, P()))
+    return run(inputs._replace(data=shard(data, mesh)), theta, state)
+
+
+def _run(plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: Any, state: Any) -> Training:
     start = descent.begin(plan, inputs, theta, state)
     # A traced learning rate hides inside the optimizer, and shows only among the constants of a step.
     hidden = jax.make_jaxpr(descent.epoch, static_argnums=0)(plan, inputs, start).consts
@@ -110,8 +126,9 @@ def train(
         return _result(plan, inputs, start, point, [jax.tree.map(lambda column: column[:epochs], log)])
 
     if not descent.is_running(start):
-        check_finite(**dict(zip(("X", "y"), data, strict=False)))
-        check_weights(None if weights is None else data[2])
+        X, y, *weights = inputs.data
+        check_finite(X=X, y=y)
+        check_weights(*weights or [None])
         raise ValueError("theta, or the cost at theta, is NaN or infinite; start from another theta")
     point, logs = start, []
     try:
