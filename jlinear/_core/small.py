@@ -20,21 +20,31 @@ def solve(
     Unknowns are taken in order. One whose pivot is at most its `floor` is given up and set to zero, so
     earlier unknowns have priority. Returns x and the pivots, which are zero for the unknowns given up.
     """
+    solution, pivots, _ = _eliminate(gram, rhs, floor)
+    return solution, pivots
+
+
+def orthogonaliser(gram: Float[Array, "n n"], floor: Float[Array, " n"]) -> Float[Array, "n n"]:
+    """The unit lower-triangular T for which `T @ gram @ T.T` is diagonal: Gram-Schmidt, from moments.
+
+    A term whose pivot is at most its `floor` is not subtracted from later terms.
+    """
+    return _eliminate(gram, jnp.eye(len(gram), dtype=gram.dtype), floor)[2]
+
+
+def _eliminate(gram: Array, rhs: Array, floor: Array) -> tuple[Array, Array, Array]:
+    """The solution, the pivots, and each row of the right-hand side as it stood at its own step."""
     n = gram.shape[0]
     index = jnp.arange(n, dtype=jnp.int32)
 
-    def eliminate(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        system, pivots = state
+    def step(system: Array, j: Array) -> tuple[Array, tuple[Array, Array]]:
         row = jax.lax.dynamic_index_in_dim(system, j, axis=0, allow_negative_indices=False)
         column = jax.lax.dynamic_index_in_dim(system, j, axis=1, allow_negative_indices=False)
         pivot = column[j, 0]
         kept = pivot > floor[j]
-        row = jnp.where(kept, row / jnp.where(kept, pivot, 1), 0)
-        here = index == j.astype(jnp.int32)
-        return jnp.where(here[:, None], row, system - column * row), jnp.where(here & kept, pivot, pivots)
+        scaled = jnp.where(kept, row / jnp.where(kept, pivot, 1), 0)
+        system = jnp.where((index == j)[:, None], scaled, system - column * scaled)
+        return system, (jnp.where(kept, pivot, 0), row[0, n:])
 
-    start = jnp.concatenate([gram, rhs], axis=1), 0 * jnp.diagonal(gram)
-    (system, pivots), _ = jax.lax.scan(
-        lambda state, j: (eliminate(j, state), None), start, index, unroll=n <= _UNROLLED
-    )
-    return system[:, n:], pivots
+    system, (pivots, rows) = jax.lax.scan(step, jnp.hstack([gram, rhs]), index, unroll=n <= _UNROLLED)
+    return system[:, n:], pivots, rows

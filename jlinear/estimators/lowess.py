@@ -1,0 +1,61 @@
+"""R's lowess."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._core.checks import as_array, check_count, check_finite
+from ..local.kernels import LOWESS
+from ..local.robust import robust_weights
+from ..local.settings import Settings, positive_number
+from ..local.smoother import Sites, Smoother
+
+
+def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iterations: int = 3) -> np.ndarray:
+    """The values of R's `lowess(x, y, f=frac, iter=iterations, delta=0)`, in input order.
+
+    Where no neighbour has weight, R returns the row's own y, and a new query is interpolated between those.
+
+    Args:
+        x: One predictor, in any order.
+        y: The response.
+        queries: Where to evaluate the smooth. By default, at x.
+        frac: The share of rows in each neighbourhood.
+        iterations: How many times to refit with outliers weighted down.
+    """
+    single = getattr(x, "dtype", None) == getattr(y, "dtype", None) == np.dtype(np.float32)
+    x, y = _vector("x", x), _vector("y", y)
+    queries = None if queries is None else _vector("queries", queries)
+    if len(y) != len(x):
+        raise ValueError(f"y has {len(y)} rows, but x has {len(x)}")
+    check_count("iterations", iterations, least=0)
+    neighbours = min(len(x), max(2, math.floor(positive_number("frac", frac) * len(x) + 1e-7)))
+    settings = Settings(1, LOWESS, robust_passes=iterations, neighbours=neighbours, least_spread=0.001)
+
+    order = np.argsort(x, kind="stable")
+    x, y = x[order], y[order, None]
+    smoother = Smoother(Sites(x[:, None], None, np.ones(1), orders=[np.arange(len(x))]), settings)
+    alone = y[np.searchsorted(x, x)]  # Tied rows share the fit of the first.
+    with jax.enable_x64(True):
+        weights = robust_weights(smoother, y, np.ones(len(x)), alone)
+        at = smoother.own_queries if queries is None else smoother.locate(queries[:, None])
+        fit = smoother.fit(at, y, weights).coefficients[:, 0, 0].copy()
+    empty = np.isnan(fit)
+    fit[empty] = np.interp(at.x[empty, 0], x, alone[:, 0])
+    if queries is None:
+        fit[order] = fit.copy()
+    return fit.astype(np.float32) if single else fit
+
+
+def _vector(name: str, values: Any) -> np.ndarray:
+    array = np.asarray(as_array(name, values, (0, 1, 2)), float)
+    if array.size == 0:
+        raise ValueError(f"{name} is empty")
+    if array.ndim == 2 and array.shape[1] > 1:
+        raise ValueError(
+            f"{name} must be one column, but its shape is {array.shape}; LocalRegression takes more"
+        )
+    check_finite(**{name: array})
+    return array.ravel()

@@ -1,0 +1,122 @@
+"""The arrays of a call to `lwr`: checked, in one float type, and with an axis for everything."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._core.checks import as_array, check_finite, check_rows, check_weights
+from .._core.precision import narrow
+from .._core.status import FitWarning
+from .smoother import Smoother, response_level
+
+
+class Points(NamedTuple):
+    """Where rows or queries lie."""
+
+    x: Any  # (n, d)
+    coordinates: Any  # (n, e), or None where distance is measured in x
+
+    @property
+    def at(self) -> Any:
+        """The coordinates in which distance is measured."""
+        return self.x if self.coordinates is None else self.coordinates
+
+
+class Data(NamedTuple):
+    """The training set, as given."""
+
+    points: Points
+    y: Any  # (m, r)
+    weights: Any  # (m,)
+
+
+def columns(array: Any) -> Any:
+    """An array with one axis as a single column."""
+    return array if array is None or array.ndim == 2 else array[:, None]
+
+
+def check_queries(queries: Any, predictors: int, name: str = "queries") -> Any:
+    """Queries as (q, d). A number, or d numbers for d > 1 predictors, is one query."""
+    queries = as_array(name, queries, (0, 1, 2))
+    shaped = queries if queries.ndim == 2 else queries.reshape((-1, 1) if predictors == 1 else (1, -1))
+    if queries.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {queries.shape}")
+    if shaped.shape[1] != predictors:
+        raise ValueError(f"{name} has shape {queries.shape}, but the rows have {predictors} columns")
+    check_finite(**{name: shaped})
+    return shaped
+
+
+def check_data(X: Any, y: Any, weights: Any, queries: Any, coordinates: Any) -> tuple[Data, Points]:
+    """The rows and the queries. X and y are arrays already."""
+    weights = None if weights is None else as_array("weights", weights, (1,))
+    at = query_at = None
+    if coordinates is not None:
+        if not isinstance(coordinates, tuple) or len(coordinates) != 2:
+            raise ValueError("coordinates must be a tuple of two arrays: the rows' and the queries'")
+        at = columns(as_array("coordinates[0]", coordinates[0], (1, 2)))
+        query_at = check_queries(coordinates[1], at.shape[1], "coordinates[1]")
+    check_rows(X, y=y, weights=weights, coordinates=at)
+    if y.size == 0:
+        raise ValueError(f"y is empty: its shape is {y.shape}")
+    check_finite(X=X, y=y, coordinates=at)
+    check_weights(weights)
+    queries = check_queries(queries, columns(X).shape[1])
+    if query_at is not None and len(query_at) != len(queries):
+        raise ValueError(f"coordinates[1] has {len(query_at)} rows, but there are {len(queries)} queries")
+    return Data(Points(columns(X), at), columns(y), weights), Points(queries, query_at)
+
+
+def origin_of(rows: Any, dtype: np.dtype) -> Any:
+    """What to subtract from host columns so that narrowing keeps their variation, or None if nothing."""
+    if not isinstance(rows, np.ndarray) or (np.can_cast(rows.dtype, dtype) and rows.dtype.kind == "f"):
+        return None
+    origin = response_level(rows.min(axis=0), rows.max(axis=0)).astype(dtype)
+    return origin if origin.any() else None
+
+
+def shift(array: Any, origin: Any, dtype: np.dtype) -> Any:
+    """An array less an origin, in the working type. Host data is shifted before it is narrowed."""
+    if array is None:
+        return None
+    if not isinstance(array, np.ndarray):
+        return array.astype(dtype) if origin is None else array.astype(dtype) - origin[None, :]
+    if origin is not None:  # The long double holds every int64, such as a time in nanoseconds.
+        array = array.astype(float if array.dtype.kind == "f" else np.longdouble) - origin
+    return array.astype(dtype, copy=False)
+
+
+def convert(data: Data, queries: Points, dtype: np.dtype) -> tuple[Data, Points]:
+    """Everything in the working type, with rows and queries moved to one origin."""
+    origins = [origin_of(array, dtype) for array in data.points]
+    points, queries = (Points(*map(shift, p, origins, [dtype] * 2)) for p in (data.points, queries))
+    y, weights = data.y, np.ones(len(data.y), dtype) if data.weights is None else data.weights
+    if isinstance(y, np.ndarray) and y.itemsize > dtype.itemsize:
+        with jax.ensure_compile_time_eval():
+            y = np.asarray(narrow("y", y, dtype))
+    return Data(points, y.astype(dtype, copy=False), weights.astype(dtype, copy=False)), queries
+
+
+def warn_of_rounding(smoother: Smoother, given: Any) -> None:
+    """Warn if narrowing the rows' coordinates moved them by a noticeable part of a bandwidth."""
+    sites, step = smoother.sites, len(given) // 64 + 1
+    if given.itemsize <= sites.at.itemsize:
+        return
+    sample = smoother.locate(sites.x[::step], sites.at[::step])
+    exact = shift(given[::step], origin_of(given, sites.at.dtype), np.dtype(float))
+    moved = np.max(np.abs(exact - sample.at) * smoother.frame.metric, axis=1)
+    if np.any((moved > 1e-3 * sample.radius) & (sample.radius > 0)):
+        warnings.warn(
+            f"{sites.at.dtype} rounds X by over 0.1% of the bandwidth. Enable jax_enable_x64 and pass "
+            "float64, or use LocalRegression.",
+            FitWarning,
+            stacklevel=3,
+        )
+
+
+def to_host(tree: Any) -> Any:
+    """Concrete arrays as NumPy arrays. On a CPU nothing is copied."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jnp.ndarray) else leaf, tree)

@@ -1,0 +1,59 @@
+"""The terms of a local polynomial, in the order 1, then each xⱼ, then each xⱼxₖ with j ≤ k."""
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from .batches import namespace
+
+
+def count_terms(predictors: int, degree: int) -> int:
+    """How many terms a polynomial of this degree has."""
+    return math.comb(predictors + degree, degree)
+
+
+@functools.cache
+def factors(predictors: int, degree: int) -> np.ndarray:
+    """Each term's factors, (terms, degree), as positions in (1, x₁, x₂, …)."""
+    return np.array(list(itertools.combinations_with_replacement(range(predictors + 1), degree)), np.int32)
+
+
+def exponents(predictors: int, degree: int) -> np.ndarray:
+    """Each term's power of each predictor, (terms, predictors)."""
+    return (factors(predictors, degree)[:, :, None] == np.arange(1, predictors + 1)).sum(axis=1)
+
+
+@functools.cache
+def products(predictors: int, degree: int) -> np.ndarray:
+    """Where the product of terms i and j stands among the terms of twice the degree."""
+    position = {tuple(term): k for k, term in enumerate(factors(predictors, 2 * degree).tolist())}
+    terms = factors(predictors, degree).tolist()
+    return np.array([[position[tuple(sorted(a + b))] for b in terms] for a in terms], np.int32)
+
+
+def monomials(x: Any, degree: int) -> Any:
+    """The terms at x, whose first axis is the predictor: (predictors, ...) becomes (terms, ...)."""
+    xp = namespace(x)
+    one = xp.ones_like(x[:1])
+    padded = xp.concatenate([one, x])
+    if degree < 2:
+        return padded if degree else one
+    return functools.reduce(xp.multiply, (padded[column] for column in factors(len(x), degree).T))
+
+
+def recentre(coefficients: Any, shift: Any, degree: int) -> Any:
+    """The coefficients of u ↦ p(shift + u), from those of p.
+
+    `coefficients` is (terms, ...), and `shift` is (predictors, ...) with as many axes.
+    """
+    xp, d = namespace(coefficients, shift), len(shift)
+    value = xp.sum(monomials(shift, degree) * coefficients, axis=0, keepdims=True)
+    if degree < 2:
+        return xp.concatenate([value, coefficients[1:]])
+    second = coefficients[products(d, 1)[1:, 1:]]
+    square = coefficients[np.diagonal(products(d, 1))[1:]]
+    slope = coefficients[1 : d + 1] + xp.sum(second * shift[None], axis=1) + square * shift
+    return xp.concatenate([value, slope, coefficients[d + 1 :]])
