@@ -1,5 +1,8 @@
 """PyKeOps: its fused Gaussian kernel times the moment columns, then a batched solve."""
 
+import os
+from pathlib import Path
+
 import jax
 import numpy as np
 
@@ -8,6 +11,9 @@ from ..local_problem import LocalProblem
 
 
 def prepare(problem: LocalProblem) -> Trial:
+    # These flags make its CPU code faster. Its cache ignores flags, so they get a cache of their own.
+    os.environ.setdefault("CXXFLAGS", "-march=native -ffast-math")
+    os.environ.setdefault("KEOPS_CACHE_FOLDER", str(Path.home() / ".cache" / "keops-native"))
     from pykeops.numpy import Genred
 
     X, y, _, tau = problem

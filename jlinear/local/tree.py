@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from . import chebyshev
-from .batches import in_batches, in_order, on_cpu, pad, power_of_two, take
+from .batches import in_batches, in_order, join, on_cpu, pad, power_of_two, split, take
 from .kernels import sharpness
 from .moments import Frame, Queries, Rows, Solution, moment_columns, solve_packed
 
@@ -145,4 +145,4 @@ def _fit(frame: Frame, tree: Tree, batch: Queries, responses: int) -> Solution:
         error = jnp.stack([jnp.sum(rounding * reach ** (2 * k)) for k in range(frame.degree + 1)])
         return solve_packed(frame, moments, error, None, unit, responses)
 
-    return jax.lax.map(one_query, batch, batch_size=128 if on_cpu() else len(batch.x))
+    return join(jax.lax.map(jax.vmap(one_query), split(batch, 128 if on_cpu() else len(batch.x))))

@@ -1,0 +1,62 @@
+"""The `jlinear` command. Nothing heavy is imported until the arguments have been read."""
+
+import contextlib
+import functools
+import importlib
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from .arguments import make_parser
+from .conflicts import settle
+from .terminal import say
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. The exit status is 0, 1 for a failed gradient check, or 2 for a mistake in the input."""
+    args = make_parser().parse_args(argv)
+    try:
+        settle(args)
+        _keep_compiled_code()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        with warnings.catch_warnings():
+            once = functools.cache(say)
+            warnings.showwarning = lambda message, *_, **__: once(f"warning: {_with_flags(message)}")
+            warnings.simplefilter("always", UserWarning)
+            code = importlib.import_module(f"{__name__}.{args.command}").run(args)
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        return 2
+    except ValueError as error:
+        say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        say("interrupted")
+        return 130
+
+
+def _with_flags(message: object) -> str:
+    return str(message).replace("a prior or firth=True", "--firth").replace("firth=True", "--firth")
+
+
+def _keep_compiled_code() -> None:
+    """Turn on JAX's persistent cache, unless a program that already uses JAX has called `main`."""
+    if "jax" in sys.modules:
+        return
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        with contextlib.suppress(OSError, RuntimeError):  # With no home to write to, it compiles each time.
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jlinear"
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)

@@ -1,0 +1,215 @@
+"""The commands' arguments and help. Only the standard library is imported, so `--help` is instant."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+_SMOOTH = """examples:
+  jlinear smooth co2.csv --x date --y co2 --output fit.csv --plot fit.png
+  jlinear smooth crash.csv --x time --y force --span 0.3 --degree 2 --band confidence --variance robust
+  jlinear smooth soil.parquet --x east north --y zinc --tau each --plot surface.png
+  cat data.tsv | jlinear smooth - --x dose --y response --tau 2.5"""
+_FIT = """examples:
+  jlinear fit houses.csv --target price --model linear
+  jlinear fit trial.csv --target cured --x dose age sex --model logistic --json
+  jlinear fit train.csv --target spam --model perceptron --predict new.csv --output scored.csv"""
+_GRADCHECK = """examples:
+  jlinear gradcheck                                  every cost in the library
+  jlinear gradcheck mycosts:cost --size 5            cost(theta), at a seeded random theta
+  jlinear gradcheck mycosts:cost --theta 0.5 -1 --gradient mycosts:gradient
+  jlinear gradcheck mycosts:cost --inputs mycosts:example     example() returns (theta, X, y)"""
+
+_PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
+# Names that would promise another format than the one written.
+_NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", *_PICTURES)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"jlinear: error: {message}; see {self.prog} --help\n")
+
+
+def _checked(
+    convert: Callable[[str], Any], accept: Callable[[Any], Any], wanted: str, word: str | None = None
+) -> Any:
+    """An argument type: `word` as it stands, or converted text that passes `accept`."""
+
+    def read(text: str) -> Any:
+        try:
+            if text == word or accept(convert(text)):
+                return text if text == word else convert(text)
+        except (ValueError, LookupError):
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}" + (f" or {word!r}" if word else ""))
+
+    return read
+
+
+def _positive(word: str | None = None) -> Any:
+    return _checked(float, lambda value: 0 < value < math.inf, "a number above 0", word)
+
+
+def _whole(least: int) -> Any:
+    return _checked(int, lambda value: value >= least, f"a whole number of at least {least}")
+
+
+def _add_files(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    table = _checked(
+        str, lambda name: Path(name).suffix.lower() not in _NOT_TABLES, "a .csv, .tsv or .parquet name"
+    )
+    add("file", metavar="FILE", help="CSV, TSV or Parquet; - for standard input")
+    add("--weights", metavar="COL", help="a column of row weights")
+    add("--predict", metavar="FILE", help="score this file's rows, in place of the fitted ones")
+    add(
+        "--output",
+        type=table,
+        metavar="FILE",
+        help="the scored rows: .csv, .tsv or .parquet (default: standard output)",
+    )
+    add = parser.add_argument_group("reading the file").add_argument
+    separator = _checked(
+        lambda s: "\t" if s in ("tab", r"\t") else s,
+        lambda s: len(s) == 1 and s.isascii(),
+        "one ASCII character",
+    )
+    add("--drop-missing", action="store_true", help="leave out rows with missing values, and count them")
+    add("--categorical", nargs="+", default=[], metavar="COL", help="read these columns as categories")
+    add("--sep", type=separator, metavar="CHAR", help="the separator, or tab (default: the header's)")
+    add("--decimal", choices=[".", ","], default=".", metavar="CHAR", help="the decimal mark (default: .)")
+    add("--thousands", choices=[",", ".", " ", "'"], metavar="CHAR", help="the mark between thousands")
+    layout = _checked(str, lambda text: "%" in text, "a layout such as %d/%m/%Y")
+    add("--date-format", type=layout, metavar="LAYOUT", help="the layout of dates, such as %%d/%%m/%%Y")
+    add("--skip-rows", type=_whole(0), default=0, metavar="N", help="lines above the header")
+    encoding = _checked(str, lambda name: "a".encode(name), "a known encoding")
+    add("--encoding", type=encoding, default="utf-8", metavar="NAME", help="default: utf-8")
+
+
+def _add_band(add: Callable[..., Any], adds: str) -> None:
+    add(
+        "--band",
+        nargs="?",
+        const="confidence",
+        choices=["confidence", "prediction"],
+        help=f"add the columns {adds}",
+    )
+    add(
+        "--level",
+        type=_checked(float, lambda p: 0 < p < 1, "between 0 and 1"),
+        metavar="P",
+        help="default: 0.95",
+    )
+
+
+def _add_smooth(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    picture = _checked(
+        str, lambda name: Path(name).suffix.lower() in _PICTURES, "a .png, .jpg, .svg or .pdf name"
+    )
+    add("--x", nargs="+", required=True, metavar="COL", help="the predictors; dates count in days")
+    add("--y", nargs="+", required=True, metavar="COL", help="the response, or several")
+    _add_files(parser)
+    add("--plot", type=picture, metavar="FILE", help="draw the fit: .png, .jpg, .svg or .pdf")
+    extras = ["slope", "theta", "leverage", "size", "status"]
+    add(
+        "--add",
+        nargs="+",
+        default=[],
+        choices=extras,
+        metavar="WHAT",
+        help=f"more columns: {', '.join(extras)}",
+    )
+    group = parser.add_argument_group("smoothing (default: one tau, chosen by leave-one-out)")
+    add = group.add_mutually_exclusive_group().add_argument
+    add(
+        "--tau",
+        nargs="+",
+        type=_positive("each"),
+        metavar="T",
+        help="one bandwidth, or one for each predictor; 'each' chooses those",
+    )
+    add(
+        "--span",
+        type=_positive("auto"),
+        metavar="S",
+        help="the share of rows in a neighbourhood; 'auto' chooses it",
+    )
+    add = group.add_argument
+    add("--degree", type=int, choices=[0, 1, 2], help="of the local polynomial (default: 1)")
+    add(
+        "--kernel",
+        choices=["gaussian", "tricube", "epanechnikov", "uniform"],
+        help="default: gaussian, or tricube with a span",
+    )
+    add("--robust-passes", type=_whole(0), metavar="N", help="refits that discount outliers (default: 0)")
+    add("--scale", choices=["std", "trimmed"], help="put the predictors on one scale first")
+    add("--coordinates", nargs="+", default=[], metavar="COL", help="weigh rows by distance in these columns")
+    add("--criterion", choices=["loo", "gcv", "aicc"], help="for choosing (default: loo)")
+    add("--curve", type=picture, metavar="FILE", help="draw the criterion against tau or span")
+    add("--method", choices=["auto", "direct"], help="direct turns the fast methods off")
+    add = parser.add_argument_group("uncertainty").add_argument
+    _add_band(add, "stderr, lower and upper")
+    add("--variance", choices=["constant", "robust"], help="robust lets the noise vary (default: constant)")
+    group = parser.add_argument_group("other smoothers")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--lowess", action="store_true", help="R's lowess (default: span 2/3, 3 robust passes)")
+    add("--logistic", action="store_true", help="the response has two classes, and the fit is a probability")
+    group.add_argument("--ridge", type=_positive(), metavar="R", help="the local logistic fit's penalty")
+
+
+def _add_fit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", required=True, metavar="COL", help="the response")
+    add("--model", choices=["linear", "logistic", "perceptron"], default="linear", help="default: linear")
+    add("--x", nargs="+", metavar="COL", help="the predictors (default: every other column)")
+    add("--json", action="store_true", help="print the summary as JSON")
+    _add_files(parser)
+    add = parser.add_argument_group("the model").add_argument
+    add("--no-intercept", action="store_true", help="fit no constant term")
+    add("--errors", choices=["classical", "HC0", "HC1", "HC2", "HC3"], help="the kind of standard errors")
+    _add_band(add, "lower and upper (linear)")
+    add("--firth", action="store_true", help="logistic: Firth's correction, for separated classes")
+    add("--max-epochs", type=_whole(1), metavar="N", help="perceptron: most passes (default: 1000)")
+    add(
+        "--rule",
+        choices=["last", "averaged", "pocket"],
+        help="perceptron: which weights to keep (default: last)",
+    )
+
+
+def _add_gradcheck(parser: argparse.ArgumentParser) -> None:
+    name = "MODULE:NAME"
+    parser.add_argument(
+        "function", nargs="?", metavar=name, help="a scalar JAX function; MODULE may be a .py file"
+    )
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--theta", nargs="+", type=float, metavar="VALUE", help="the point to check at")
+    add("--size", type=_whole(1), metavar="N", help="check at a random vector of this length (default: 3)")
+    add("--inputs", metavar=name, help="a tuple (theta, *args), or a function that returns one")
+    add = parser.add_argument
+    add("--gradient", metavar=name, help="a hand-derived gradient, with the function's arguments")
+    add("--hessian", metavar=name, help="a hand-derived Hessian")
+    add("--dtype", choices=["float64", "float32"], default="float64", help="default: float64")
+    add("--seed", type=_whole(0), default=0, help="for random points and directions (default: 0)")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    firsts = [examples.splitlines()[1] for examples in (_SMOOTH, _FIT, _GRADCHECK)]
+    parser = _Parser(
+        prog="jlinear",
+        description="Local regression, linear models and gradient checks.",
+        epilog="\n".join(["examples:", *firsts]),
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, examples, add_arguments in [
+        ("smooth", "add a locally weighted fit to a table", _SMOOTH, _add_smooth),
+        ("fit", "fit a linear, logistic or perceptron model to a table", _FIT, _add_fit),
+        ("gradcheck", "check gradients against finite differences", _GRADCHECK, _add_gradcheck),
+    ]:
+        add_arguments(commands.add_parser(name, help=summary, description=summary, epilog=examples))
+    return parser

@@ -1,0 +1,70 @@
+"""Options that do not go together. None is ignored in silence."""
+
+from argparse import Namespace
+
+_NOT_WITH = {
+    "--lowess": "tau degree kernel scale coordinates criterion curve method weights band level variance add",
+    "--logistic": "robust_passes criterion method band level variance",
+    "--model linear": "firth max_epochs rule",
+    "--model logistic": "band max_epochs rule",
+    "--model perceptron": "band level errors firth",
+}
+
+
+def settle(args: Namespace) -> None:
+    """Refuse what conflicts, then fill in the defaults that depend on other options."""
+    if args.command == "gradcheck":
+        return
+    _require(not args.file == args.predict == "-", "standard input can be FILE or --predict, but not both")
+    _require(args.decimal != args.thousands, "--decimal and --thousands must be different marks")
+    if args.command == "smooth":
+        _settle_smooth(args)
+    else:
+        _refuse_with(f"--model {args.model}", args)
+        _require(args.predict or args.output or not args.band, "--band needs --predict or --output")
+    args.level = args.level or 0.95
+
+
+def _settle_smooth(args: Namespace) -> None:
+    if args.lowess:
+        _refuse_with("--lowess", args)
+        _require(len(args.x) == len(args.y) == 1, "--lowess takes one --x and one --y")
+        _require(args.span != "auto", "--lowess needs a number for --span")
+    if args.logistic:
+        _refuse_with("--logistic", args)
+        _require(len(args.y) == 1, "--logistic takes one --y")
+        _require(not {"leverage", "size"} & set(args.add), "--logistic has no leverage or size to add")
+    _require(args.logistic or args.ridge is None, "--ridge needs --logistic")
+    _require(len(args.y) == 1 or not args.robust_passes, "--robust-passes takes one --y")
+    _require(not (args.predict and "leverage" in args.add), "the rows of --predict have no leverage")
+    tau, columns = args.tau or [], len(args.coordinates or args.x)
+    _require(len(tau) < 2 or "each" not in tau, "--tau takes numbers or 'each', but not both")
+    _require(
+        len(tau) in (0, 1, columns),
+        f"--tau has {len(tau)} numbers; give one, or one for each column of "
+        + ("--coordinates" if args.coordinates else "--x"),
+    )
+    args.chooses = not args.lowess and args.span in (None, "auto") and tau in ([], ["each"])
+    _require(
+        args.chooses or not args.criterion,
+        "--criterion has nothing to choose; drop --tau, or pass --span auto",
+    )
+    _require(
+        (args.chooses and not tau) or not args.curve,
+        "--curve needs one value to choose; drop --tau, or pass --span auto",
+    )
+    args.band = args.band or ("confidence" if args.level or args.variance else None)
+    args.variance = args.variance or "constant"
+
+
+def _refuse_with(flag: str, args: Namespace) -> None:
+    for name in _NOT_WITH[flag].split():
+        value = vars(args)[name]
+        _require(
+            value in (None, []) or value is False, f"--{name.replace('_', '-')} does not apply to {flag}"
+        )
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise ValueError(message)

@@ -1,0 +1,64 @@
+"""From cells to dates. A layout must read the whole column, and two that disagree are refused."""
+
+import warnings
+from collections.abc import Sequence
+
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from .cells import text_of
+from .tables import Table
+
+EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = (
+    r"\d{4}[-/]\d\d?($|[-/])|\d{4}\.\d\d?\.\d|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})($|\D)|\d\d?/\d{4}$"
+    rf"|(\w+,? )?(\d\d?[-/. ]*)?{_MONTH}[-/., ]+\d"
+)
+
+
+def looks_dated(text: pd.Series, layout: str | None) -> bool:
+    """Whether most cells have the given layout, or the shape of a date."""
+    given = layout is not None and _parse(text, layout).notna().mean() >= 0.5
+    return bool(given or text.str.lower().str.match(_DATE).mean() >= 0.5)
+
+
+def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> tuple[pd.Series, list[str]]:
+    """A column's times in UTC, and the layouts that read it.
+
+    The `known` layouts come before any guess, so that new rows are read as the fitted rows were.
+    """
+    column = table.column(name)
+    if column.dtype.kind == "M":
+        return pd.to_datetime(column, utc=True), []
+    text = text_of(column)
+    readings: dict[str, pd.Series] = {}
+    for layouts in [[given], ["ISO8601"]] if given else [["ISO8601"], known, _layouts(text)]:
+        readings |= {layout: _parse(text, layout) for layout in layouts}
+        if whole := [layout for layout, times in readings.items() if times.notna().all()]:
+            break
+    else:
+        problem = (
+            "is not a date in the column's layout; mend it, or give the layout, as in --date-format %d/%m/%y"
+        )
+        table.refuse_first(column, max(readings.values(), key=pd.Series.count).isna(), problem)
+    choices = " or ".join(f'--date-format "{layout}"' for layout in whole)
+    for other in whole[1:]:
+        table.refuse_first(
+            column, readings[whole[0]] != readings[other], f"is an ambiguous date; pass {choices}"
+        )
+    return readings[whole[0]], whole
+
+
+def _parse(text: pd.Series, layout: str) -> pd.Series:
+    # Whatever the layout, pandas would read "now" and "today" from the clock.
+    return pd.to_datetime(text.mask(text.isin(["now", "today"])), format=layout, errors="coerce", utc=True)
+
+
+def _layouts(text: pd.Series) -> list[str]:
+    """The layouts that pandas sees in a few of the cells, day first and month first."""
+    with warnings.catch_warnings(action="ignore"):
+        sample = text.iloc[:: max(1, len(text) // 12)]
+        seen = {guess_datetime_format(cell, dayfirst=first) for cell in sample for first in (False, True)}
+    # A two-digit year leaves the century open, and nobody writes the year, then the day, then the month.
+    return sorted(s for s in seen if s and "%Y" in s and not (s.startswith("%Y") and s[3:5] == "%d"))

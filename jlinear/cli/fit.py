@@ -1,0 +1,80 @@
+"""`jlinear fit`: a global model's summary, and its scores for new rows."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import jlinear
+
+from . import cells, tables
+from .output import whole, write
+from .predictors import design, learn, new_rows, refuse_repeats
+from .terminal import say, working
+
+_ESTIMATORS = {"linear": "LinearRegression", "logistic": "LogisticRegression", "perceptron": "Perceptron"}
+
+
+def run(args: Namespace) -> int:
+    with whole(args.output, args.file, args.predict) as output:
+        with working("reading"):
+            table = tables.read(args.file, args, args.target)
+            names = args.x or _other_columns(table, args)
+            refuse_repeats(table, [*names, args.target])
+            table = cells.complete_rows(table, [*names, args.target, args.weights], args.drop_missing)
+            y = (cells.numbers if args.model == "linear" else cells.labels)(table, args.target, args)
+            predictors = [learn(table, name, args) for name in names]
+            X, weights = design(predictors, table, args), cells.weights(table, args)
+            rows, queries = new_rows(predictors, args) if args.predict else (table, X)
+        classes = list(y.categories) if isinstance(y, pd.Categorical) else None
+        with working("fitting"):
+            model = _estimator(args).fit(X, y.codes if classes else y, sample_weight=weights)
+            summary = model.summary(args.level)
+            scores = _scores(model, queries, classes, args) if args.predict or args.output else {}
+        if output:
+            with working("writing"):
+                write(rows, scores, output, args.decimal)
+    target = table.column(args.target).name
+    if args.json:
+        about = {"target": target} | ({"classes": classes} if classes else {})
+        listed = {"predictions": _records(scores)} if scores and not output else {}
+        print(json.dumps(about | summary.data | listed, indent=1, allow_nan=False))
+    elif scores and not output:
+        write(rows, scores, None, args.decimal)
+    else:
+        print(f"Target: {target}" + (f" ({classes[1]!r} against {classes[0]!r})" if classes else ""))
+        print(summary)
+    return 0
+
+
+def _other_columns(table: tables.Table, args: Namespace) -> list[str]:
+    taken = [table.column(name).name for name in (args.target, args.weights) if name is not None]
+    if "" in table.cells.columns:  # R and pandas write their row numbers in such a column.
+        say("a column with no name is not used as a predictor")
+    names = [name for name in table.cells.columns if name and name not in taken]
+    if not names:
+        raise ValueError(f"{table.source} has no column left to be a predictor")
+    return names
+
+
+def _estimator(args: Namespace) -> Any:
+    options = {
+        name: vars(args)[name] for name in ("errors", "firth", "max_epochs", "rule") if vars(args)[name]
+    }
+    return getattr(jlinear, _ESTIMATORS[args.model])(fit_intercept=not args.no_intercept, **options)
+
+
+def _scores(model: Any, X: pd.DataFrame, classes: list[str] | None, args: Namespace) -> dict[str, np.ndarray]:
+    scores = {"prediction": np.array(classes, object)[model.predict(X)] if classes else model.predict(X)}
+    if args.model == "logistic":
+        scores["probability"] = model.predict_proba(X)[:, 1]
+    if args.band:
+        scores["lower"], scores["upper"] = model.predict_interval(X, args.level, kind=args.band)
+    return scores
+
+
+def _records(scores: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    frame = pd.DataFrame(scores)
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")

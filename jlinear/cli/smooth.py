@@ -1,0 +1,158 @@
+"""`jlinear smooth`: a table in, and the same table with a local fit out."""
+
+import itertools
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._core.status import Status
+from ..estimators.local_logistic import LocalLogisticRegression
+from ..estimators.local_regression import LocalRegression
+from ..estimators.lowess import lowess
+from . import cells, tables
+from .output import whole, write
+from .predictors import Predictor, design, learn, new_rows, refuse_repeats
+from .terminal import say, working
+
+_CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "aicc": "AICc"}
+
+
+@dataclass
+class _Lowess:
+    """`lowess` with as much of an estimator as the table and the plot need."""
+
+    x: np.ndarray
+    y: np.ndarray
+    span_: float
+    iterations: int
+    tau_ = curve_ = irrelevant_ = None
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return lowess(self.x, self.y, None if X is self.x else X, frac=self.span_, iterations=self.iterations)
+
+
+def run(args: Namespace) -> int:
+    inputs = args.file, args.predict
+    with (
+        whole(args.output, *inputs, args.plot, args.curve) as output,
+        whole(args.plot, *inputs, args.curve) as picture,
+        whole(args.curve, *inputs) as curve,
+    ):
+        with working("reading"):
+            table = tables.read(args.file, args, args.y[0])
+            refuse_repeats(table, [*args.x, *args.y])
+            refuse_repeats(table, [*args.coordinates, *args.y])
+            table = cells.complete_rows(
+                table, [*args.x, *args.coordinates, *args.y, args.weights], args.drop_missing
+            )
+            predictors = [learn(table, name, args) for name in [*args.x, *args.coordinates]]
+            X, y = design(predictors, table, args).to_numpy(), _responses(table, args)
+            weights = cells.weights(table, args)
+            rows, queries = new_rows(predictors, args) if args.predict else (table, X)
+        slopes = [name for predictor in predictors[: len(args.x)] for name in predictor.names]
+        measured = predictors[len(args.x) :] or predictors
+        with working("fitting"):
+            model = _fit(X, y, weights, measured, len(slopes), args)
+            columns = _columns(model, np.asarray(queries), list(y), slopes, args)
+            _report(model, len(X), measured, args)
+        with working("writing"):
+            if picture or curve:
+                from . import pictures  # matplotlib is slow to load
+
+                if picture:
+                    pictures.fit(picture, model, X, y, weights, predictors, args)
+                if curve:
+                    pictures.curve(curve, model)
+            if output:
+                write(rows, columns, output, args.decimal)
+        if not output:
+            write(rows, columns, None, args.decimal)
+    return 0
+
+
+def _responses(table: tables.Table, args: Namespace) -> pd.DataFrame:
+    if not args.logistic:
+        return pd.concat([cells.numbers(table, name, args) for name in args.y], axis=1)
+    labels, name = cells.labels(table, args.y[0], args), table.column(args.y[0]).name
+    say(f"the fit is the probability that {name!r} is {labels.categories[1]!r}")
+    return pd.DataFrame({name: labels.codes})
+
+
+def _fit(
+    X: np.ndarray, y: pd.DataFrame, weights: Any, measured: Sequence[Predictor], slopes: int, args: Namespace
+) -> Any:
+    """The fitted estimator. X's columns after the first `slopes` are coordinates."""
+    target = y.to_numpy()[:, 0] if len(args.y) == 1 else y.to_numpy()
+    if args.lowess:
+        return _Lowess(X, target, args.span or 2 / 3, 3 if args.robust_passes is None else args.robust_passes)
+    tau = args.tau[0] if args.tau and len(args.tau) == 1 else args.tau
+    if isinstance(tau, list):  # A column's indicators share its bandwidth.
+        tau = np.repeat(tau, [len(predictor.names) for predictor in measured])
+    options = {
+        name: vars(args)[name]
+        for name in ("span", "degree", "kernel", "scale", "robust_passes", "criterion", "method", "ridge")
+    }
+    options |= {"tau": tau, "coordinates": list(range(slopes, X.shape[1])) or None}
+    estimator: Any = LocalLogisticRegression if args.logistic else LocalRegression
+    return estimator(**{name: value for name, value in options.items() if value is not None}).fit(
+        X, target, weights
+    )
+
+
+def _columns(
+    model: Any, X: np.ndarray, responses: Sequence[str], slopes: Sequence[str], args: Namespace
+) -> dict[str, Any]:
+    """The new columns. With several responses, each column that has one value for each bears its name."""
+    each: dict[str, Any] = {}
+    if args.band:
+        each["fit"], each["stderr"] = model.predict(X, return_std=True, variance=args.variance)
+        each["lower"], each["upper"] = model.predict_interval(
+            X, args.level, args.band, variance=args.variance
+        )
+    else:
+        each["fit"] = model.predict_proba(X)[:, 1] if args.logistic else model.predict(X)
+    shared: dict[str, Any] = {"leverage": model.leverage_} if "leverage" in args.add else {}
+    if set(args.add) - {"leverage"}:
+        fit = model.local_fit(X, "constant") if "size" in args.add else model.local_fit(X)
+        if "slope" in args.add:
+            each |= {f"slope_{name}": fit.slope[:, j] for j, name in enumerate(slopes)}
+        if "theta" in args.add:
+            products = map("*".join, itertools.combinations_with_replacement(slopes, 2))
+            terms = ["intercept", *slopes, *products][: fit.theta.shape[1]]
+            each |= {f"theta_{name}": fit.theta[:, j] for j, name in enumerate(terms)}
+        if "size" in args.add:
+            shared["effective_size"] = fit.effective_size
+        if "status" in args.add:
+            shared["status"] = pd.Series(fit.status).map({int(s): s.name for s in Status}).to_numpy()
+    if len(responses) > 1:
+        each = {f"{name}_{y}": values[:, j] for j, y in enumerate(responses) for name, values in each.items()}
+    return each | shared
+
+
+def _report(model: Any, rows: int, measured: Sequence[Predictor], args: Namespace) -> None:
+    """The smoothing in use, so that it can be given next time."""
+    columns = [(name, predictor.dated) for predictor in measured for name in predictor.names]
+
+    def bandwidth(tau: float, dated: bool) -> str:
+        return f"{tau:.4g}" + (" SD" if args.scale else " days" if dated else "")
+
+    if model.span_ is not None:
+        line = f"span {model.span_:.4g}"
+    elif np.ndim(model.tau_):
+        pairs = zip(model.tau_, columns, strict=True)
+        line = "tau " + ", ".join(f"{bandwidth(tau, dated)} for {name!r}" for tau, (name, dated) in pairs)
+    else:
+        line = "tau " + bandwidth(model.tau_, all(dated for _, dated in columns))
+    if args.chooses:
+        line += f", chosen by {_CRITERIA[args.criterion or 'loo']}"
+    if args.band:
+        scales = ", ".join(f"{scale:.4g}" for scale in np.atleast_1d(model.residual_scale_))
+        line += f"; {model.effective_df_:.1f} effective degrees of freedom; residual scale {scales}"
+    say(f"{rows:,} row{'s' * (rows > 1)}; {line}")
+    if model.irrelevant_ is not None:
+        for name, _ in itertools.compress(columns, model.irrelevant_):
+            say(f"{name!r} is irrelevant: the fit is as good without it")

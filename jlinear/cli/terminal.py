@@ -1,0 +1,37 @@
+"""What the user sees on standard error: one-line messages, and progress."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+
+
+def say(message: str) -> None:
+    """One line. Control characters from a user's file are shown as spaces, not sent to the terminal."""
+    line = "".join(character if character.isprintable() else " " for character in message)
+    clear = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(f"{clear}jlinear: {line.strip()}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def working(step: str) -> Iterator[None]:
+    """On a terminal, show the step and a running clock once it has taken a second."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from tqdm import tqdm
+
+    done = threading.Event()
+    with tqdm(desc=step, bar_format="{desc} [{elapsed}]", delay=1, leave=False, miniters=0) as bar:
+
+        def tick() -> None:
+            while not done.wait(0.25):
+                bar.update(0)
+
+        clock = threading.Thread(target=tick, daemon=True)
+        clock.start()
+        try:
+            yield
+        finally:
+            done.set()
+            clock.join()
