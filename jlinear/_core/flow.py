@@ -28,3 +28,17 @@ def when(condition: Any, compute: Callable[[], State], otherwise: State) -> Stat
         return compute() if condition else otherwise
     done = jnp.zeros((), bool)
     return jax.lax.while_loop(lambda s: s[0], lambda _: (done, compute()), (condition, otherwise))[1]
+
+
+def no_derivatives(reason: str, tree: State) -> State:
+    """The same arrays. Differentiating through them raises, where it would otherwise give a silent zero."""
+
+    @jax.custom_jvp
+    def same(tree: State) -> State:
+        return tree
+
+    @same.defjvp
+    def refuse(primals: Any, tangents: Any) -> Any:
+        raise NotImplementedError(reason)
+
+    return same(tree)

@@ -16,6 +16,11 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is a JAX array, and otherwise NumPy, which compiles nothing."""
+    return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(trees)) else np
+
+
 def working_dtype(*arrays: Any) -> np.dtype:
     """The widest float type among the arrays that JAX's x64 setting allows, and at least float32."""
     sizes = [

@@ -49,3 +49,8 @@ def first_status(*cases: tuple[ArrayLike, ArrayLike]) -> Array:
     for condition, code in reversed(cases):
         status = jnp.where(condition, jnp.asarray(code, jnp.int32), status)
     return status
+
+
+def is_usable(status: Array) -> Array:
+    """Whether θ is a minimum, though perhaps not the only one."""
+    return (status == Status.OK.value) | (status == Status.RANK_DEFICIENT.value)

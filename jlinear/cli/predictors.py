@@ -66,7 +66,8 @@ def learn(table: Table, name: str, options: Namespace) -> Predictor:
         if (count := text_of(column).nunique()) > max(10, len(column) / 2):
             raise ValueError(
                 f"{name!r} is text with {count:,} values in {len(column):,} rows, such as "
-                f"{text.iloc[0][:60]!r}; leave it out with --x, or pass --date-format or --categorical {name!r}"
+                f"{text.iloc[0][:60]!r}; leave it out with --x, or pass --date-format or "
+                f"--categorical {name!r}"
             )
     categories = sorted(text_of(column).unique())
     if not 2 <= len(categories) <= MAX_CATEGORIES:

@@ -58,7 +58,8 @@ def decide(
     valid = jnp.all(p >= 0, axis=1) & (abs(jnp.sum(p, axis=1) - 1) < 1e-5)
     if is_concrete(valid) and not valid.all():
         raise ValueError(
-            f"probability must lie from 0 to 1 and sum to 1 over the classes, but row {jnp.argmin(valid)} does not"
+            f"probability must lie from 0 to 1 and sum to 1 over the classes, "
+            f"but row {jnp.argmin(valid)} does not"
         )
 
     risks = matmul(p, jnp.asarray(loss, dtype))

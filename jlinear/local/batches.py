@@ -12,10 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-
-def namespace(*trees: Any) -> Any:
-    """`jax.numpy` if any leaf is a JAX array, and otherwise NumPy."""
-    return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(trees)) else np
+from .._core.precision import namespace
 
 
 def on_cpu() -> bool:

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 
 from .._core import small
-from .._core.precision import matmul
+from .._core.precision import matmul, namespace
 from . import polynomial
-from .batches import in_batches, in_order, join, namespace, on_cpu, only_if, power_of_two, split
+from .batches import in_batches, in_order, join, on_cpu, only_if, power_of_two, split
 from .kernels import GAUSSIAN, sharpness, squared_distances
 from .moments import Frame, Queries, Rows, Solution, solve
 from .tiles import OverRows, Tiles, add_parts, fold_tiles, nearest_corners, sum_tiles, weight_bounds

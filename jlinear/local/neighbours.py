@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .batches import in_batches, namespace, on_cpu
+from .._core.precision import namespace
+from .batches import in_batches, on_cpu
 from .kernels import safe_sqrt, squared_distances
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .batches import namespace
+from .._core.precision import namespace
 
 
 def count_terms(predictors: int, degree: int) -> int:

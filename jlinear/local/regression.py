@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.precision import namespace
 from . import polynomial
-from .batches import in_batches, namespace, power_of_two
+from .batches import in_batches, power_of_two
 from .robust import robust_weights
 from .smoother import Smoother
 from .uncertainty import Noise, measure_noise, residual_df, unit_variances

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .batches import namespace
+from .._core.precision import namespace
 from .smoother import Smoother
 
 

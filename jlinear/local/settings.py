@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from .._core.checks import as_array, check_choice, check_count
-from .batches import namespace
+from .._core.precision import namespace
 from .kernels import KERNELS, Kernel, find_kernel
 from .polynomial import count_terms
 

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._core.precision import namespace
 from .._core.status import Status
-from .batches import namespace, put, take
+from .batches import put, take
 from .careful import fit_careful
 from .grid import fit_grid
 from .kernels import GAUSSIAN

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from .batches import namespace, on_cpu, only_if, pad, power_of_two, split, take, zeros_of
+from .._core.precision import namespace
+from .batches import on_cpu, only_if, pad, power_of_two, split, take, zeros_of
 from .kernels import sharpness
 from .moments import Frame, Rows
 

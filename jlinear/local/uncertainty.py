@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.precision import matmul
+from .._core.precision import matmul, namespace
 from . import polynomial
-from .batches import namespace, pad, power_of_two, split
+from .batches import pad, power_of_two, split
 from .kernels import sharpness, squared_distances
 from .moments import Frame, Queries
 from .robust import inflation, residuals, residuals_from

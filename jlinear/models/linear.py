@@ -1,9 +1,11 @@
 """Linear regression: h = z, and J_l = ½ Σ (h − y)²."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._core.checks import as_array, is_concrete
 from .model import Model
 
 
@@ -33,3 +35,16 @@ linear = Model("linear", h, loss, error, curvature, "quadratic", allows, "finite
 def J_l(theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Array:
     """The least-squares cost ½ Σ wᵢ (θᵀxᵢ − yᵢ)²."""
     return linear.cost(theta, X, y, weights)
+
+
+def log_likelihood(
+    theta: ArrayLike, sigma: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
+) -> Array:
+    """ℓ(θ, σ) = −m log(√(2π) σ) − J_l / σ², for Gaussian noise of variance σ² / wᵢ."""
+    cost = J_l(theta, X, y, weights)
+    sigma = jnp.asarray(as_array("sigma", sigma, (0,)), cost.dtype)
+    if is_concrete(sigma) and not 0 < sigma < jnp.inf:
+        raise ValueError(f"sigma must be finite and above 0, but it is {sigma}")
+    w = jnp.ones(np.shape(y), cost.dtype) if weights is None else jnp.asarray(weights, cost.dtype)
+    spread = sigma / jnp.sqrt(jnp.where(w > 0, w, 1))
+    return -jnp.sum(jnp.log((2 * jnp.pi) ** 0.5 * spread), where=w > 0) - cost / sigma**2

@@ -110,4 +110,9 @@ def add_intercept(X: ArrayLike) -> Float[Array, "m n+1"]:
     """X with a leading column of ones. A one-dimensional X is taken as one column."""
     X = as_array("X", X, (1, 2))
     columns = narrow("X", X[:, None] if X.ndim == 1 else X, working_dtype(X))
-    return jnp.pad(columns, ((0, 0), (1, 0)), constant_values=1)
+    return with_intercept(columns, columns.shape[1] + 1)
+
+
+def with_intercept(X: Array, n: int) -> Array:
+    """X, or one row of it, behind a 1 if that is what it takes to match n coefficients."""
+    return jnp.pad(X, [(0, 0)] * (X.ndim - 1) + [(n - X.shape[-1], 0)], constant_values=1)

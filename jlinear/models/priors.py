@@ -14,7 +14,7 @@ from .._core.precision import matmul
 class Prior(NamedTuple):
     """The penalty ½ (θ − mean)ᵀ precision (θ − mean) + Σ l1 |θ − mean|, which is minus the log prior.
 
-    It covers every entry of θ and is added to the summed cost. Give an intercept zeros to leave it free.
+    It has an entry for each column of X, and is added to the summed cost. Zeros leave a coefficient free.
 
     Attributes:
         precision: The Gaussian part (ridge): a number, one for each coefficient, or a positive
@@ -39,9 +39,12 @@ class Prior(NamedTuple):
         prior = self._broadcast(len(theta), theta.dtype)
         return matmul(prior.precision, theta - prior.mean)
 
-    def expand(self, n: int, dtype: np.dtype) -> "Prior":
-        """The checked prior with an n × n precision. Under a trace, a bad one has a NaN precision."""
-        prior, sound = _expand(self._shaped(n), n, np.dtype(dtype))
+    def expand(self, n: int, dtype: np.dtype, intercept: bool = False) -> "Prior":
+        """The checked prior with a full precision. Under a trace, a bad one has a NaN precision.
+
+        An `intercept` goes before the n coefficients, and is left free.
+        """
+        prior, sound = _expand(self._shaped(n), n, np.dtype(dtype), intercept)
         if is_concrete(sound):
             for holds, rule in zip(np.asarray(sound), _RULES, strict=True):
                 if not holds:
@@ -59,7 +62,7 @@ class Prior(NamedTuple):
         def shaped(name: str, value: Any, axes: tuple[int, ...]) -> Any:
             array = as_array(f"the prior's {name}", value, axes)
             if any(size != n for size in array.shape):
-                raise ValueError(f"the prior's {name} has shape {array.shape}, but theta has {n} entries")
+                raise ValueError(f"the prior's {name} has shape {array.shape}, but X has {n} columns")
             return array
 
         l1 = None if self.l1 is None else shaped("l1", self.l1, (0, 1))
@@ -81,9 +84,9 @@ _RULES = (
 )
 
 
-@jax.jit(static_argnums=(1, 2))
-def _expand(given: Prior, n: int, dtype: np.dtype) -> tuple[Prior, Array]:
-    prior = given._broadcast(n, dtype)
+@jax.jit(static_argnums=(1, 2, 3))
+def _expand(given: Prior, n: int, dtype: np.dtype, intercept: bool) -> tuple[Prior, Array]:
+    prior = jax.tree.map(lambda part: jnp.pad(part, (int(intercept), 0)), given._broadcast(n, dtype))
     precision, mean, l1 = jax.lax.stop_gradient(prior)
     definite = jnp.isfinite(precision).all() & (jnp.diagonal(precision) >= 0).all()
     if given.precision.ndim == 2:

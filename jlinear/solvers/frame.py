@@ -14,7 +14,7 @@ from .._core import twofold
 from .._core.blocks import Rows, Source, Totals
 from .._core.status import Status, first_status
 from .._core.twofold import Twofold
-from ..models.model import Model
+from ..models.model import Model, with_intercept
 from ..models.priors import Prior
 
 
@@ -25,16 +25,18 @@ class Frame(NamedTuple):
     level: Array  # that column's value
     unit: Array  # the size of an ordinary z
 
-    def columns(self, X: Array) -> Array:
-        """X, behind a column of ones if the fit adds an intercept."""
-        return jnp.pad(X, ((0, 0), (len(self.scale) - X.shape[1], 0)), constant_values=1)
-
     def enter(self, rows: Rows) -> Rows:
         """Rows with Z for X. Those without weight are cleared, so they cannot overflow, but keep any NaN."""
-        used, X = rows.weights > 0, self.columns(rows.X)
+        used, X = rows.weights > 0, with_intercept(rows.X, len(self.scale))
         Z = jnp.where(used[:, None], (X - self.centre[None]) * self.scale[None], 0 * X)
         offset = jnp.zeros_like(rows.y) if rows.offset is None else rows.offset
         return Rows(Z, jnp.where(used, rows.y, 0 * rows.y), rows.weights, jnp.where(used, offset, 0 * offset))
+
+    def transform(self, X: Array) -> Array:
+        """X T for any rows, even if they have no weight or the constant column is perturbed."""
+        X = with_intercept(X, len(self.scale))
+        ones = jnp.sum(jnp.where(self.anchor[None], X, 0), axis=1, keepdims=True) / self.level
+        return (X - ones * self.centre[None]) * self.scale[None]
 
     def matrix(self) -> Array:
         """T, such that θ = T φ."""

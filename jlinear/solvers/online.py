@@ -8,63 +8,80 @@ from jax import Array
 
 from .._core.blocks import Rows
 from .._core.flow import while_loop
-from .._core.precision import matmul
-from ..models.model import Model
+from .._core.status import Status, first_status
+from ..models.model import Model, with_intercept
 
 RULES = ("last", "averaged", "pocket")
 
 
-class Run(NamedTuple):
+class _Run(NamedTuple):
     theta: Array
     kept: Array  # the sum of θ over all visits, or the pocket's θ
     score: Array  # the number of visits, or the weight of the pocket's mistakes
     updates: Array
     epochs: Array
-    clean: Array
+    status: Array  # MAX_STEPS while the run goes on
 
 
-def online(model: Model, rows: Rows, start: Array, rule: str, epochs: int, key: Array | None) -> Run:
-    run = Run(
-        start,
-        0 * start,
-        jnp.array(jnp.inf if rule == "pocket" else 0, start.dtype),
-        jnp.int32(0),
-        jnp.int32(0),
-        jnp.array(False),
-    )
+def online(
+    model: Model, rows: Rows, start: Array, rule: str, epochs: int, key: Array | None
+) -> tuple[Array, Array, Array, Array]:
+    """θ, its status, and the numbers of epochs and updates. A θ with one entry more has an intercept."""
     run = while_loop(
-        lambda run: ~run.clean & (run.epochs < epochs), lambda run: _epoch(model, rows, run, rule, key), run
+        lambda run: (run.status == Status.MAX_STEPS.value) & (run.epochs < epochs),
+        lambda run: _epoch(model, rows, run, rule, key),
+        _begin(model, rows, start, rule),
     )
-    if rule == "last":
-        return run
-    return run._replace(theta=run.kept / run.score if rule == "averaged" else run.kept)
+    return *_conclude(run, rule), run.epochs, run.updates
 
 
 @jax.jit(static_argnums=3)
-def _epoch(model: Model, rows: Rows, run: Run, rule: str, key: Array | None) -> Run:
-    X = jnp.pad(rows.X, ((0, 0), (len(run.theta) - rows.X.shape[1], 0)), constant_values=1)
-    w = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
-    offset = 0 * w if rows.offset is None else rows.offset
-    data = X, rows.y, w, offset
-    if key is not None:
-        order = jax.random.permutation(jax.random.fold_in(key, run.epochs), len(X))
-        data = jax.tree.map(lambda a: a[order], data)
+def _begin(model: Model, rows: Rows, start: Array, rule: str) -> _Run:
+    weights = jnp.ones(1, start.dtype) if rows.weights is None else rows.weights
+    status = first_status(
+        (~jnp.isfinite(rows.y).all() | ~jnp.isfinite(weights).all(), Status.NON_FINITE),
+        (~model.allows(rows.y).all() | (weights < 0).any() | ~weights.any(), Status.INVALID_INPUT),
+        (True, Status.MAX_STEPS),
+    )
+    score = jnp.array(jnp.inf if rule == "pocket" else 0, start.dtype)
+    return _Run(start, 0 * start, score, jnp.int32(0), jnp.int32(0), status)
 
-    def visit(run: Run, row: tuple) -> tuple[Run, None]:
-        x, y, w, offset = row
-        change = -w * model.error(matmul(x, run.theta) + offset, y)
-        run = run._replace(
-            theta=run.theta + change * x, updates=run.updates + (change != 0).astype(jnp.int32)
-        )
+
+@jax.jit(static_argnums=3)
+def _epoch(model: Model, rows: Rows, run: _Run, rule: str, key: Array | None) -> _Run:
+    def mistake(theta: Array, row: Rows) -> tuple[Array, Array]:
+        """w (y − h), and x. A NaN or infinity in x reaches θ through their product."""
+        x = with_intercept(row.X, len(theta))
+        z = jnp.sum(x * theta) + (0 if row.offset is None else row.offset + 0 * row.offset)
+        return -model.error(z, row.y) * (1 if row.weights is None else row.weights), x
+
+    def visit(run: _Run, row: Rows) -> tuple[_Run, None]:
+        change, x = mistake(run.theta, row)
+        run = run._replace(theta=run.theta + change * x, updates=run.updates + jnp.int32(change != 0))
         if rule == "averaged":
-            used = (w > 0).astype(w.dtype)
+            used = 1 if row.weights is None else jnp.sign(row.weights)
             run = run._replace(kept=run.kept + used * run.theta, score=run.score + used)
         return run, None
 
-    new = jax.lax.scan(visit, run, data)[0]
+    if key is None:
+        new = jax.lax.scan(visit, run, rows)[0]
+    else:
+        order = jax.random.permutation(jax.random.fold_in(key, run.epochs), len(rows.y))
+        new = jax.lax.scan(lambda run, i: visit(run, jax.tree.map(lambda a: a[i], rows)), run, order)[0]
     if rule == "pocket":
-        score = jnp.sum(w * jnp.abs(model.error(matmul(X, new.theta) + offset, rows.y)))
+        score = jnp.abs(jax.vmap(lambda row: mistake(new.theta, row)[0])(rows)).sum()
         new = new._replace(
             kept=jnp.where(score < run.score, new.theta, run.kept), score=jnp.minimum(score, run.score)
         )
-    return new._replace(epochs=run.epochs + 1, clean=new.updates == run.updates)
+    status = first_status(
+        (~jnp.isfinite(new.theta).all(), Status.NON_FINITE), (new.updates != run.updates, Status.MAX_STEPS)
+    )
+    return new._replace(epochs=run.epochs + 1, status=status)
+
+
+@jax.jit(static_argnums=1)
+def _conclude(run: _Run, rule: str) -> tuple[Array, Array]:
+    other = {"last": run.theta, "averaged": run.kept / run.score, "pocket": run.kept}[rule]
+    # After a clean pass the last θ separates the classes, which their average may not.
+    unfinished = jnp.where(run.status == Status.MAX_STEPS.value, other, jnp.nan)
+    return jnp.where(run.status == Status.OK.value, run.theta, unfinished), run.status

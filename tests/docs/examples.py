@@ -20,7 +20,7 @@ PAGES = [
 
 
 def script(text):
-    """The page's code, with the prose left as blank lines so that a traceback gives the page's line numbers."""
+    """The page's code, with prose as blank lines so that a traceback gives the page's line numbers."""
     code = ""
     for block in BLOCK.finditer(text):
         code += "\n" * (text.count("\n", 0, block.start(1)) - code.count("\n")) + block[1]

@@ -1,0 +1,193 @@
+"""Maximum likelihood, with the standard errors, tests and intervals of R's `lm` and `glm`."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core.blocks import Rows, Table, Totals
+from .._core.checks import as_array, check_choice, check_finite
+from .._core.precision import matmul, narrow
+from .._core.status import is_usable
+from ..models.model import Model, with_intercept
+from ..solvers.fit import fit
+from ..solvers.inputs import check_model, read_rows, to_device
+from ..solvers.optimum import Fit
+from .baseline import Baseline, baseline
+from .student import check_level, critical_value, two_sided_tail
+
+ERRORS = ("classical", "HC0", "HC1", "HC2", "HC3")
+
+
+class Inference(NamedTuple):
+    """The result of `infer`. A quantity that is undefined is NaN.
+
+    Attributes:
+        theta, status, steps, aliased: As from `fit`.
+        root: The covariance of θ is root @ root.T, with zeros for an aliased column.
+        stderr, statistic, p_value: For each coefficient: its standard error, its t or z, and the test of 0.
+        sigma: The SD of the noise at unit weight, on `df` degrees of freedom. For a logistic fit it is 1.
+        df: The degrees of freedom of t: rows less coefficients, or infinity for a logistic fit.
+        rows: How many have weight.
+        deviance, null_deviance: Of the fit, and with no predictors. For a linear fit, sums of squares.
+        r_squared, adjusted_r_squared: 1 − deviance / null deviance, and the same per degree of freedom.
+        log_likelihood, aic, bic: At the maximum. A linear fit counts σ as a parameter.
+    """
+
+    theta: Array
+    status: Array
+    steps: Array
+    aliased: Array
+    root: Array
+    stderr: Array
+    statistic: Array
+    p_value: Array
+    sigma: Array
+    df: Array
+    rows: Array
+    deviance: Array
+    null_deviance: Array
+    r_squared: Array
+    adjusted_r_squared: Array
+    log_likelihood: Array
+    aic: Array
+    bic: Array
+
+    @property
+    def covariance(self) -> Array:
+        """The covariance of θ."""
+        return matmul(self.root, self.root.mT)
+
+    def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
+        """The lower and upper ends of each coefficient's Wald interval."""
+        half = critical_value(level, self.df)[..., None] * self.stderr
+        return self.theta - half, self.theta + half
+
+    def predict_interval(
+        self, X: Any, level: Any = 0.95, kind: str = "confidence", weights: Any = 1.0
+    ) -> tuple[Array, Array]:
+        """The ends of an interval for θᵀx, or with "prediction" for a linear model's new y of this weight."""
+        check_level(level)
+        check_choice("kind", kind, ("confidence", "prediction"))
+        z, variance = project(self.theta, self.root, X)
+        if kind == "prediction":
+            variance += jnp.where(self.df < jnp.inf, self.sigma**2, jnp.nan) / jnp.asarray(weights, z.dtype)
+        half = critical_value(level, self.df) * jnp.sqrt(variance)
+        return z - half, z + half
+
+
+def infer(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    offset: Any = None,
+    intercept: bool = False,
+    firth: bool = False,
+    errors: str = "classical",
+) -> Inference:
+    """Fit by maximum likelihood, and measure the uncertainty. The other arguments are those of `fit`.
+
+    Args:
+        errors: "classical", or "HC0" to "HC3" for standard errors that allow the noise to vary.
+    """
+    check_model(model, "infer")
+    check_choice("errors", errors, ERRORS)
+    rows = read_rows(X, y, weights, offset)
+    result = fit(model, **rows._asdict(), intercept=intercept, firth=firth, curvature=True)
+    return _infer(model, result, to_device(rows, result.theta.dtype, len(rows.X)), intercept, errors)
+
+
+@jax.jit(static_argnums=(3, 4))
+def _infer(model: Model, result: Fit, rows: Rows, intercept: bool, errors: str) -> Inference:
+    first = rows.X[0 if rows.weights is None else jnp.argmax(rows.weights)]
+    same = first[None] == rows.X
+    same = same if rows.weights is None else same | (rows.weights == 0)[:, None]
+    constant = intercept | jnp.any(same.all(axis=0) & (first != 0))
+    root = None if errors == "classical" else sandwich(model, result, rows, errors)
+    return conclude(model, result, baseline(model, rows, constant), constant, root)
+
+
+def project(theta: Any, root: Any, X: Any) -> tuple[Array, Array]:
+    """θᵀx and its variance for new rows. If X has one column less than θ, the intercept is added."""
+    X = as_array("X", X, (2,))
+    if theta.ndim != 1:
+        raise ValueError("this result holds many fits; call its method under vmap")
+    if X.shape[1] not in (len(theta), len(theta) - 1):
+        raise ValueError(f"X has {X.shape[1]} columns, but theta has {len(theta)} entries")
+    check_finite(X=X)
+    X = with_intercept(narrow("X", X, theta.dtype), len(theta))
+    return matmul(X, theta), jnp.sum(matmul(X, root) ** 2, axis=1)
+
+
+@jax.jit(static_argnums=3)
+def sandwich(model: Model, result: Fit, rows: Rows, errors: str) -> Array:
+    """A root of H⁻¹ (Σ score scoreᵀ) H⁻¹, with each score inflated as the kind of errors asks."""
+    measure = _SCORES[errors]
+    meat, count = Table(rows, len(rows.X)).total(measure, model, result.theta, result.factor).sums
+    if errors == "HC1":
+        meat *= count / (count - jnp.sum(~result.aliased, dtype=count.dtype))
+    # The meat is near a multiple of I in this basis. A trace of I lets a singular one be factored.
+    info = jnp.finfo(meat.dtype)
+    trace = info.eps * jnp.trace(meat) + info.tiny**0.5
+    return matmul(result.factor, jnp.linalg.cholesky(meat + trace * jnp.eye(len(meat), dtype=meat.dtype)))
+
+
+def _scores(power: int, rows: Rows, model: Model, theta: Array, factor: Array) -> Totals:
+    X, y, w = with_intercept(rows.X, len(theta)), rows.y, rows.weights
+    z, Q = matmul(X, theta) + (0 if rows.offset is None else rows.offset), matmul(X, factor)
+    leverage = model.curvature(z) * jnp.sum(Q**2, axis=1)
+    if model.shape == "quadratic":  # A weight is one row's precision ...
+        square, leverage, count = (w * model.error(z, y)) ** 2, w * leverage, jnp.sum(jnp.sign(w))
+    else:  # ... or a count of trials, of which a share y are ones.
+        square, count = w * (y * model.h(-z) ** 2 + (1 - y) * model.h(z) ** 2), w.sum()
+    # A row that fits itself has no residual to inflate.
+    left = jnp.where(leverage < 1 - jnp.finfo(z.dtype).eps ** 0.6, 1 - leverage, jnp.nan)
+    square /= jnp.where(w > 0, left, 1) ** power
+    return Totals((matmul(Q.T, square[:, None] * Q), count))
+
+
+_SCORES = {kind: functools.partial(_scores, max(0, k - 1)) for k, kind in enumerate(ERRORS[1:])}
+
+
+@jax.jit
+def conclude(model: Model, result: Fit, base: Baseline, intercept: Any, root: Array | None) -> Inference:
+    """The statistics of a fit that has its curvature. Without a `root`, the errors are classical."""
+    rank = jnp.sum(~result.aliased, dtype=result.cost.dtype)
+    df = base.rows - rank
+    spare = jnp.where(df > 0, df, jnp.nan)
+    deviance, null = (2 * jnp.maximum(cost - base.least_cost, 0) for cost in (result.cost, base.null_cost))
+    if model.shape == "quadratic":
+        sigma, parameters = jnp.sqrt(deviance / spare), rank + 1
+        log_likelihood = base.constant - base.rows * (jnp.log(deviance / base.rows) + 1) / 2 + 0 * spare
+    else:
+        sigma, parameters, df = jnp.ones_like(df), rank, jnp.full_like(df, jnp.inf)
+        log_likelihood = base.constant - result.cost
+    root = sigma * result.factor if root is None else root + 0 * sigma
+    root = jnp.where(is_usable(result.status), root, jnp.nan)
+    stderr = jnp.where(result.aliased, jnp.nan, jnp.linalg.norm(root, axis=1))
+    statistic = result.theta / stderr
+    unexplained = deviance / jnp.where(null > 0, null, jnp.nan)
+    return Inference(
+        result.theta,
+        result.status,
+        result.steps,
+        result.aliased,
+        root,
+        stderr,
+        statistic,
+        two_sided_tail(statistic, df),
+        sigma,
+        df,
+        base.rows,
+        deviance,
+        null,
+        1 - unexplained,
+        1 - unexplained * (base.rows - jnp.asarray(intercept, df.dtype)) / spare,
+        log_likelihood,
+        2 * parameters - 2 * log_likelihood,
+        jnp.log(base.rows) * parameters - 2 * log_likelihood,
+    )

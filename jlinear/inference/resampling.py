@@ -1,0 +1,258 @@
+"""The bootstrap, a permutation test, cross-validation and many responses: each a set of fits on one X."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._core.blocks import Rows
+from .._core.checks import check_count
+from .._core.flow import no_derivatives
+from .._core.precision import matmul, working_dtype
+from .._core.sharding import AnyMesh, find_mesh
+from .._core.status import Status, is_usable
+from ..models.model import Model, with_intercept
+from ..models.priors import Prior
+from ..solvers.inputs import check_model, check_options, explain, read_prior, read_rows, to_device
+from ..solvers.many import Draw, Task, fit_replicates
+from .student import check_level
+
+
+class Spread(NamedTuple):
+    """Each coefficient's mean, standard error and percentile interval over the replicates that are OK.
+
+    `counts` has the number of replicates for each `Status`. Printing says which were left out, and why.
+    """
+
+    mean: Array
+    stderr: Array
+    lower: Array
+    upper: Array
+    counts: Array
+
+    def __str__(self) -> str:
+        lines = ["".join(f"{name:>13}" for name in ("theta", *self._fields[:4]))]
+        for j, row in enumerate(np.column_stack(self[:4])):
+            lines.append(
+                f"{j:>13}" + "".join(f"{'undefined' if np.isnan(v) else f'{v:.6g}':>13}" for v in row)
+            )
+        return "\n".join([*lines, _left_out(self.counts, [Status.OK])])
+
+
+class Fits(NamedTuple):
+    """Many fits, with a leading axis on every field."""
+
+    theta: Array
+    status: Array
+    steps: Array
+
+    def summary(self, level: Any = 0.95) -> Spread:
+        check_level(level)
+        theta = jnp.where((self.status == Status.OK.value)[:, None], self.theta, jnp.nan)
+        lower, upper = jnp.nanquantile(theta, jnp.array([1 - level, 1 + level], theta.dtype) / 2, axis=0)
+        return Spread(jnp.nanmean(theta, 0), jnp.nanstd(theta, 0, ddof=1), lower, upper, _counts(self.status))
+
+
+class Permutations(NamedTuple):
+    """The result of `permutation_test`. Printing gives the p-value, and says which fits were left out.
+
+    Attributes:
+        p_value: The share of orders, the given one among them, that fit at least as well as the given one.
+        cost: The least cost in the given order.
+        costs, fits: The same in each shuffled order, and those fits.
+    """
+
+    p_value: Array
+    cost: Array
+    costs: Array
+    fits: Fits
+
+    def __str__(self) -> str:
+        return f"p = {float(self.p_value):.4g}\n" + _left_out(_counts(self.fits.status), _COMPARABLE)
+
+
+class Folds(NamedTuple):
+    """The result of `cross_validate`. Printing gives the loss, and says which folds were left out.
+
+    Attributes:
+        loss: The cost for each unit of held-out weight, over the folds whose fit reached a minimum.
+        losses, fits: The same for each fold, and the fits without it.
+        fold: Each row's fold.
+    """
+
+    loss: Array
+    losses: Array
+    fits: Fits
+    fold: Array
+
+    def __str__(self) -> str:
+        usable = [Status.OK, Status.RANK_DEFICIENT]
+        return f"held-out loss {float(self.loss):.6g}\n" + _left_out(_counts(self.fits.status), usable)
+
+
+# A separated fit has no θ, but its cost is as low as a cost can be. Leaving it out would flatter the test.
+_COMPARABLE = (Status.OK, Status.RANK_DEFICIENT, Status.SEPARATED)
+
+
+def fit_many(model: Model, X: Any, y: Any, *, weights: Any = None, **options: Any) -> Fits:
+    """One fit for each column of y, or of the weights, or of both.
+
+    `options` are `offset`, `prior`, `intercept`, `firth` and `mesh`, as for `fit`. A mesh splits the fits.
+    """
+    given = read_rows(X, y, weights, options.pop("offset", None), axes=(1, 2))
+    counts = {a.shape[1] for a in (given.y, given.weights) if a is not None and a.ndim == 2}
+    if len(counts) != 1 or 0 in counts:
+        raise ValueError("y or weights must have a column for each fit, and as many if both have columns")
+    task, rows, prior = _prepare(model, given, _given, **options)
+    seeds = tuple(a.T if a.ndim == 2 else None for a in (rows.y, rows.weights))
+    # The shared rows only set the coordinates, so one bad column must not spoil them for the others.
+    shared = rows._replace(
+        y=rows.y if seeds[0] is None else jnp.zeros_like(rows.y[:, 0]),
+        weights=rows.weights if seeds[1] is None else jnp.where(rows.weights > 0, rows.weights, 0).mean(1),
+    )
+    return _run(task, shared, prior, seeds, given)
+
+
+def bootstrap(
+    key: Array, model: Model, X: Any, y: Any, *, replicates: int, weights: Any = None, **options: Any
+) -> Fits:
+    """Refit on rows drawn with replacement. `.summary()` gives standard errors and percentile intervals.
+
+    `options` are those of `fit_many`. Replicate i depends on the key and on i alone.
+    """
+    given = read_rows(X, y, weights, options.pop("offset", None))
+    task, rows, prior = _prepare(model, given, _resampled, **options)
+    return _run(task._replace(near=True), rows, prior, _keys(key, replicates), given)
+
+
+def permutation_test(
+    key: Array, model: Model, X: Any, y: Any, *, replicates: int, weights: Any = None, **options: Any
+) -> Permutations:
+    """Test whether y depends on X at all, by refitting with y and its weights shuffled."""
+    if options.pop("offset", None) is not None:
+        raise ValueError("with an offset the rows are not exchangeable, so they cannot be shuffled")
+    given = no_derivatives("a permutation test has no derivatives", read_rows(X, y, weights, None))
+    task, rows, prior = _prepare(model, given, _shuffled, **options)
+    check_count("replicates", replicates)
+    seeds = _keys(key, replicates + 1), jnp.arange(replicates + 1) > 0
+    fits = _run(task, rows, prior, seeds, given)
+    costs = _costs(model, _shuffled, rows, seeds, fits.theta)[0]
+    used = jnp.isin(fits.status, jnp.array(_COMPARABLE, jnp.int32))
+    # Orders that tie differ by rounding, and separated ones by where their solver stopped.
+    as_good = costs <= costs[0] + jnp.finfo(costs.dtype).eps ** 0.5 * jnp.max(costs, where=used, initial=0)
+    as_good |= (fits.status == Status.SEPARATED.value) & (fits.status[0] == Status.SEPARATED.value)
+    p_value = jnp.where(used[0], jnp.mean(as_good.astype(costs.dtype), where=used), jnp.nan)
+    return Permutations(p_value, costs[0], costs[1:], jax.tree.map(lambda a: a[1:], fits))
+
+
+def cross_validate(
+    key: Array | None, model: Model, X: Any, y: Any, *, folds: int = 10, weights: Any = None, **options: Any
+) -> Folds:
+    """k-fold cross-validation. Without a key, the folds are runs of consecutive rows."""
+    given = read_rows(X, y, weights, options.pop("offset", None))
+    m = len(given.X)
+    check_count("folds", folds, least=2)
+    if folds > m:
+        raise ValueError(f"folds is {folds}, but X has only {m} rows")
+    task, rows, prior = _prepare(model, given, _without_fold, **options)
+    fold = jnp.asarray(np.arange(m) * folds // m, jnp.int32)
+    fold = fold if key is None else jax.random.permutation(key, fold)
+    seeds = jnp.arange(folds, dtype=jnp.int32)
+    fits = _run(task._replace(near=True), rows, prior, seeds, given, fold)
+    costs, held = _costs(model, _only_fold, rows, seeds, fits.theta, fold)
+    used = is_usable(fits.status)
+    loss = jnp.sum(costs, where=used) / jnp.sum(held, where=used)
+    return Folds(loss, jnp.where(used, costs / held, jnp.nan), fits, fold)
+
+
+def _prepare(
+    model: Model,
+    given: Rows,
+    draw: Draw,
+    prior: Prior | None = None,
+    intercept: bool = False,
+    firth: bool = False,
+    mesh: AnyMesh | None = None,
+) -> tuple[Task, Rows, Prior]:
+    check_model(model, "resampling")
+    check_options(model, prior, firth)
+    dtype, (m, n) = working_dtype(*given), given.X.shape
+    rows = to_device(given._replace(weights=np.ones(m, dtype)) if given.weights is None else given, dtype, m)
+    return (
+        Task(model, draw, bool(firth), find_mesh(mesh, given.X)),
+        rows,
+        read_prior(prior, n, intercept, dtype),
+    )
+
+
+def _run(task: Task, rows: Rows, prior: Prior, seeds: Any, given: Rows, groups: Any = None) -> Fits:
+    fits = Fits(*fit_replicates(task, rows, prior, seeds, groups))
+    explain(fits.status, task.model, given)
+    return fits
+
+
+def _keys(key: Array, replicates: int) -> Array:
+    check_count("replicates", replicates)
+    if not isinstance(key, Array):
+        raise ValueError(f"key must be a JAX random key, such as jax.random.key(0), but it is {key!r}")
+    return _fold_in(key, np.arange(replicates, dtype=np.uint32))
+
+
+_fold_in = jax.jit(jax.vmap(lambda key, i: jax.random.key_data(jax.random.fold_in(key, i)), (None, 0)))
+
+
+def _given(rows: Rows, columns: Any, _: None) -> tuple[Array, Array]:
+    y, weights = columns
+    return rows.y if y is None else y, rows.weights if weights is None else weights
+
+
+def _resampled(rows: Rows, seed: Array, _: None) -> tuple[Array, Array]:
+    m = len(rows.y)
+    # One 32-bit draw a row, where `randint` takes two. No row's chance is off by more than m / 2³² of itself.
+    drawn = jax.random.bits(jax.random.wrap_key_data(seed), (m,), jnp.uint32) % m
+    return rows.y, rows.weights * jnp.zeros_like(rows.y).at[drawn].add(1, mode="promise_in_bounds")
+
+
+def _shuffled(rows: Rows, seed: tuple[Array, Array], _: None) -> tuple[Array, Array]:
+    # Rows without weight sort last and are put back in their places, so they take no part.
+    absent, index = rows.weights == 0, jnp.arange(len(rows.y))
+    noise = jax.random.bits(jax.random.wrap_key_data(seed[0]), (2, len(index)), jnp.uint32)
+    mixed = jax.lax.sort((absent, *noise, index), num_keys=3)[-1]
+    order = jnp.where(seed[1], index.at[jnp.argsort(absent)].set(mixed), index)
+    return rows.y[order], rows.weights[order]
+
+
+def _without_fold(rows: Rows, k: Array, fold: Array) -> tuple[Array, Array]:
+    return rows.y, jnp.where(fold == k, 0, rows.weights)
+
+
+def _only_fold(rows: Rows, k: Array, fold: Array) -> tuple[Array, Array]:
+    return rows.y, jnp.where(fold == k, rows.weights, 0)
+
+
+@jax.jit(static_argnums=1)
+def _costs(model: Model, draw: Draw, rows: Rows, seeds: Any, thetas: Array, groups: Any = None) -> Any:
+    """Each θ's cost on its own draw, and that draw's total weight."""
+    X = with_intercept(rows.X, thetas.shape[1])
+
+    def one(item: Any) -> tuple[Array, Array]:
+        y, w = draw(rows, item[0], groups)
+        z = matmul(X, item[1]) + (0 if rows.offset is None else rows.offset)
+        return jnp.sum(w * model.loss(z, y)), w.sum()
+
+    return jax.lax.map(one, (seeds, thetas))
+
+
+def _counts(status: Array) -> Array:
+    return jnp.bincount(status, length=len(Status))
+
+
+def _left_out(counts: Array, used: Any) -> str:
+    numbers = np.asarray(counts).tolist()
+    lines = [f"{sum(numbers[s] for s in used):,} of {sum(numbers):,} fits were used."]
+    lines += [
+        f"{numbers[s]:,} left out as {s.name}: {s.message}." for s in Status if numbers[s] and s not in used
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,69 @@
+"""The rows and the prior of a global fit, checked.
+
+Values are not read beforehand. A solver finds NaN on its own pass, and only then is the row looked for.
+"""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from .._core import blocks
+from .._core.blocks import Rows
+from .._core.checks import as_array, check_finite, check_rows, check_weights, is_concrete
+from .._core.status import Status
+from ..models.model import Model
+from ..models.priors import Prior
+
+MAX_COLUMNS = 8192
+
+
+def check_model(model: Any, smooth_for: str | None = None) -> None:
+    """It is one of the models, and not the perceptron if the caller names itself."""
+    if not isinstance(model, Model):
+        raise ValueError(f"model must be jl.linear, jl.logistic or jl.perceptron, but it is {model!r}")
+    if smooth_for and model.shape == "kinked":
+        raise ValueError(f"{smooth_for} needs a likelihood, which the perceptron lacks; use jl.logistic")
+
+
+def check_options(model: Model, prior: Any, firth: bool) -> None:
+    if firth and (model.shape != "smooth" or prior is not None):
+        raise ValueError("firth=True is for logistic regression, and takes the place of a prior")
+
+
+def check_columns(X: Any) -> None:
+    if X.shape[1] > MAX_COLUMNS:
+        raise ValueError(f"X has {X.shape[1]} columns, and a fit takes at most {MAX_COLUMNS}")
+
+
+def read_rows(X: Any, y: Any, weights: Any, offset: Any, axes: tuple[int, ...] = (1,)) -> Rows:
+    """Arrays of matching shapes. `axes` is how many y and the weights may have."""
+    if y is None:
+        raise ValueError("y is missing")
+    named = zip(Rows._fields, (X, y, weights, offset), ((2,), axes, axes, (1,)), strict=True)
+    rows = Rows(*(None if array is None else as_array(name, array, k) for name, array, k in named))
+    check_rows(**rows._asdict())
+    check_columns(rows.X)
+    return rows
+
+
+def to_device(rows: Rows, dtype: np.dtype, count: int) -> Rows:
+    named = rows._asdict().items()
+    return Rows(*(None if a is None else blocks.to_device(name, a, dtype, count) for name, a in named))
+
+
+def read_prior(prior: Any, columns: int, intercept: bool, dtype: np.dtype) -> Prior:
+    """The prior on all of θ, from one on X's columns."""
+    if prior is not None and not isinstance(prior, Prior):
+        raise ValueError(f"prior must be a jl.Prior, such as jl.Prior(precision=1.0), but it is {prior!r}")
+    return (Prior() if prior is None else prior).expand(columns, dtype, bool(intercept))
+
+
+def explain(status: Array, model: Model, rows: Rows) -> None:
+    """If a concrete status blames the input, raise the error that names the argument and the row."""
+    if is_concrete(status) and np.isin(status, (Status.NON_FINITE, Status.INVALID_INPUT)).any():
+        if not getattr(rows.X, "is_fully_addressable", True):
+            raise ValueError("some process's rows hold NaN or infinity, a negative weight or a bad label")
+        check_finite(X=rows.X, offset=rows.offset)
+        check_weights(rows.weights)
+        model.check_targets(rows.y)

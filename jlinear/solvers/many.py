@@ -1,0 +1,192 @@
+"""Many fits on one X, which differ in their targets or their weights.
+
+X is whitened once, and the products of its columns are formed block by block. Every replicate's Hessian is
+then a column of one matrix product. Plain Newton steps settle nearly all replicates. The others, which may
+be separated or rank-deficient, go to the careful solver of `fit` one at a time, as do derivatives.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._core import small
+from .._core.blocks import Rows, Table, Totals, sum_blocks
+from .._core.flow import when
+from .._core.precision import matmul
+from .._core.sharding import AnyMesh, map_shards
+from .._core.status import Status, first_status
+from ..models.model import Model
+from ..models.priors import Prior
+from .factor import kept
+from .frame import survey
+from .least_squares import first_step
+from .optimum import Plan, optimise_traced
+from .problem import Problem
+
+_DOUBTFUL = -1
+_PLAIN_STEPS = 12
+
+# draw(rows, seed, groups) gives one replicate's y and weights. All replicates share the groups.
+Draw = Callable[[Rows, Any, Any], tuple[Array, Array]]
+
+
+class Task(NamedTuple):
+    """The settings that are fixed at compile time."""
+
+    model: Model
+    draw: Draw
+    firth: bool
+    mesh: AnyMesh | None
+    near: bool = False  # whether the fit to all the rows is a good start
+
+
+class _Design(NamedTuple):
+    """The fit in coordinates where the Hessian at θ = 0 is the identity."""
+
+    Q: Array
+    to_theta: Array
+    precision: Array
+    pull: Array  # the prior's gradient at zero
+    reach: Array  # the most that a step of unit length moves any row's z
+    status: Array
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def fit_replicates(task: Task, rows: Rows, prior: Prior, seeds: Any, groups: Any) -> tuple[Array, ...]:
+    """Each replicate's θ, status and steps. `rows` has weights, above zero wherever a replicate's are."""
+    if task.firth or prior.l1 is not None:
+        return _careful(task, rows, prior, seeds, groups, None)
+    frame, scaled, status = survey(Table(rows, len(rows.X)), task.model, prior)
+    basis = first_step(Problem(Table(rows, len(rows.X)), task.model, frame, scaled))[1].basis
+    plain = _plain(task, rows, _whiten(rows, frame, scaled, basis, status), seeds, groups)
+    return when(_any_doubtful(plain[1]), lambda: _careful(task, rows, prior, seeds, groups, plain), plain)
+
+
+@fit_replicates.defjvp
+def _fit_replicates_jvp(task: Task, primals: Any, tangents: Any) -> Any:
+    return jax.jvp(lambda *args: _careful(task, *args, None), primals, tangents)
+
+
+def _over_mesh(function: Callable, mesh: AnyMesh | None, items: Any, shared: Any) -> Any:
+    """`function(items, shared)`, with the items split over the mesh if there is one."""
+    return function(items, shared) if mesh is None else map_shards(function, mesh, items, shared)
+
+
+@jax.jit
+def _any_doubtful(status: Array) -> Array:
+    return jnp.any(status == _DOUBTFUL)
+
+
+@jax.jit
+def _whiten(rows: Rows, frame: Any, prior: Prior, basis: Array, status: Array) -> _Design:
+    Q = matmul(frame.enter(rows).X, basis)
+    # A column that is aliased in all the rows gets a curvature of its own, which holds it at zero.
+    precision = matmul(basis.T, matmul(prior.precision, basis)) + jnp.diag((~kept(basis)).astype(Q.dtype))
+    pull = matmul(prior.gaussian_gradient(0 * prior.mean), basis)
+    status = first_status((status != Status.OK.value, _DOUBTFUL), (~kept(basis).all(), Status.RANK_DEFICIENT))
+    return _Design(
+        Q, matmul(frame.matrix(), basis), precision, pull, jnp.linalg.norm(Q, axis=1).max(), status
+    )
+
+
+@jax.jit(static_argnums=0)
+def _plain(task: Task, rows: Rows, design: _Design, seeds: Any, groups: Any) -> tuple[Array, ...]:
+    m, n = design.Q.shape
+    room = 2**22 if jax.default_backend() == "cpu" else 2**28
+
+    def share(seeds: Any, shared: Any) -> Any:
+        rows, design, start, groups = shared
+        count = len(jax.tree.leaves(seeds)[0])
+        batches = -(-count // max(1, min(room // m, room // n**2, room // 2**15)))
+        index = jnp.minimum(jnp.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
+
+        def batch(index: Array) -> Any:
+            y, w = jax.vmap(task.draw, (None, 0, None), 1)(
+                rows, jax.tree.map(lambda a: a[index], seeds), groups
+            )
+            return _newton(task.model, design, y, w, rows.offset, start)
+
+        return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:count], jax.lax.map(batch, index))
+
+    start = jnp.zeros(n, design.Q.dtype)
+    if task.near and task.model.shape != "quadratic":
+        point, status, _ = _newton(
+            task.model, design, rows.y[:, None], rows.weights[:, None], rows.offset, start
+        )
+        start = jnp.where(status[0] == _DOUBTFUL, 0, point[0])
+    points, status, steps = _over_mesh(share, task.mesh, seeds, (rows, design, start, groups))
+    return matmul(points, design.to_theta.T), status, steps
+
+
+def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, start: Array) -> Any:
+    """Undamped steps for a batch, which is the last axis of y and w."""
+    n, count, eps = len(start), y.shape[1], float(jnp.finfo(start.dtype).eps)
+    left, right = np.triu_indices(n)
+    pair = np.zeros((n, n), np.int32)
+    pair[left, right] = pair[right, left] = np.arange(len(left))
+    unit = jnp.max(jnp.abs(y), axis=0) if model.shape == "quadratic" else 1
+
+    def sums(points: Array, block: Rows) -> Totals:
+        Q, (y, w) = block.X, block.y
+        z, w = (
+            matmul(Q, points) + (0 if offset is None else block.offset[:, None]),
+            w * block.weights[:, None],
+        )
+        products = Q.T[left] * Q.T[right]
+        return Totals((matmul(Q.T, w * model.error(z, y)), matmul(products, w * model.curvature(z))))
+
+    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        points, going, _, steps = state
+        size = max(16, min(2**20 // len(left), 2**17 // count if jax.default_backend() == "cpu" else 2**16))
+        gradient, packed = sum_blocks(
+            functools.partial(sums, points), Rows(design.Q, (y, w), None, offset), size
+        ).sums
+        gradient += matmul(design.precision, points) + design.pull[:, None]
+        hessian = packed[pair] + design.precision[:, :, None]
+        floor = eps**0.25 * jnp.max(jnp.diagonal(hessian), axis=1)
+        step, pivots = jax.vmap(
+            lambda H, g, least: small.solve(H, g[:, None], jnp.full(n, least)), (2, 1, 0), (2, 1)
+        )(hessian, gradient, floor)
+        # A short step proves that a minimum exists, and leaves an error of about its square.
+        reach, sound = design.reach * jnp.linalg.norm(step[:, 0], axis=0), jnp.all(pivots > 0, axis=0)
+        settled = sound & (reach <= eps**0.375 * unit)
+        steps += going.astype(jnp.int32)
+        points = jnp.where(going[None], points - step[:, 0], points)
+        return (
+            points,
+            going & sound & ~settled & (steps < _PLAIN_STEPS),
+            jnp.where(going, settled, state[2]),
+            steps,
+        )
+
+    valid = jnp.all(model.allows(y) & (w >= 0), axis=0)
+    first = jnp.tile(start[:, None], (1, count)), valid, valid, jnp.zeros(count, jnp.int32)
+    points, _, settled, steps = jax.lax.while_loop(lambda state: state[1].any(), advance, first)
+    return points.T, jnp.where(settled, design.status, _DOUBTFUL), steps
+
+
+@jax.jit(static_argnums=0)
+def _careful(task: Task, rows: Rows, prior: Prior, seeds: Any, groups: Any, plain: Any) -> tuple[Array, ...]:
+    """Refit the replicates that the plain steps left doubtful, or all of them."""
+
+    def share(items: Any, shared: Any) -> Any:
+        rows, prior, groups = shared
+
+        @jax.checkpoint
+        def refit(seed: Any) -> tuple[Array, Array, Array]:
+            y, w = task.draw(rows, seed, groups)
+            plan = Plan(task.model, task.firth, 100, False, None)
+            return optimise_traced(plan, rows._replace(y=y, weights=w), prior)[:3]
+
+        def one(item: Any) -> Any:
+            seed, known = item
+            return refit(seed) if known is None else when(known[1] == _DOUBTFUL, lambda: refit(seed), known)
+
+        return jax.lax.map(one, items)
+
+    return _over_mesh(share, task.mesh, (seeds, plain), (rows, prior, groups))
