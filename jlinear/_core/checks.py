@@ -4,6 +4,7 @@ Shapes are checked always. Values are checked where they are concrete; under a t
 a status.
 """
 
+import math
 import numbers
 from typing import Any
 
@@ -53,21 +54,32 @@ def check_finite(**arrays: Any) -> None:
     for name, array in arrays.items():
         if array is None or isinstance(array, jax.core.Tracer):
             continue
-        finite = np.isfinite(np.atleast_1d(array))
-        if not finite.all():
-            raise ValueError(f"{name} holds NaN or infinity, first in row {np.argwhere(~finite)[0, 0]}")
+        xp = _reader(array)
+        with jax.ensure_compile_time_eval():
+            finite = xp.isfinite(xp.atleast_1d(xp.asarray(array)))
+            if not finite.all():
+                row = xp.argmin(finite.all(axis=tuple(range(1, finite.ndim))))
+                raise ValueError(f"{name} holds NaN or infinity, first in row {row}")
 
 
 def check_weights(weights: Any, name: str = "weights") -> None:
     """Concrete row weights are finite, not negative and not all zero."""
     if weights is None or isinstance(weights, jax.core.Tracer):
         return
-    weights = np.asarray(weights)
     check_finite(**{name: weights})
-    if (weights < 0).any():
-        raise ValueError(f"{name} must not be negative, but row {np.argmax(weights < 0)} is")
-    if not weights.any():
-        raise ValueError(f"{name} are all zero; at least one weight must be above zero")
+    xp = _reader(weights)
+    with jax.ensure_compile_time_eval():
+        negative = xp.atleast_1d(weights) < 0
+        if negative.any():
+            row = xp.argmax(negative.any(axis=tuple(range(1, negative.ndim))))
+            raise ValueError(f"{name} must not be negative, but row {row} is")
+        if not xp.atleast_1d(weights).any():
+            raise ValueError(f"{name} are all zero; at least one weight must be above zero")
+
+
+def _reader(array: Any) -> Any:
+    """NumPy, which compiles nothing, unless that would gather a sharded array."""
+    return jnp if isinstance(array, jax.Array) and len(array.devices()) > 1 else np
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
@@ -80,3 +92,13 @@ def check_choice(name: str, value: Any, choices: Any) -> None:
     """A setting is one of its choices."""
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but it is {value!r}")
+
+
+def positive_number(name: str, value: Any) -> float:
+    """A setting that must be one finite number above zero, known before compiling."""
+    if isinstance(value, jax.core.Tracer):
+        raise ValueError(f"{name} cannot be traced or differentiated; pass a Python number, static under jit")
+    value = value.item() if getattr(value, "shape", None) == () else value
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number above 0, but it is {value!r}")
+    return float(value)

@@ -34,7 +34,6 @@ class Stream:
         progress: Whether to show a bar. None shows it on a terminal, once a pass has taken a second.
         mesh: Devices over which `total` splits each piece.
         X_axes, y_axes: The numbers of axes that each may have.
-        once: Whether one pass is all that is wanted, so that an iterator will do.
 
     Attributes:
         first: The first row, which shows the shapes.
@@ -50,7 +49,6 @@ class Stream:
         mesh: AnyMesh | None = None,
         X_axes: tuple[int, ...] = (2,),
         y_axes: tuple[int, ...] = (1,),
-        once: bool = False,
     ) -> None:
         self._check_y, self._progress, self._mesh = check_y, progress, mesh
         self._axes = Rows(X_axes, y_axes, (1,), (1,))
@@ -60,7 +58,7 @@ class Stream:
             self._source = _slices(self._shaped(rows))
         elif rows.weights is not None or rows.offset is not None:
             raise ValueError("weights and offset belong in each chunk, as (X, y, weights, offset)")
-        elif isinstance(rows.X, Iterator) and not once:
+        elif isinstance(rows.X, Iterator):
             raise ValueError(
                 "X is an iterator, which can be read only once, but the fit needs several passes; give a "
                 "list, or an object whose __iter__ starts again"
@@ -155,18 +153,16 @@ class Stream:
             running = _include(blocks.nothing(part) if running is None else running, part)
         return blocks.finish(running, part)
 
-    def pieces(self) -> Iterator[Rows]:
-        """One pass, in pieces of one shape and the working type. The last is padded with weightless rows."""
-        size = 8 * blocks.block_rows(self.first.X.size)
+    def pieces(self, size: int | None = None, dtype: np.dtype | None = None) -> Iterator[Rows]:
+        """One pass, in pieces of one shape and type. The last is padded with weightless rows."""
+        size, dtype = size or 8 * blocks.block_rows(self.first.X.size), dtype or self.dtype
         like = self.first._replace(weights=np.ones(1))
         filled = 0
         for chunk in self:
             chunk = chunk._replace(weights=np.ones(len(chunk.X)) if chunk.weights is None else chunk.weights)
             while len(chunk.X):
                 if not filled:
-                    piece = jax.tree.map(
-                        lambda a: blocks.aligned_empty((size, *a.shape[1:]), self.dtype), like
-                    )
+                    piece = jax.tree.map(lambda a: blocks.aligned_empty((size, *a.shape[1:]), dtype), like)
                 taken = min(size - filled, len(chunk.X))
                 for to, array in zip(jax.tree.leaves(piece), jax.tree.leaves(chunk), strict=True):
                     to[filled : filled + taken] = array[:taken]

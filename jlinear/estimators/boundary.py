@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from scipy.sparse import issparse
+from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
@@ -19,6 +20,20 @@ from .._core.status import FitWarning, Status
 
 # Anything else, such as integers, booleans or float16, becomes the first of these.
 _FLOATS = (np.float64, np.float32)
+
+
+class BinaryClassifier(ClassifierMixin):
+    """A classifier of two classes that has a `decision_function`."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def predict(self, X: Any, **options: Any) -> np.ndarray:
+        """The second class where the decision function is at least 0, as in the lectures."""
+        positive = self.decision_function(X, **options) >= 0
+        return self.classes_[positive.astype(int)]
 
 
 def run(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.checks import check_choice
+from .._core.checks import check_choice, positive_number
 from .._core.status import Status
 from ..local import selection
 from ..local.inputs import Points
 from ..local.regression import LocalFit, Regression
-from ..local.settings import check_settings, check_tau, column_scales, positive_number
+from ..local.settings import check_settings, check_tau, column_scales
 from ..local.smoother import Sites, Smoother
 from .boundary import feature_names, query_data, warn
 

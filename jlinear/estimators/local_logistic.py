@@ -5,14 +5,13 @@ from typing import Any, Self
 import jax
 import numpy as np
 from scipy.special import expit
-from sklearn.base import ClassifierMixin
 
+from .._core.checks import positive_number
 from .._core.status import Status
 from ..local.inputs import Points
 from ..local.logistic import fit_logistic
 from ..local.regression import LocalFit
-from ..local.settings import positive_number
-from .boundary import binary_data, run, warn_statuses
+from .boundary import BinaryClassifier, binary_data, run, warn_statuses
 from .local_base import LocalEstimator
 
 _MESSAGES = {
@@ -20,7 +19,7 @@ _MESSAGES = {
 }
 
 
-class LocalLogisticRegression(ClassifierMixin, LocalEstimator):
+class LocalLogisticRegression(BinaryClassifier, LocalEstimator):
     """At each query, logistic regression on the rows weighted by their distance from it.
 
     The arguments are those of `LocalRegression`. A bandwidth that is not given is chosen by the leave-one-out
@@ -45,11 +44,6 @@ class LocalLogisticRegression(ClassifierMixin, LocalEstimator):
         self.tau, self.span, self.degree, self.kernel = tau, span, degree, kernel
         self.scale, self.ridge, self.coordinates = scale, ridge, coordinates
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Keep the rows, and choose the smoothing if it was not given. Weights are counts."""
         self._ridge = positive_number("ridge", self.ridge)
@@ -72,11 +66,11 @@ class LocalLogisticRegression(ClassifierMixin, LocalEstimator):
         z = self.decision_function(X)
         return np.column_stack([expit(-z), expit(z)])
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray:  # type: ignore[override]
         """The likelier class. Where there are no neighbours, the commoner one."""
         z = self.decision_function(X)
         overall = np.average(self._y, weights=self._weights) - 0.5
-        return self.classes_[(np.where(np.isnan(z), overall, z) > 0).astype(int)]
+        return self.classes_[(np.where(np.isnan(z), overall, z) >= 0).astype(int)]
 
     def _fit_at(self, points: Points) -> LocalFit:
         rows = self._regression

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core.checks import as_array, check_count, check_finite
+from .._core.checks import as_array, check_count, check_finite, positive_number
 from ..local.kernels import LOWESS
 from ..local.robust import robust_weights
-from ..local.settings import Settings, positive_number
+from ..local.settings import Settings
 from ..local.smoother import Sites, Smoother
 
 

@@ -81,7 +81,7 @@ class Posterior(NamedTuple):
     def probability(self, X: Any, offset: Any = 0.0) -> Array:
         """A logistic model's P(y = 1) at each row, averaged over the posterior."""
         mean, variance = project(self.theta, self.root, X)
-        return _logistic_normal(mean + jnp.asarray(offset, mean.dtype), jnp.sqrt(variance))
+        return mean_probability(mean + jnp.asarray(offset, mean.dtype), jnp.sqrt(variance))
 
 
 def posterior(
@@ -172,8 +172,8 @@ def _inflation(df: Array) -> Array:
 
 
 @jax.jit
-def _logistic_normal(mean: Array, sd: Array) -> Array:
-    """P(L < z) for a logistic L and a normal z, by the trapezoid rule over whichever is the narrower."""
+def mean_probability(mean: Array, sd: Array) -> Array:
+    """The mean of h(z) for a normal z. It is P(L < z) for a logistic L, so sum over the narrower of the two."""
     nodes = jnp.asarray(np.linspace(-1, 1, 145), mean.dtype)
 
     def average(values: Array, density: Array) -> Array:

@@ -34,6 +34,8 @@ class Inference(NamedTuple):
         deviance, null_deviance: Of the fit, and with no predictors. For a linear fit, sums of squares.
         r_squared, adjusted_r_squared: 1 − deviance / null deviance, and the same per degree of freedom.
         log_likelihood, aic, bic: At the maximum. A linear fit counts σ as a parameter.
+        f_statistic: A linear fit's classical test that no predictor matters.
+        leverage: The diagonal of the hat matrix.
     """
 
     theta: Array
@@ -54,6 +56,8 @@ class Inference(NamedTuple):
     log_likelihood: Array
     aic: Array
     bic: Array
+    f_statistic: Array
+    leverage: Array | None = None
 
     @property
     def covariance(self) -> Array:
@@ -108,7 +112,11 @@ def _infer(model: Model, result: Fit, rows: Rows, intercept: bool, errors: str) 
     same = same if rows.weights is None else same | (rows.weights == 0)[:, None]
     constant = intercept | jnp.any(same.all(axis=0) & (first != 0))
     root = None if errors == "classical" else sandwich(model, result, rows, errors)
-    return conclude(model, result, baseline(model, rows, constant), constant, root)
+    leverage = _leverages(rows, model, result.theta, result.factor)[2]
+    leverage *= 1 if rows.weights is None else rows.weights
+    return conclude(model, result, baseline(model, rows, constant), constant, root)._replace(
+        leverage=leverage
+    )
 
 
 def project(theta: Any, root: Any, X: Any) -> tuple[Array, Array]:
@@ -126,8 +134,10 @@ def project(theta: Any, root: Any, X: Any) -> tuple[Array, Array]:
 @jax.jit(static_argnums=3)
 def sandwich(model: Model, result: Fit, rows: Rows, errors: str) -> Array:
     """A root of H⁻¹ (Σ score scoreᵀ) H⁻¹, with each score inflated as the kind of errors asks."""
-    measure = _SCORES[errors]
-    meat, count = Table(rows, len(rows.X)).total(measure, model, result.theta, result.factor).sums
+    # A count of a 0 or a 1 repeats its row. A precision, or a group's size, makes one row weigh more.
+    repeats = (model.shape != "quadratic") & jnp.all(rows.y * (1 - rows.y) == 0)
+    table = Table(rows, len(rows.X))
+    meat, count = table.total(_SCORES[errors], model, result.theta, result.factor, repeats).sums
     if errors == "HC1":
         meat *= count / (count - jnp.sum(~result.aliased, dtype=count.dtype))
     # The meat is near a multiple of I in this basis. A trace of I lets a singular one be factored.
@@ -136,18 +146,20 @@ def sandwich(model: Model, result: Fit, rows: Rows, errors: str) -> Array:
     return matmul(result.factor, jnp.linalg.cholesky(meat + trace * jnp.eye(len(meat), dtype=meat.dtype)))
 
 
-def _scores(power: int, rows: Rows, model: Model, theta: Array, factor: Array) -> Totals:
-    X, y, w = with_intercept(rows.X, len(theta)), rows.y, rows.weights
+def _leverages(rows: Rows, model: Model, theta: Array, factor: Array) -> tuple[Array, Array, Array]:
+    """Each row's z, the row in the Hessian's basis, and its leverage at unit weight."""
+    X = with_intercept(rows.X, len(theta))
     z, Q = matmul(X, theta) + (0 if rows.offset is None else rows.offset), matmul(X, factor)
-    leverage = model.curvature(z) * jnp.sum(Q**2, axis=1)
-    if model.shape == "quadratic":  # A weight is one row's precision ...
-        square, leverage, count = (w * model.error(z, y)) ** 2, w * leverage, jnp.sum(jnp.sign(w))
-    else:  # ... or a count of trials, of which a share y are ones.
-        square, count = w * (y * model.h(-z) ** 2 + (1 - y) * model.h(z) ** 2), w.sum()
+    return z, Q, model.curvature(z) * jnp.sum(Q**2, axis=1)
+
+
+def _scores(power: int, rows: Rows, model: Model, theta: Array, factor: Array, repeats: Array) -> Totals:
+    z, Q, leverage = _leverages(rows, model, theta, factor)
+    copies, w = jnp.where(repeats, rows.weights, jnp.sign(rows.weights)), jnp.where(repeats, 1, rows.weights)
     # A row that fits itself has no residual to inflate.
-    left = jnp.where(leverage < 1 - jnp.finfo(z.dtype).eps ** 0.6, 1 - leverage, jnp.nan)
-    square /= jnp.where(w > 0, left, 1) ** power
-    return Totals((matmul(Q.T, square[:, None] * Q), count))
+    left = jnp.where(w * leverage < 1 - jnp.finfo(z.dtype).eps ** 0.6, 1 - w * leverage, jnp.nan)
+    square = copies * (w * model.error(z, rows.y)) ** 2 / jnp.where(copies > 0, left, 1) ** power
+    return Totals((matmul(Q.T, square[:, None] * Q), copies.sum()))
 
 
 _SCORES = {kind: functools.partial(_scores, max(0, k - 1)) for k, kind in enumerate(ERRORS[1:])}
@@ -171,6 +183,7 @@ def conclude(model: Model, result: Fit, base: Baseline, intercept: Any, root: Ar
     stderr = jnp.where(result.aliased, jnp.nan, jnp.linalg.norm(root, axis=1))
     statistic = result.theta / stderr
     unexplained = deviance / jnp.where(null > 0, null, jnp.nan)
+    slopes = rank - jnp.asarray(intercept, rank.dtype)
     return Inference(
         result.theta,
         result.status,
@@ -186,8 +199,9 @@ def conclude(model: Model, result: Fit, base: Baseline, intercept: Any, root: Ar
         deviance,
         null,
         1 - unexplained,
-        1 - unexplained * (base.rows - jnp.asarray(intercept, df.dtype)) / spare,
+        1 - unexplained * (spare + slopes) / spare,
         log_likelihood,
         2 * parameters - 2 * log_likelihood,
         jnp.log(base.rows) * parameters - 2 * log_likelihood,
+        (null - deviance) / jnp.where((slopes > 0) & (df < jnp.inf), slopes, jnp.nan) / sigma**2,
     )

@@ -40,7 +40,7 @@ class Path(NamedTuple):
 
 
 class Strength(NamedTuple):
-    """The result of `best_strength`. `at_end` is −1 or 1 if the evidence still rises at an end of the range."""
+    """The result of `best_strength`. `at_end` is −1 or 1 if the best lies at an end of the range."""
 
     strength: Array
     status: Array

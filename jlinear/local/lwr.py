@@ -8,13 +8,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._core.blocks import Rows
 from .._core.checks import as_array, check_choice, is_concrete
 from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh
+from .._core.streams import Stream, is_stream
 from . import inputs
 from .regression import LocalFit, Regression, about_origin
 from .settings import check_settings, check_tau, column_scales
 from .smoother import Sites, Smoother
+from .streamed import fit_streamed
 from .traced import fit_traced
 
 
@@ -74,6 +77,17 @@ def lwr(
         "method": method,
     }
 
+    if is_stream(X, y):
+        extras = [span, scale, robust_passes or None, coordinates, stderr, mesh]
+        if all(extra is None for extra in extras) and is_concrete(queries, tau):
+            return _from_stream(
+                Stream(Rows(X, y, weights), X_axes=(1, 2), y_axes=(1, 2)), queries, tau, options
+            )
+        if y is None:
+            raise ValueError(
+                "a source of chunks takes a fixed tau, and no span, scale, robust_passes, coordinates, stderr, "
+                "mesh or JAX transform; for those, pass arrays"
+            )
     X, y = as_array("X", X, (1, 2)), as_array("y", y, (1, 2))
     given, asked = inputs.check_data(X, y, weights, queries, coordinates)
     (rows, predictors), axes = given.points.x.shape, given.points.at.shape[1]
@@ -97,6 +111,16 @@ def lwr(
         fit = fit._replace(theta=about_origin(fit.coefficients, asked.x.astype(dtype), settings.degree))
     fit = fit.squeeze(response=y.ndim == 1, predictor=X.ndim == 1)
     return jax.device_put(fit) if isinstance(fit.value, np.ndarray) else fit
+
+
+def _from_stream(stream: Stream, queries: Any, tau: Any, options: dict[str, Any]) -> LocalFit:
+    X, y, _, offset = stream.first
+    if offset is not None:
+        raise ValueError("a local fit has no offset; its chunks are (X, y) or (X, y, weights)")
+    settings = check_settings(X.size, X.size, tau=tau, span=None, **options)
+    tau, queries = np.asarray(check_tau(tau, X.size), stream.dtype), inputs.check_queries(queries, X.size)
+    fit = fit_streamed(stream, np.asarray(queries), tau, settings)
+    return jax.device_put(fit.squeeze(response=y.ndim == 1, predictor=X.ndim == 1))
 
 
 def _split_rows(X: Any, mesh: AnyMesh) -> bool:

@@ -2,13 +2,12 @@
 
 import dataclasses
 import math
-import numbers
 from typing import Any
 
 import jax
 import numpy as np
 
-from .._core.checks import as_array, check_choice, check_count
+from .._core.checks import as_array, check_choice, check_count, positive_number
 from .._core.precision import namespace
 from .kernels import KERNELS, Kernel, find_kernel
 from .polynomial import count_terms
@@ -81,16 +80,6 @@ def check_settings(
         )
     kernel = find_kernel(("gaussian" if span is None else "tricube") if kernel is None else kernel)
     return Settings(int(degree), kernel, scale, int(robust_passes), method == "direct")
-
-
-def positive_number(name: str, value: Any) -> float:
-    """A setting that must be one finite number above zero, known before compiling."""
-    if isinstance(value, jax.core.Tracer):
-        raise ValueError(f"{name} cannot be traced or differentiated; pass a Python number, static under jit")
-    value = value.item() if getattr(value, "shape", None) == () else value
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be a finite number above 0, but it is {value!r}")
-    return float(value)
 
 
 def check_tau(tau: Any, coordinates: int) -> Any:

@@ -1,0 +1,107 @@
+"""Bayesian linear regression as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from .._core.checks import as_array, check_choice
+from .._core.status import Status
+from ..inference.bayes import Posterior, Predictive, posterior
+from ..inference.paths import best_strength
+from ..models.linear import linear
+from ..models.priors import Prior
+from .boundary import query_data, regression_data, run, warn, warn_statuses
+from .linear_base import LinearEstimator, key_of
+from .summary import Summary, tabulate
+
+_ENDS = {
+    -1: "weakest prior that was tried, so the data may be free of noise, or have too few rows",
+    1: "strongest prior that was tried, so the predictors may have no effect",
+}
+_IMPROPER = (
+    "the data and the prior leave the posterior improper; add rows, or give a prior and noise_variance"
+)
+
+
+class BayesianLinearRegression(RegressorMixin, LinearEstimator):
+    """Conjugate Bayesian linear regression. The intercept has a flat prior, and weights are precisions.
+
+    Args:
+        prior: A Gaussian `Prior` on the coefficients. By default it is centred on 0, with one precision for
+            all of them, which is chosen by the evidence.
+        noise_variance: σ², if it is known. If not, the prior's precision is in units of 1 / σ².
+
+    Attributes:
+        prior_, noise_variance_, log_evidence_: The prior in use, σ² or its estimate, and log p(y).
+        stderr_, covariance_: The posterior's SDs and covariance, the intercept first.
+    """
+
+    _model = linear
+
+    def __init__(
+        self, fit_intercept: bool = True, *, prior: Prior | None = None, noise_variance: float | None = None
+    ) -> None:
+        self.fit_intercept, self.prior, self.noise_variance = fit_intercept, prior, noise_variance
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the posterior."""
+        X, y, weights = regression_data(self, X, y, sample_weight)
+        options = {"weights": weights, "intercept": self.fit_intercept, "noise_variance": self.noise_variance}
+        self.prior_ = self.prior
+        if self.prior is None:
+            best = run(best_strength, linear, X, y, **options)
+            self.prior_ = Prior(float(best.strength) if best.status == Status.OK else 1.0)
+            if best.at_end and best.status == Status.OK:
+                warn(f"the evidence favours the {_ENDS[int(best.at_end)]}; give a prior of your own")
+        found = run(posterior, linear, X, y, prior=self.prior_, **options)
+        self._keep(found.theta, found.status)
+        self._parts = found._asdict()
+        self.noise_variance_, self.log_evidence_ = float(found.noise_variance), float(found.log_evidence)
+        warn_statuses(found.status, messages={Status.RANK_DEFICIENT: _IMPROPER})
+        return self
+
+    @property
+    def covariance_(self) -> np.ndarray:
+        return run(lambda: self._posterior.covariance)
+
+    @property
+    def stderr_(self) -> np.ndarray:
+        return np.sqrt(np.diagonal(self.covariance_))
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictive mean, and with `return_std` the SD of a new y, noise included."""
+        if not return_std:
+            return self._margins(X)
+        return self._margins(X), run(lambda: self._posterior.predict(query_data(self, X)).std)
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, kind: str = "confidence"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of a credible interval: for the mean, or for a new row ("prediction")."""
+        check_choice("kind", kind, ("confidence", "prediction"))
+        return run(lambda: self._posterior.predict(query_data(self, X), kind == "prediction").interval(level))
+
+    def sample(self, count: int, random_state: Any = 0) -> np.ndarray:
+        """Draws of the coefficients from the posterior, the intercept first."""
+        return run(self._posterior.sample, key_of(random_state), count)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """A table of the posterior. It is a string, whose `data` holds the same numbers."""
+        found = self._posterior
+        marginals = Predictive(found.theta, np.linalg.norm(found.root, axis=1), found.df)
+        lower, upper = run(marginals.interval, level)
+        columns = {"estimate": found.theta, "sd": self.stderr_, "lower": lower, "upper": upper}
+        facts = {"noise_variance": self.noise_variance_, "log_evidence": self.log_evidence_}
+        if as_array("precision", precision := self.prior_.precision, (0, 1, 2)).ndim == 0:
+            facts["prior_precision"] = float(precision)
+        about = {"model": "bayesian linear", "status": self.status_.name, "level": level}
+        notes = [] if self.status_ == Status.OK else [f"{self.status_.name}: {_IMPROPER}."]
+        title = f"Bayesian linear regression, {100 * level:g}% credible intervals"
+        return tabulate(title, about, self._names, columns, facts, notes)
+
+    @property
+    def _posterior(self) -> Posterior:
+        check_is_fitted(self)
+        return Posterior(**self._parts)

@@ -1,0 +1,100 @@
+"""Linear regression as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from .._core.blocks import Rows
+from .._core.status import Status
+from ..inference.baseline import Baseline, baseline, merge
+from ..inference.resampling import fit_many
+from ..models.linear import linear
+from ..models.priors import Prior
+from ..solvers.compress import compress, rows_of, stack
+from ..solvers.fit import fit
+from ..solvers.inputs import read_prior
+from ..solvers.optimum import Fit
+from .boundary import query_data, regression_data, row_values, run, warn_statuses
+from .linear_base import LikelihoodEstimator
+
+
+class LinearRegression(MultiOutputMixin, RegressorMixin, LikelihoodEstimator):
+    """Least squares, with the output of R's `lm`. Weights are precisions.
+
+    Args:
+        fit_intercept: Whether to add a constant term, on which no prior bears.
+        prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
+        errors: The standard errors: "classical", or "HC0" to "HC3" if the noise varies.
+    """
+
+    _model = linear
+
+    def __init__(self, fit_intercept: bool = True, *, prior: Prior | None = None, errors: str = "classical"):
+        self.fit_intercept, self.prior, self.errors = fit_intercept, prior, errors
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit one response, or one for each column of y."""
+        X, y, weights = self._data(X, y, sample_weight, multi_output=True, ensure_all_finite=False)
+        self._seen = None
+        if y.ndim == 1:
+            self._learn(Rows(X, y, weights))
+        elif y.shape[1] == 1:
+            self._learn(Rows(X, y[:, 0], weights))
+            self._keep(self._theta[None], self.status_)
+        else:
+            fits = run(fit_many, linear, X, y, weights=weights, **self._options())
+            self._keep(fits.theta, fits.status)
+            self._fit, self.n_iter_ = None, int(fits.steps.max())
+            vars(self).pop("_inference", None)
+            warn_statuses(fits.status, "responses")
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows of one response. The result is that of `fit` on all the rows so far, none of which is kept."""
+        first, intercept = not hasattr(self, "coef_"), bool(self.fit_intercept)
+        X, y, weights = self._data(X, y, sample_weight, reset=first)
+        if self.errors != "classical":
+            raise ValueError(f"errors={self.errors!r} needs all the rows at once; use fit")
+        design = np.hstack([np.ones((len(X), int(intercept))), X])
+        rows = Rows(design, y.astype(float), None if weights is None else weights.astype(float))
+        seen, base = compress(rows), baseline(linear, rows, intercept)
+        if not first:
+            seen, base = compress(stack(self._rows_so_far(), seen)), merge(Baseline(**self._baseline), base)
+
+        def refit() -> Fit:
+            prior = read_prior(self.prior, X.shape[1], intercept, np.dtype(float))
+            return fit(linear, seen.X, seen.y, prior=prior, curvature=True)
+
+        self._seen = seen.X, seen.y
+        self._conclude(run(refit), base)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """θᵀx for each row."""
+        return self._margins(X)
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, kind: str = "confidence", *, sample_weight: Any = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of an interval: for the mean, or for a new row ("prediction")."""
+        X = query_data(self, X)
+        if self._penalised:
+            raise ValueError("a fit with a prior has no confidence intervals; use BayesianLinearRegression")
+        weights = row_values("sample_weight", sample_weight, X)
+        if weights is None or (weights <= 0).any():
+            raise ValueError("sample_weight must be above 0 for each new row")
+        return run(self._inference.predict_interval, X, level, kind, weights)
+
+    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+        return regression_data(self, X, y, sample_weight, **options)
+
+    def _rows_so_far(self) -> Rows:
+        if self._seen is not None:
+            return Rows(*self._seen)
+        if self._fit is None or self._penalised or self.status_ != Status.OK:
+            raise ValueError(
+                "partial_fit can follow only a fit of one response, of full rank and with no prior; give the "
+                "first rows to partial_fit too"
+            )
+        return rows_of(Fit(**self._fit))

@@ -1,0 +1,153 @@
+"""What the global estimators share: coefficients, standard errors, paths and resamples."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from .._core.blocks import Rows
+from .._core.checks import check_choice
+from .._core.status import Status
+from ..inference import likelihood, paths, resampling
+from ..inference.baseline import Baseline, baseline
+from ..inference.student import check_level
+from ..models.model import Model
+from ..solvers.fit import fit
+from ..solvers.optimum import Fit
+from .boundary import feature_names, query_data, run, warn_statuses
+from .summary import Summary, summarise
+
+
+def key_of(random_state: Any) -> jax.Array:
+    return jax.random.key(int(check_random_state(random_state).randint(2**31 - 1)))
+
+
+class LinearEstimator(BaseEstimator):
+    """An estimator whose decision function is θᵀx."""
+
+    fit_intercept: bool
+    _model: Model
+
+    def _keep(self, theta: np.ndarray, status: Any) -> None:
+        """Store θ, whose last axis is the coefficient."""
+        theta = theta[None] if hasattr(self, "classes_") else theta  # scikit-learn's shape for two classes
+        self._intercept = theta.shape[-1] > self.n_features_in_
+        self.coef_ = theta[..., int(self._intercept) :]
+        self.intercept_ = (theta[..., 0] if self._intercept else np.zeros_like(theta[..., 0]))[()]
+        self.status_ = Status(int(np.argmax(np.bincount(np.ravel(status), np.ravel(status) != Status.OK))))
+
+    @property
+    def _theta(self) -> np.ndarray:
+        coefficients = np.ravel(self.coef_)
+        return np.append(self.intercept_, coefficients) if self._intercept else coefficients
+
+    @property
+    def _names(self) -> list[str]:
+        return ["intercept"] * self._intercept + feature_names(self)
+
+    def _named(self, chosen: np.ndarray) -> str:
+        names = [repr(name) for name, flag in zip(self._names, chosen, strict=True) if flag]
+        return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+
+    def _margins(self, X: Any) -> np.ndarray:
+        z = query_data(self, X) @ self.coef_.T + self.intercept_
+        return z[:, 0] if hasattr(self, "classes_") else z
+
+
+class LikelihoodEstimator(LinearEstimator):
+    """One that is fitted by maximum likelihood or MAP. Its statistics are worked out when first read."""
+
+    prior: Any
+    errors: str
+
+    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+        raise NotImplementedError
+
+    def _options(self) -> dict[str, Any]:
+        return {"prior": self.prior, "intercept": bool(self.fit_intercept)}
+
+    def _learn(self, rows: Rows) -> None:
+        check_choice("errors", self.errors, likelihood.ERRORS)
+        result = run(fit, self._model, **rows._asdict(), **self._options(), curvature=True)
+        robust = self.errors != "classical" and self.prior is None
+        root = run(likelihood.sandwich, self._model, result, rows, self.errors) if robust else None
+        self._conclude(result, run(baseline, self._model, rows, bool(self.fit_intercept)), root)
+
+    def _conclude(self, result: Fit, base: Baseline, root: Any = None) -> None:
+        self._keep(result.theta, result.status)
+        self.n_iter_ = int(result.steps)
+        # Plain dictionaries, so that a pickle names none of the solvers' classes.
+        self._fit, self._baseline, self._root = result._asdict(), base._asdict(), root
+        self._penalised = self.prior is not None
+        vars(self).pop("_inference", None)
+        warn_statuses(result.status, messages=self._causes())
+
+    def _causes(self) -> dict[Status, str]:
+        aliased, separating = self._fit["aliased"], self._fit["separating"] != 0
+        separating[: int(self._intercept)] &= separating.sum() == 1
+        return {
+            Status.RANK_DEFICIENT: f"earlier columns explain {self._named(aliased)}, so those coefficients "
+            "are set to 0; drop the columns, add rows or use a prior",
+            Status.SEPARATED: f"separation of the classes by {self._named(separating)} leaves no finite "
+            "maximum, so the coefficients are arbitrary; use a prior or firth=True",
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_inference"}
+
+    @functools.cached_property
+    def _inference(self) -> likelihood.Inference:
+        check_is_fitted(self)
+        if self._fit is None:
+            raise ValueError("standard errors and summaries are for one response; fit one column of y")
+        root = np.full_like(self._fit["factor"], np.nan) if self._penalised else self._root
+        result, base = Fit(**self._fit), Baseline(**self._baseline)
+        base = jax.tree.map(result.theta.dtype.type, base)
+        return run(likelihood.conclude, self._model, result, base, self._intercept, root)
+
+    @property
+    def stderr_(self) -> np.ndarray:
+        """Each coefficient's standard error, the intercept's first. NaN where it is undefined."""
+        return self._inference.stderr
+
+    @property
+    def covariance_(self) -> np.ndarray:
+        """The covariance of the coefficients, the intercept first."""
+        return self._inference.root @ self._inference.root.T
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """A table of the coefficients and the fit. It is a string, whose `data` holds the same numbers."""
+        check_level(level)
+        inference, errors = self._inference, None if self._penalised else self.errors
+        note = self._causes().get(self.status_, self.status_.message)
+        bounds = run(inference.interval, level)
+        return summarise(self._model.name, self._names, inference, bounds, level, errors, note)
+
+    def path(self, X: Any, y: Any, strengths: Any, sample_weight: Any = None) -> paths.Path:
+        """`jl.path` for this estimator's prior, or for ridge if it has none. θ has the intercept first."""
+        X, y, weights = clone(self)._data(X, y, sample_weight)
+        options = {"prior": self.prior, "intercept": bool(self.fit_intercept)}
+        result = run(paths.path, self._model, X, y, strengths, weights=weights, **options)
+        warn_statuses(result.status, "fits")
+        return result
+
+    def bootstrap(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        replicates: int = 2000,
+        level: float = 0.95,
+        random_state: Any = 0,
+    ) -> resampling.Spread:
+        """The summary of `jl.bootstrap` with this estimator's settings, the intercept first."""
+        X, y, weights = clone(self)._data(X, y, sample_weight)
+        options = {"replicates": replicates, "weights": weights, **self._options()}
+        fits = run(resampling.bootstrap, key_of(random_state), self._model, X, y, **options)
+        warn_statuses(fits.status, "replicates")
+        return run(fits.summary, level)

@@ -1,0 +1,77 @@
+"""Logistic regression as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+
+from .._core.blocks import Rows
+from .._core.status import Status
+from ..inference.bayes import check_noise, mean_probability
+from ..inference.decisions import Decision, decide
+from ..models.logistic import logistic
+from ..models.priors import Prior
+from .boundary import BinaryClassifier, binary_data, query_data, row_values, run
+from .linear_base import LikelihoodEstimator
+
+
+class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
+    """Logistic regression for two classes, with the output of R's `glm`. Weights are counts.
+
+    Unlike scikit-learn's, it has no penalty unless it is given a prior.
+
+    Args:
+        fit_intercept: Whether to add a constant term, on which no prior bears.
+        firth: Apply Firth's correction, which keeps the fit finite when the classes are separated.
+        prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
+        errors: The standard errors: "classical", or the robust "HC0" to "HC3".
+    """
+
+    _model = logistic
+
+    def __init__(
+        self,
+        fit_intercept: bool = True,
+        firth: bool = False,
+        *,
+        prior: Prior | None = None,
+        errors: str = "classical",
+    ) -> None:
+        self.fit_intercept, self.firth, self.prior, self.errors = fit_intercept, firth, prior, errors
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit the log-odds of the second class. An offset is added to each row's, and is needed to predict."""
+        X, y, weights = self._data(X, y, sample_weight, ensure_all_finite=False)
+        self._learn(Rows(X, y, weights, row_values("offset", offset, X)))
+        return self
+
+    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The log-odds of the second class."""
+        z = self._margins(X)
+        return z if offset is None else z + row_values("offset", offset, z)
+
+    def predict_proba(self, X: Any, offset: Any = None, *, posterior: bool = False) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`.
+
+        With `posterior=True` it is averaged over Laplace's approximation to the posterior of θ.
+        """
+        z = self.decision_function(X, offset)
+        if not posterior:
+            return np.column_stack([expit(-z), expit(z)])
+        check_noise(logistic, self.prior, None)
+        if self.status_ != Status.OK:
+            raise ValueError(f"the fit is {self.status_.name}, so the posterior is improper; give a prior")
+        X = query_data(self, X)
+        design = np.hstack([np.ones((len(X), int(self._intercept)), X.dtype), X])
+        sd = np.linalg.norm(design @ self._fit["factor"], axis=1)
+        return np.column_stack([run(mean_probability, sign * z, sd) for sign in (-1, 1)])
+
+    def decide(self, X: Any, loss: Any = None, *, reject: Any = None, **options: Any) -> Decision:
+        """`jl.decide` on `predict_proba(X, **options)`. The loss matrix's rows follow `classes_`."""
+        return run(decide, self.predict_proba(X, **options), loss, reject=reject)
+
+    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+        return binary_data(self, X, y, sample_weight, **options)
+
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"firth": self.firth}

@@ -1,0 +1,94 @@
+"""The perceptron as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from .._core.checks import check_count, positive_number
+from .._core.status import Status
+from ..models.perceptron import perceptron
+from ..solvers.fit import fit
+from .boundary import BinaryClassifier, binary_data, run, warn_statuses
+from .linear_base import LinearEstimator, key_of
+from .summary import Summary, tabulate
+
+_UNFINISHED = (
+    "mistakes remained after the last epoch, so the classes may not be separable; raise max_epochs, scale "
+    "the columns, or use the averaged or pocket rule"
+)
+
+
+class Perceptron(BinaryClassifier, LinearEstimator):
+    """The lectures' rule θ ← θ + α w (y − h) x, row by row from θ = 0, until a pass makes no mistake.
+
+    Args:
+        shuffle: Take the rows in a new order in each epoch, drawn from `random_state`.
+        rule: What to keep if no pass is clean: the "last" θ, the "averaged" θ, or the "pocket" θ that made
+            the fewest mistakes.
+
+    Attributes:
+        n_iter_, updates_: The number of epochs, the clean one included, and of changes to θ.
+    """
+
+    _model = perceptron
+
+    def __init__(
+        self,
+        fit_intercept: bool = True,
+        learning_rate: float = 1.0,
+        max_epochs: int = 1000,
+        shuffle: bool = False,
+        *,
+        rule: str = "last",
+        random_state: Any = 0,
+    ) -> None:
+        self.fit_intercept, self.learning_rate, self.max_epochs = fit_intercept, learning_rate, max_epochs
+        self.shuffle, self.rule, self.random_state = shuffle, rule, random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from θ = 0. A row's weight multiplies its step."""
+        check_count("max_epochs", self.max_epochs)
+        data = binary_data(self, X, y, sample_weight, ensure_all_finite=False)
+        self.n_iter_ = self.updates_ = 0
+        self._learn(*data, None, self.max_epochs)
+        warn_statuses(self.status_, messages={Status.MAX_STEPS: _UNFINISHED})
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One pass over these rows, from the θ so far. Give `classes` if the first rows are of one class."""
+        if self.rule != "last":
+            raise ValueError(f"rule={self.rule!r} needs all the rows at once; use fit")
+        first = not hasattr(self, "coef_")
+        if not first and classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise ValueError(f"classes is {classes}, but the classes so far are {self.classes_.tolist()}")
+        data = binary_data(
+            self, X, y, sample_weight, classes=classes if first else self.classes_, reset=first
+        )
+        if first:
+            self.n_iter_ = self.updates_ = 0
+        self._learn(*data, None if first else self._theta, 1)
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """θᵀx for each row."""
+        return self._margins(X)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """A table of the coefficients. There is no likelihood, so `level` has no effect."""
+        check_is_fitted(self)
+        about = {"model": "perceptron", "status": self.status_.name}
+        facts = {"epochs": self.n_iter_, "updates": self.updates_}
+        notes = [] if self.status_ == Status.OK else [f"{self.status_.name}: {_UNFINISHED}."]
+        return tabulate("Perceptron", about, self._names, {"estimate": self._theta}, facts, notes)
+
+    def _learn(self, X: np.ndarray, y: np.ndarray, weights: Any, start: Any, epochs: int) -> None:
+        rate = positive_number("learning_rate", self.learning_rate)
+        if rate != 1:
+            weights = np.full_like(y, rate) if weights is None else rate * weights
+        options = {"intercept": bool(self.fit_intercept), "rule": self.rule, "max_steps": epochs}
+        key = key_of(self.random_state) if self.shuffle else None
+        result = run(fit, perceptron, X, y, weights=weights, start=start, key=key, **options)
+        self._keep(result.theta, result.status)
+        self.n_iter_ += int(result.steps)
+        self.updates_ += int(result.updates)

@@ -1,0 +1,99 @@
+"""A fitted model as a table to read, and as plain data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import fdtrc
+
+from .._core.status import Status
+from ..inference.likelihood import Inference
+
+
+class Summary(str):
+    """The table's text. `data` has the same facts in a form fit for JSON, with None where undefined."""
+
+    data: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def summarise(
+    model: str, names: Sequence[str], fit: Inference, bounds: Any, level: float, errors: str | None, note: str
+) -> Summary:
+    """The summary of a likelihood fit. `errors` is None under a prior, and `note` explains a bad status."""
+    intercept = names[0] == "intercept"
+    linear, status = model == "linear", Status(int(fit.status))
+    residual_df = int(fit.rows) - int(np.sum(~fit.aliased))
+    columns = {
+        "estimate": np.where(fit.aliased, np.nan, fit.theta),
+        "stderr": fit.stderr,
+        "t" if linear else "z": fit.statistic,
+        "p_value": fit.p_value,
+        "lower": bounds[0],
+        "upper": bounds[1],
+    }
+    facts: dict[str, Any] = {"rows": int(fit.rows), "residual_df": residual_df}
+    shown = ["sigma", "r_squared", "adjusted_r_squared", "f_statistic"] if linear else []
+    shown += ["deviance", "null_deviance", "log_likelihood", "aic", "bic"]
+    if errors is None:  # The rest count coefficients, which a prior makes less than free.
+        del facts["residual_df"]
+        shown = ["r_squared"] * linear + ["deviance", "null_deviance"]
+    facts |= {name: getattr(fit, name) for name in shown}
+    if "f_statistic" in facts:
+        facts["f_p_value"] = fdtrc(np.sum(~fit.aliased) - intercept, fit.df, fit.f_statistic)
+
+    notes = [] if status == Status.OK else [f"{status.name}: {note}."]
+    if errors is None:
+        notes.append("A prior biases the estimates, so they have no standard errors; see jl.posterior.")
+    elif linear and residual_df <= 0:
+        notes.append("There are no residual degrees of freedom, so the noise cannot be measured.")
+    elif errors in ("HC2", "HC3") and np.isnan(fit.stderr).all() and status != Status.SEPARATED:
+        notes.append(f"A row has leverage 1, so {errors} is undefined; use HC1.")
+    title = f"{model.capitalize()} regression, " + (
+        f"{errors} standard errors, {100 * level:g}% intervals" if errors else "MAP estimates"
+    )
+    about = {"model": model, "status": status.name, "errors": errors, "level": level}
+    return tabulate(title, about, names, columns, facts, notes, fit.aliased)
+
+
+def tabulate(
+    title: str,
+    about: dict[str, Any],
+    names: Sequence[str],
+    columns: dict[str, Any],
+    facts: dict[str, Any],
+    notes: Sequence[str],
+    aliased: Any = None,
+) -> Summary:
+    """A row for each coefficient, then the facts about the whole fit, then the notes."""
+    rows = [{key: _plain(values[j]) for key, values in columns.items()} for j in range(len(names))]
+    facts = {key: _plain(value) for key, value in facts.items()}
+    cells = [["", *map(_label, columns)]]
+    for j, (name, row) in enumerate(zip(names, rows, strict=True)):
+        lost = aliased is not None and aliased[j]
+        printable = "".join(c if c.isprintable() else " " for c in name)
+        cells.append([printable, *("aliased" if lost else _figure(value) for value in row.values())])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    table = ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in cells]
+    footer = [f"{_label(key):<20}{_figure(value):>12}" for key, value in facts.items()]
+    summary = Summary("\n\n".join("\n".join(part) for part in ([title], table, footer, notes) if part))
+    coefficients = [{"name": name} | row for name, row in zip(names, rows, strict=True)]
+    summary.data = about | {"coefficients": coefficients} | facts | {"notes": list(notes)}
+    return summary
+
+
+def _plain(value: Any) -> Any:
+    return value if isinstance(value, int) else float(value) if np.isfinite(value) else None
+
+
+def _figure(value: Any) -> str:
+    return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+
+
+def _label(key: str) -> str:
+    words = {"r_squared": "R²", "p_value": "p-value", "f_": "F ", "aic": "AIC", "bic": "BIC", "_": " "}
+    for old, new in words.items():
+        key = key.replace(old, new)
+    return key

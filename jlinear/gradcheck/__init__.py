@@ -1,0 +1,1 @@
+"""Gradient checks for any JAX function. This layer knows no model."""
