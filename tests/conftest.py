@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import jax
+import pandas as pd
 import pytest
 from hypothesis import settings
 
@@ -22,3 +23,9 @@ def reference():
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up("the outside answers in ../shared/reference are absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def table(reference):
+    """Reads a CSV file of the outside answers."""
+    return lambda name: pd.read_csv(reference / name, float_precision="round_trip")

@@ -26,8 +26,8 @@ def when(condition: Any, compute: Callable[[], State], otherwise: State) -> Stat
     """`compute()` if the condition holds. Unlike `lax.cond`, `vmap` skips it if no member needs it."""
     if not isinstance(condition, jax.core.Tracer):
         return compute() if condition else otherwise
-    done = jnp.zeros((), bool)
-    return jax.lax.while_loop(lambda s: s[0], lambda _: (done, compute()), (condition, otherwise))[1]
+    done, start = jnp.zeros((), bool), (jnp.asarray(condition), otherwise)
+    return jax.lax.while_loop(lambda s: s[0], lambda _: (done, compute()), start)[1]
 
 
 def no_derivatives(reason: str, tree: State) -> State:

@@ -3,6 +3,8 @@
 Batched LAPACK calls run one at a time on a CPU, and a failed Cholesky factorisation is a silent NaN.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -37,7 +39,7 @@ def _eliminate(gram: Array, rhs: Array, floor: Array) -> tuple[Array, Array, Arr
     n = gram.shape[0]
     index = jnp.arange(n, dtype=jnp.int32)
 
-    def step(system: Array, j: Array) -> tuple[Array, tuple[Array, Array]]:
+    def step(system: Array, j: Array) -> tuple[Array, Any]:
         row = jax.lax.dynamic_index_in_dim(system, j, axis=0, allow_negative_indices=False)
         column = jax.lax.dynamic_index_in_dim(system, j, axis=1, allow_negative_indices=False)
         pivot = column[j, 0]

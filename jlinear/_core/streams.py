@@ -145,7 +145,7 @@ class Stream:
             check_weights(chunk.weights)
 
     def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
-        running = part = None
+        running: Any = None
         for piece in self.pieces():
             jax.block_until_ready(running)
             rows = jax.device_put(piece) if self._mesh is None else shard(piece, self._mesh)

@@ -40,7 +40,10 @@ def _check_library(seed: int) -> Iterator[tuple[str, str, Report]]:
     data = X, 1.0 * (rng.random(40) < 0.5), weights
     for name, model in [("J_l", jl.linear), ("-J_c", jl.logistic), ("J_p", jl.perceptron)]:
         for where, point in [("", theta), (" at theta = 0", 0 * theta)]:
-            hand = {"gradient": model.gradient, "hessian": model.hessian if model.shape != "kinked" else None}
+            hand: dict[str, Any] = {
+                "gradient": model.gradient,
+                "hessian": model.hessian if model.shape != "kinked" else None,
+            }
             against = "autodiff, gradient" + ", Hessian" * bool(hand["hessian"])
             yield name + where, against, jl.check_gradient(model.cost, point, *data, **hand)
     likelihood = jl.check_gradient(lambda p, *a: jl.log_likelihood(*p, *a), (theta, 0.7), *data)

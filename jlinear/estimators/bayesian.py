@@ -49,7 +49,7 @@ class BayesianLinearRegression(RegressorMixin, LinearEstimator):
         """Find the posterior."""
         X, y, weights = regression_data(self, X, y, sample_weight)
         options = {"weights": weights, "intercept": self.fit_intercept, "noise_variance": self.noise_variance}
-        self.prior_ = self.prior
+        self.prior_: Any = self.prior
         if self.prior is None:
             best = run(best_strength, linear, X, y, **options)
             self.prior_ = Prior(float(best.strength) if best.status == Status.OK else 1.0)

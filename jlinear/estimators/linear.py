@@ -29,6 +29,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, LikelihoodEstimator):
     """
 
     _model = linear
+    _seen: Any  # the compressed rows, after `partial_fit`
 
     def __init__(self, fit_intercept: bool = True, *, prior: Prior | None = None, errors: str = "classical"):
         self.fit_intercept, self.prior, self.errors = fit_intercept, prior, errors
@@ -46,12 +47,12 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, LikelihoodEstimator):
             fits = run(fit_many, linear, X, y, weights=weights, **self._options())
             self._keep(fits.theta, fits.status)
             self._fit, self.n_iter_ = None, int(fits.steps.max())
-            vars(self).pop("_inference", None)
+            self.__dict__.pop("_inference", None)
             warn_statuses(fits.status, "responses")
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows of one response. The result is that of `fit` on all the rows so far, none of which is kept."""
+        """Add rows of one response. The result is that of `fit` on all the rows so far."""
         first, intercept = not hasattr(self, "coef_"), bool(self.fit_intercept)
         X, y, weights = self._data(X, y, sample_weight, reset=first)
         if self.errors != "classical":

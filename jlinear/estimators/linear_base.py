@@ -32,7 +32,7 @@ class LinearEstimator(BaseEstimator):
     fit_intercept: bool
     _model: Model
 
-    def _keep(self, theta: np.ndarray, status: Any) -> None:
+    def _keep(self, theta: Any, status: Any) -> None:
         """Store θ, whose last axis is the coefficient."""
         theta = theta[None] if hasattr(self, "classes_") else theta  # scikit-learn's shape for two classes
         self._intercept = theta.shape[-1] > self.n_features_in_
@@ -63,6 +63,7 @@ class LikelihoodEstimator(LinearEstimator):
 
     prior: Any
     errors: str
+    _fit: Any
 
     def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
         raise NotImplementedError
@@ -83,7 +84,7 @@ class LikelihoodEstimator(LinearEstimator):
         # Plain dictionaries, so that a pickle names none of the solvers' classes.
         self._fit, self._baseline, self._root = result._asdict(), base._asdict(), root
         self._penalised = self.prior is not None
-        vars(self).pop("_inference", None)
+        self.__dict__.pop("_inference", None)
         warn_statuses(result.status, messages=self._causes())
 
     def _causes(self) -> dict[Status, str]:
@@ -100,7 +101,7 @@ class LikelihoodEstimator(LinearEstimator):
         return {name: value for name, value in super().__getstate__().items() if name != "_inference"}
 
     @functools.cached_property
-    def _inference(self) -> likelihood.Inference:
+    def _inference(self) -> Any:
         check_is_fitted(self)
         if self._fit is None:
             raise ValueError("standard errors and summaries are for one response; fit one column of y")

@@ -106,7 +106,7 @@ class LocalEstimator(BaseEstimator):
             return np.zeros(0, int)
         names = feature_names(self)
         given = np.atleast_1d(np.array(self.coordinates, object)).tolist()
-        positions = {
+        positions: dict[Any, int] = {
             **{name: j for j, name in enumerate(names)},
             **{j: j % len(names) for j in range(-len(names), len(names))},
         }

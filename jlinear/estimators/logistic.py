@@ -40,7 +40,7 @@ class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
         self.fit_intercept, self.firth, self.prior, self.errors = fit_intercept, firth, prior, errors
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit the log-odds of the second class. An offset is added to each row's, and is needed to predict."""
+        """Fit the log-odds of the second class. An offset is added to each row's."""
         X, y, weights = self._data(X, y, sample_weight, ensure_all_finite=False)
         self._learn(Rows(X, y, weights, row_values("offset", offset, X)))
         return self

@@ -78,7 +78,7 @@ class Report:
         return f"<p>{lines}</p><table>{rows}</table>{second}"
 
     def plot(self, ax: Any = None) -> Any:
-        """The Taylor remainder against the step. It falls as t² for a right gradient, and as t for a wrong one."""
+        """The Taylor remainder, which falls as t² for a right gradient and as t for a wrong one."""
         if ax is None:
             from matplotlib import pyplot
 

@@ -31,7 +31,7 @@ def likely_slip(
             if ratio is not None:
                 kind = "dropped" if ratio < 0 else "extra"
                 return f"It is off by {ratio:.4g} × {penalty}{where}: a penalty term is {kind}."
-    return f"The error{where} follows no simple pattern: look for a dropped term, or a missing chain-rule factor."
+    return f"The error{where} follows no simple pattern: look for a dropped term or chain-rule factor."
 
 
 def _common_ratio(a: np.ndarray, b: np.ndarray, blur: np.ndarray) -> float | None:

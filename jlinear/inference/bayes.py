@@ -173,7 +173,7 @@ def _inflation(df: Array) -> Array:
 
 @jax.jit
 def mean_probability(mean: Array, sd: Array) -> Array:
-    """The mean of h(z) for a normal z. It is P(L < z) for a logistic L, so sum over the narrower of the two."""
+    """The mean of h(z) for a normal z. It is P(L < z) for a logistic L, so sum over the narrower one."""
     nodes = jnp.asarray(np.linspace(-1, 1, 145), mean.dtype)
 
     def average(values: Array, density: Array) -> Array:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -111,7 +112,7 @@ def find_kernel(kernel: str | Callable[[Array], Array]) -> Kernel:
         return KERNELS[kernel]
     distances = np.concatenate([np.linspace(0, 2, 41), np.geomspace(2, 1e4, 23)]).reshape(8, 8)
     with jax.ensure_compile_time_eval():
-        sample = kernel(jnp.asarray(distances))
+        sample: Any = kernel(jnp.asarray(distances))
     if isinstance(sample, jax.core.Tracer):
         raise ValueError("kernel must not close over traced values; put what varies into tau or coordinates")
     sample = np.asarray(sample, float)

@@ -47,7 +47,8 @@ def fit_logistic(
             lambda batch: _fit(frame, tiles, batch, ridge), queries, most_queries(frame), lanes(frame)
         )
 
-    return describe(*once_each(fit, smoother.locate(*points)), points[0], frame.degree)
+    coefficients, status = once_each(fit, smoother.locate(*points))
+    return describe(coefficients, status, points[0], frame.degree)
 
 
 @jax.jit
@@ -95,7 +96,7 @@ def _one_query(frame: Frame, tiles: Tiles, query: Queries, ridge: Array) -> tupl
 
     zero, huge = identity[0] * 0, jnp.asarray(1e30, unit.dtype)
     state, flat = jax.lax.while_loop(
-        going, advance, (_Newton(zero, zero, huge, huge, zero, jnp.int32(0)), False)
+        going, advance, (_Newton(zero, zero, huge, huge, zero, jnp.int32(0)), jnp.array(False))
     )
     status = first_status(
         (total == 0, Status.NO_NEIGHBOURS),

@@ -85,8 +85,8 @@ def lwr(
             )
         if y is None:
             raise ValueError(
-                "a source of chunks takes a fixed tau, and no span, scale, robust_passes, coordinates, stderr, "
-                "mesh or JAX transform; for those, pass arrays"
+                "a source of chunks takes a fixed tau, and no span, scale, robust_passes, coordinates, "
+                "stderr, mesh or JAX transform; for those, pass arrays"
             )
     X, y = as_array("X", X, (1, 2)), as_array("y", y, (1, 2))
     given, asked = inputs.check_data(X, y, weights, queries, coordinates)

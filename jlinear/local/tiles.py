@@ -101,7 +101,7 @@ def _sum_tiles_jvp(term: Callable[[Any, Rows], Any], primals: Any, tangents: Any
     moving = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if not isinstance(t, SymbolicZero)}
 
     def total(varied: dict[int, Array]) -> Any:
-        inputs, rows, needed = structure.unflatten(varied.get(i, leaf) for i, leaf in enumerate(leaves))
+        inputs, rows, needed = jax.tree.unflatten(structure, [varied.get(i, a) for i, a in enumerate(leaves)])
 
         @jax.checkpoint
         def one(tile: Rows, wanted: Array) -> Any:

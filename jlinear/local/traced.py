@@ -42,7 +42,7 @@ def fit_traced(
         )
     rows = data, jnp.ones_like(data.weights, bool)
     return reduce_shards(
-        lambda part, rest: _fit(part[0], *rest, settings, None, mesh.axis_names, part[1]),
+        lambda part, rest: _fit(part[0], rest[0], rest[1], settings, None, mesh.axis_names, part[1]),
         mesh,
         rows,
         (queries, tau),
@@ -75,14 +75,22 @@ def _fit(
 
         data = data._replace(points=jax.tree.map(tuck, data.points), y=tuck(data.y))
 
-    sites = Sites(*data.points, column_scales(data.points.at, data.weights, settings.scale), axes, counted)
+    sites = Sites(
+        data.points.x,
+        data.points.coordinates,
+        column_scales(data.points.at, data.weights, settings.scale),
+        axes,
+        counted,
+    )
     lost = ~_finite(queries)
     queries = jax.tree.map(
         lambda query, rows: jnp.where(lost[:, None], sites.bounds(rows)[0][None, :], query),
         queries,
         data.points,
     )
-    fit = Regression(Smoother(sites, settings, tau), data.y, data.weights).at(*queries, stderr)
+    fit = Regression(Smoother(sites, settings, tau), data.y, data.weights).at(
+        queries.x, queries.coordinates, stderr
+    )
 
     fault = first_status((broken | lost, Status.NON_FINITE), (invalid, Status.INVALID_INPUT))
     blank = jax.vmap(lambda bad, leaf: jnp.where(bad, jnp.nan, leaf))

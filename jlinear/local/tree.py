@@ -74,7 +74,7 @@ def _build(rows: Rows, nodes: int) -> Tree:
 def _count_while(holds: Callable[[Array], Array], x: Array, searches: int) -> Array:
     """Binary searches for how many of the sorted x pass a test that passes up to some point."""
 
-    def step(count: Array, stride: Array) -> tuple[Array, None]:
+    def step(count: Array, stride: Any) -> tuple[Array, None]:
         passes = (count + stride <= len(x)) & holds(x[jnp.minimum(count + stride, len(x)) - 1])
         return jnp.where(passes, count + stride, count), None
 

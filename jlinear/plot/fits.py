@@ -58,7 +58,7 @@ def smooth(
     # A narrow fit can swing far in a gap, which must not flatten the rest of the picture.
     low, high = target.values.min(), target.values.max()
     if high > low:
-        ax.set_ylim(np.clip(ax.get_ylim(), low - (high - low) / 2, high + (high - low) / 2))
+        ax.set_ylim(*np.clip(ax.get_ylim(), low - (high - low) / 2, high + (high - low) / 2))
     return label_axes(ax, x, target)
 
 

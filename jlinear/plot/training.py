@@ -59,7 +59,8 @@ def descent_path(cost: Callable[..., Any], runs: Any, *args: Any, ax: Axes | Non
         history = np.asarray(run.history)
         framed.append(np.asarray(paths[label])[(history <= history[0]) | (np.arange(len(history)) < 3)])
     corners = np.concatenate(framed)
-    a, b, values = over_grid(costs, *corners[np.isfinite(corners).all(axis=1)].T, 0.25)
+    across, up = corners[np.isfinite(corners).all(axis=1)].T
+    a, b, values = over_grid(costs, across, up, 0.25)
     ax = axes(ax)
     levels = np.unique(np.nanquantile(values, np.linspace(0.03, 0.97, 14) ** 2))
     ax.contour(a, b, values, levels, colors="0.75", linewidths=0.7, linestyles="solid")

@@ -168,7 +168,7 @@ def _evaluate(plan: Plan, theta: Any, data: tuple[Array, ...]) -> tuple[Array, A
 
 def _cost(plan: Plan, theta: Any, data: tuple[Array, ...]) -> Array:
     # A user's cost gets full-precision products on a GPU too, unless the user has chosen otherwise.
-    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):
+    with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
         return plan.cost(theta, *data)
 
 

@@ -7,7 +7,7 @@ becomes Q and B becomes R⁻¹, with QR's accuracy, yet every pass is a plain su
 Columns are taken in order. One that earlier columns explain to within rounding is given up, as in R.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -94,7 +94,7 @@ def _orthonormalise_panel(vectors: Array, products: Array, n: int) -> tuple[Arra
     """Make the vectors orthonormal, given their inner products. Also says which of them can be trusted."""
     index = jnp.arange(len(products))
 
-    def eliminate(state: tuple[Array, Array], j: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def eliminate(state: tuple[Array, Array], j: Array) -> tuple[tuple[Array, Array], Any]:
         vectors, products = state
         vector, row = vectors[:, j], products[j]
         pivot, noise = row[j], jnp.sum(vector[n:] ** 2)

@@ -140,7 +140,7 @@ def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, star
         products = Q.T[left] * Q.T[right]
         return Totals((matmul(Q.T, w * model.error(z, y)), matmul(products, w * model.curvature(z))))
 
-    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def advance(state: Any) -> Any:
         points, going, _, steps = state
         size = max(16, min(2**20 // len(left), 2**17 // count if jax.default_backend() == "cpu" else 2**16))
         gradient, packed = sum_blocks(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
@@ -19,7 +19,7 @@ from tqdm.auto import tqdm
 
 from .._core.checks import as_array, check_count, check_finite, check_rows, check_weights, is_concrete
 from .._core.precision import narrow, working_dtype
-from .._core.sharding import find_mesh, shard
+from .._core.sharding import AnyMesh, find_mesh, shard
 from .._core.status import Status, first_status
 from . import descent
 from .descent import Inputs, Plan, Point, TrainState
@@ -69,7 +69,7 @@ def train(
     record_path: bool = False,
     state: TrainState | None = None,
     progress: bool = False,
-    mesh: Mesh | None = None,
+    mesh: AnyMesh | None = None,
 ) -> Training:
     """Minimise `cost(theta, X, y)`. With `optax.sgd(α)` each step is the lectures' θ ← θ − α ∇J.
 
@@ -128,7 +128,7 @@ def _run(plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: Any, st
     if not descent.is_running(start):
         X, y, *weights = inputs.data
         check_finite(X=X, y=y)
-        check_weights(*weights or [None])
+        check_weights(weights[0] if weights else None)
         raise ValueError("theta, or the cost at theta, is NaN or infinite; start from another theta")
     point, logs = start, []
     try:

@@ -1,0 +1,145 @@
+import json
+import pickle
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jlinear as jl
+from tests.problems import THETA, newton, problem
+
+X, Y, W = problem("linear")
+DESIGN, X = X, X[:, 1:]
+LABELS = np.where(problem("logistic")[1], "yes", "no")
+NAMES = ["dose", "age", "mass"]
+ESTIMATORS = [
+    jl.LinearRegression(),
+    jl.LogisticRegression(),
+    jl.Perceptron(),
+    jl.BayesianLinearRegression(prior=jl.Prior(1.0)),
+    jl.LocalRegression(tau=3.0),
+    jl.LocalLogisticRegression(tau=3.0),
+]
+
+
+def target(estimator):
+    if isinstance(estimator, jl.Perceptron):
+        return np.where(DESIGN @ THETA > 0, "yes", "no")
+    return LABELS if is_classifier(estimator) else Y
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_frames_and_pickles_keep_names_and_float64_with_x64_off(estimator):
+    method = "decision_function" if is_classifier(estimator) else "predict"
+    expected = getattr(clone(estimator).fit(X.tolist(), target(estimator).tolist()), method)(X)
+    for frame in (pd.DataFrame(X, columns=NAMES), pl.DataFrame(X, NAMES)):
+        with jax.enable_x64(False):
+            model = pickle.loads(pickle.dumps(clone(estimator).fit(frame, target(estimator))))
+            assert_allclose(getattr(model, method)(frame), expected, rtol=1e-14, atol=1e-15)
+        assert (model.feature_names_in_.tolist(), model.status_) == (NAMES, jl.Status.OK)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_bad_input_is_named(estimator):
+    y = target(estimator)
+    for data, message in [
+        (([], []), "X is empty"),
+        ((X, y[:5]), "y has 5 rows"),
+        ((np.where(X > 2, np.nan, X), y), "X (holds|contains) NaN"),
+        ((np.where(X > 2, np.inf, X), y), "X (holds NaN or|contains) infinity"),
+        ((X, y, -W), "sample_weight must not be negative"),
+        ((X, y, 0 * W), "sample_weight are all zero"),
+        ((sparse.csr_array(X), y), "X is sparse"),
+        *[((X, np.arange(60) % 3), "y has 3 classes"), ((X, [1] * 60), "one class")]
+        * is_classifier(estimator),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            clone(estimator).fit(*data)
+
+
+def test_pipelines_searches_and_many_classes():
+    priors = [jl.Prior(1e-3), jl.Prior(1e4)]
+    pipeline = make_pipeline(StandardScaler(), jl.LinearRegression())
+    search = GridSearchCV(pipeline, {"linearregression__prior": priors}).fit(X, Y)
+    assert search.best_params_ == {"linearregression__prior": priors[0]}
+    three = np.digitize(Y, [-0.5, 1])
+    many = OneVsRestClassifier(jl.LogisticRegression()).fit(X, three)
+    expected = [DESIGN @ newton("logistic", DESIGN, three == k) for k in range(3)]
+    assert_array_equal(many.predict(X), np.argmax(expected, axis=0))
+
+
+def test_the_summary_names_the_columns_and_says_what_is_undefined():
+    frame = pd.DataFrame(X, columns=NAMES).assign(mass=lambda f: 2 * f.age)
+    with pytest.warns(jl.FitWarning, match="earlier columns explain 'mass'"):
+        summary = jl.LinearRegression().fit(frame, Y).summary()
+    assert [line.split()[:2] for line in summary.splitlines() if "mass " in line] == [["mass", "aliased"]]
+    assert json.loads(json.dumps(summary.data, allow_nan=False))["coefficients"][3]["stderr"] is None
+    exact = jl.LinearRegression().fit(X[:4], Y[:4]).summary()
+    assert "no residual degrees of freedom" in exact
+    assert "undefined" in exact
+    assert "nan" not in exact + summary
+
+
+def test_the_separation_warning_names_the_column_and_the_remedy():
+    frame = pd.DataFrame(X, columns=NAMES).assign(age=(LABELS == "yes") & (X[:, 0] > 0.5))
+    with pytest.warns(jl.FitWarning, match="separation of the classes by 'age' leaves .* firth=True"):
+        model = jl.LogisticRegression().fit(frame, LABELS)
+    assert np.isnan(model.stderr_).all()
+    assert np.isfinite(jl.LogisticRegression(firth=True).fit(frame, LABELS).stderr_).all()
+
+
+def test_offsets_posterior_probabilities_and_decisions():
+    model = jl.LogisticRegression().fit(X, LABELS, offset=W)
+    theta = newton("logistic", DESIGN, LABELS == "yes", offset=W)
+    assert_allclose(model.decision_function(X, W), DESIGN @ theta + W)
+    pure = jl.posterior(jl.logistic, DESIGN, LABELS == "yes", offset=W).probability(DESIGN, W)
+    assert_allclose(model.predict_proba(X, W, posterior=True), np.column_stack([1 - pure, pure]))
+    assert_array_equal(model.decide(X, [[0, 1], [4, 0]]).action, model.predict_proba(X)[:, 1] >= 0.2)
+
+
+def test_several_responses():
+    model = jl.LinearRegression().fit(X, np.column_stack([Y, W]))
+    assert_allclose(model.predict(X), DESIGN @ np.linalg.lstsq(DESIGN, np.column_stack([Y, W]))[0])
+
+
+@pytest.mark.parametrize(
+    ("first", "prior"), [("fit", None), ("partial_fit", None), ("partial_fit", jl.Prior(3.0))]
+)
+def test_partial_fits_equal_one_fit(first, prior):
+    model, whole = jl.LinearRegression(prior=prior), jl.LinearRegression(prior=prior).fit(X, Y, W)
+    getattr(model, first)(X[:20], Y[:20], W[:20])
+    for part in (slice(20, 21), slice(21, 60)):
+        model.partial_fit(X[part], Y[part], W[part])
+    assert_allclose([model.intercept_, *model.coef_], [whole.intercept_, *whole.coef_], rtol=1e-12)
+    assert model.summary() == whole.summary()
+
+
+def test_the_perceptron_carries_on_from_chunk_to_chunk():
+    model = jl.Perceptron(learning_rate=0.5)
+    for part in (slice(0, 1), slice(1, 60)):
+        model.partial_fit(X[part], LABELS[part], classes=["no", "yes"])
+    expected = jl.fit(jl.perceptron, DESIGN, LABELS == "yes", max_steps=1)
+    assert_allclose([*model.intercept_, *model.coef_[0]], expected.theta / 2)
+
+
+def test_float32_stays_float32():
+    model = jl.LinearRegression().fit(X.astype("float32"), Y)
+    assert model.coef_.dtype == model.stderr_.dtype == np.float32
+    assert_allclose(model.coef_, newton("linear", DESIGN, Y)[1:], rtol=1e-6)
+
+
+def test_the_pure_functions_load_no_heavy_library():
+    code = "import sys, jlinear as jl; jl.fit, jl.lwr, jl.infer, jl.check_gradient; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"sklearn", "pandas", "matplotlib"} & set(loaded.split())
