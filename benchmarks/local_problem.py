@@ -20,7 +20,7 @@ class LocalProblem(NamedTuple):
         return queries, len(self.queries) / len(queries)
 
 
-CHECKED = 16
+CHECKED = 64
 
 
 def uniform(rows: int, queries: int, predictors: int, tau: float, dtype: np.dtype) -> LocalProblem:
@@ -29,6 +29,17 @@ def uniform(rows: int, queries: int, predictors: int, tau: float, dtype: np.dtyp
     X = rng.uniform(-1, 1, (rows, predictors))
     y = np.sin(3 * X).sum(axis=1) + 0.1 * rng.standard_normal(rows)
     at = rng.uniform(-1, 1, (queries, predictors))
+    return LocalProblem(X.astype(dtype), y.astype(dtype), at.astype(dtype), tau)
+
+
+def clustered(rows: int, queries: int, predictors: int, tau: float, dtype: np.dtype) -> LocalProblem:
+    """Eight clusters of unequal size and width. Half of the checked queries lie anywhere, in the gaps too."""
+    rng = np.random.default_rng(0)
+    centres, widths = rng.uniform(-1, 1, (8, predictors)), np.geomspace(0.005, 0.1, 8)[:, None]
+    cluster = rng.choice(8, rows + queries, p=rng.dirichlet(np.ones(8)))
+    X, at = np.split(centres[cluster] + widths[cluster] * rng.normal(size=(len(cluster), predictors)), [rows])
+    at[:CHECKED:2] = rng.uniform(-1, 1, at[:CHECKED:2].shape)
+    y = np.sin(3 * X).sum(axis=1) + 0.1 * rng.standard_normal(rows)
     return LocalProblem(X.astype(dtype), y.astype(dtype), at.astype(dtype), tau)
 
 

@@ -28,4 +28,4 @@ def reference():
 @pytest.fixture(scope="session")
 def table(reference):
     """Reads a CSV file of the outside answers."""
-    return lambda name: pd.read_csv(reference / name, float_precision="round_trip")
+    return lambda name: pd.read_csv(reference / name, engine="pyarrow")

@@ -25,18 +25,23 @@ def prepare(problem: LocalProblem) -> Trial:
     sum_over_rows = Genred("Exp(-SqDist(q, x)) * columns", variables, axis=1, sum_scheme="direct_sum")
     unit = X.dtype.type(1 / (np.sqrt(2) * tau))
 
-    def call() -> np.ndarray:
+    def moment_columns() -> np.ndarray:
         design = np.column_stack([np.ones_like(y), X, y])
         columns = np.empty((len(X), len(i) + n), X.dtype)
         np.einsum("mk,mk->mk", design.take(i, axis=1), design.take(j, axis=1), out=columns[:, : len(i)])
         np.multiply(design[:, :n], y[:, None], out=columns[:, len(i) :])
+        return columns
+
+    def call() -> np.ndarray:
+        columns = moment_columns()
         moments = sum_over_rows(unit * queries, unit * X, columns, backend="CPU" if on_cpu else "GPU")
         gram = np.empty((len(queries), n, n), X.dtype)
         gram[:, i, j] = gram[:, j, i] = moments[:, : len(i)]
         theta = np.linalg.solve(gram, moments[:, len(i) :, None])[..., 0]
         return theta[:, 0] + np.sum(theta[:, 1:] * queries, axis=1)
 
-    return Trial(call, scale=scale)
+    # The columns are formed once however many queries follow, so their time is not scaled up.
+    return Trial(call, scale=scale, aside=moment_columns if scale > 1 else None)
 
 
 PYKEOPS = Contender("PyKeOps", prepare, needs=["pykeops"])

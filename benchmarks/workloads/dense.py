@@ -1,6 +1,10 @@
 """Gaussian LWR where every row matters to every query."""
 
+import jax
+import numpy as np
+
 import jlinear as jl
+from jlinear.local import tiles
 
 from ..definitions import Contender, Target, Trial, Workload
 from ..local_problem import LocalProblem, reference, uniform
@@ -12,6 +16,36 @@ def ours(problem: LocalProblem) -> Trial:
     X, y, queries, tau = problem
     lwr = jl.lwr
     return Trial(lambda: lwr(X, y, queries, tau=tau).value)
+
+
+def tiled(step: tuple[int, int]) -> Contender:
+    """jlinear with a tile's rows and queries multiplied by these powers of two."""
+
+    def prepare(problem: LocalProblem) -> Trial:
+        for device, sizes in tiles.TILE_SIZES.items():
+            tiles.TILE_SIZES[device] = tuple(int(size * 2**k) for size, k in zip(sizes, step, strict=True))
+        return ours(problem)
+
+    return Contender(f"rows ×{2 ** step[0]:g}, queries ×{2 ** step[1]:g}", prepare)
+
+
+def differentiated(backward: bool) -> Contender:
+    def prepare(problem: LocalProblem) -> Trial:
+        def total(X, y, queries, tau, weights):
+            return jl.lwr(X, y, queries, tau=tau, weights=weights).value.sum()
+
+        call = jax.jit(jax.grad(total, range(5)) if backward else total)
+        weights = np.ones_like(problem.y)
+        return Trial(lambda: call(*problem, weights), lambda out: np.asarray(out[2][:, 0]) if backward else None)
+
+    return Contender("jlinear" if backward else "jlinear, forward", prepare)
+
+
+def slopes(problem: LocalProblem) -> np.ndarray:
+    """The reference's derivative in the first coordinate of each query, by a five-point stencil."""
+    step = 1e-3 * np.eye(problem.X.shape[1])[0]
+    values = [reference(problem._replace(queries=problem.queries + k * step)) for k in (-2, -1, 1, 2)]
+    return np.array([1, -8, 8, -1]) @ values / (12 * step[0])
 
 
 def flops(problem: LocalProblem) -> float:
@@ -40,4 +74,22 @@ WORKLOADS = [
     dense("dense-8", 102_400, 2048, 8, 0.7, target=TARGET),
     dense("dense-tiny", 100, 16, 4, 0.7, target=Target(error=1e-9)),
     dense("dense-square", 2**20, 2**20, 4, 0.3, target=Target(["plain vmap"], 10, 1e-9), devices=["gpu"]),
+    Workload(
+        "backward",
+        "the gradient of 10,000 dense fits in X, y, the queries, tau and the weights, forward pass included",
+        100_000,
+        lambda size, dtype: uniform(size, 10_000, 4, 0.3, dtype),
+        [differentiated(True), differentiated(False)],
+        slopes,
+        target=Target(["jlinear, forward"], 1 / 5, 1e-7, 1000),
+    ),
+    Workload(
+        "tiles",
+        "the dense problem with 16,384 queries, at other tile sizes than the device's own",
+        65_536,
+        lambda size, dtype: uniform(size, 16_384, 4, 0.3, dtype),
+        [tiled(step) for step in [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]],
+        reference,
+        flops=flops,
+    ),
 ]

@@ -1,0 +1,68 @@
+"""Gaussian LWR where most pairs can be passed over: few predictors, or a narrow kernel."""
+
+import numpy as np
+
+import jlinear as jl
+
+from ..definitions import Contender, Target, Trial, Workload
+from ..local_problem import LocalProblem, clustered, reference, uniform
+from ..peers.keops import PYKEOPS
+from ..peers.textbook import PLAIN_VMAP
+
+
+def ours(problem: LocalProblem) -> Trial:
+    X, y, queries, tau = problem
+    estimator = jl.LocalRegression(tau)
+    return Trial(lambda: estimator.fit(X, y).predict(queries))
+
+
+def with_bands(problem: LocalProblem) -> Trial:
+    X, y, queries, tau = problem
+    estimator = jl.LocalRegression(tau)
+    return Trial(lambda: estimator.fit(X, y).predict_interval(queries), lambda ends: np.mean(ends, axis=0))
+
+
+def wider(factor: int) -> Contender:
+    def prepare(problem: LocalProblem) -> Trial:
+        return Trial(ours(problem._replace(tau=factor * problem.tau)).call, lambda _: None)
+
+    return Contender(f"jlinear, {factor} tau", prepare, note=f"{factor**3} times the neighbours")
+
+
+def grid(name: str, data, predictors: int, tau: float, ratio: float | None) -> Workload:
+    return Workload(
+        name,
+        f"LocalRegression fit and predict, {predictors} {data.__name__} predictors, tau {tau}, a query a row",
+        2**20,
+        lambda size, dtype: data(size, size, predictors, tau, dtype),
+        [Contender("jlinear", ours), PYKEOPS, PLAIN_VMAP],
+        reference,
+        target=Target(["PyKeOps"], ratio, 1e-9),
+        bytes_read=lambda problem: sum(array.nbytes for array in problem[:3]),
+    )
+
+
+WORKLOADS = [
+    grid("grid-1", uniform, 1, 0.05, 10_000),
+    grid("grid-2", uniform, 2, 0.1, 5000),
+    grid("grid-1-clustered", clustered, 1, 0.05, None),
+    grid("grid-2-clustered", clustered, 2, 0.1, None),
+    Workload(
+        "bands",
+        "confidence bands at a query a row, 2 predictors, tau 0.1",
+        100_000,
+        lambda size, dtype: uniform(size, size, 2, 0.1, dtype),
+        [Contender("jlinear", with_bands)],
+        reference,
+        target=Target(error=1e-9, megabytes=1000),
+    ),
+    Workload(
+        "narrow",
+        "Gaussian LWR, 3 predictors, tau 0.025, a query for each 4 rows",
+        2**18,
+        lambda size, dtype: uniform(size, max(1, size // 4), 3, 0.025, dtype),
+        [Contender("jlinear", ours), PYKEOPS, wider(2)],
+        reference,
+        target=Target(error=1e-9),
+    ),
+]
