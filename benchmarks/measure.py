@@ -56,6 +56,7 @@ def in_fresh_process(function: Callable, *args: Any, device: str | None, seconds
         if not receiver.poll(seconds):
             raise Failed("out of time")
         result = receiver.recv()
+        process.join(10)  # A peer may write its cache as it exits.
     except EOFError:
         raise Failed("the process died") from None
     finally:

@@ -10,10 +10,10 @@ from ..definitions import Contender, Trial
 from ..local_problem import LocalProblem
 
 
-def prepare(problem: LocalProblem) -> Trial:
-    # These flags make its CPU code faster. Its cache ignores flags, so they get a cache of their own.
-    os.environ.setdefault("CXXFLAGS", "-march=native -ffast-math")
-    os.environ.setdefault("KEOPS_CACHE_FOLDER", str(Path.home() / ".cache" / "keops-native"))
+def prepare(problem: LocalProblem, native: bool = True) -> Trial:
+    if native:  # These flags make its CPU code faster. Its cache ignores flags, so they get their own.
+        os.environ.setdefault("CXXFLAGS", "-march=native -ffast-math")
+        os.environ.setdefault("KEOPS_CACHE_FOLDER", str(Path.home() / ".cache" / "keops-native"))
     from pykeops.numpy import Genred
 
     X, y, _, tau = problem
@@ -45,3 +45,6 @@ def prepare(problem: LocalProblem) -> Trial:
 
 
 PYKEOPS = Contender("PyKeOps", prepare, needs=["pykeops"])
+PYKEOPS_DEFAULT = Contender(
+    "PyKeOps, default", lambda problem: prepare(problem, False), ["pykeops"], note="its own compiler flags"
+)

@@ -8,7 +8,7 @@ from jlinear.local import tiles
 
 from ..definitions import Contender, Target, Trial, Workload
 from ..local_problem import LocalProblem, reference, uniform
-from ..peers.keops import PYKEOPS
+from ..peers.keops import PYKEOPS, PYKEOPS_DEFAULT
 from ..peers.textbook import NUMPY_LOOP, PLAIN_VMAP, PYTORCH
 
 
@@ -36,7 +36,9 @@ def differentiated(backward: bool) -> Contender:
 
         call = jax.jit(jax.grad(total, range(5)) if backward else total)
         weights = np.ones_like(problem.y)
-        return Trial(lambda: call(*problem, weights), lambda out: np.asarray(out[2][:, 0]) if backward else None)
+        return Trial(
+            lambda: call(*problem, weights), lambda out: np.asarray(out[2][:, 0]) if backward else None
+        )
 
     return Contender("jlinear" if backward else "jlinear, forward", prepare)
 
@@ -61,7 +63,7 @@ def dense(name: str, rows: int, queries: int, predictors: int, tau: float, **opt
         f"Gaussian LWR, {predictors} predictors, tau {tau}, {queries:,} queries",
         rows,
         lambda size, dtype: uniform(size, queries, predictors, tau, dtype),
-        [Contender("jlinear", ours), PYKEOPS, PLAIN_VMAP, PYTORCH, NUMPY_LOOP],
+        [Contender("jlinear", ours), PYKEOPS, PLAIN_VMAP, PYTORCH, NUMPY_LOOP, PYKEOPS_DEFAULT],
         reference,
         flops=flops,
         **options,

@@ -45,7 +45,9 @@ def bootstrap(name: str, rows: int, replicates: int, **options) -> Workload:
     def reference(problem: GlobalProblem) -> np.ndarray:
         """The first replicates, on the rows that the same keys draw."""
         keys = [jax.random.fold_in(jax.random.key(0), i) for i in range(min(64, 2**19 // len(problem.y) + 1))]
-        draws = [np.asarray(jax.random.bits(key, problem.y.shape, np.uint32)) % len(problem.y) for key in keys]
+        draws = [
+            np.asarray(jax.random.bits(key, problem.y.shape, np.uint32)) % len(problem.y) for key in keys
+        ]
         return np.array([newton(problem, True, np.bincount(d, minlength=len(d))) for d in draws])
 
     return Workload(

@@ -12,14 +12,18 @@ import numpy as np
 from jax import Array
 
 from . import twofold
+from .checks import is_concrete
 from .precision import narrow
 from .sharding import AnyMesh, map_shards, reduce_shards
+from .threads import for_each, in_threads, on_cpu, thread_count
 from .twofold import Twofold
 
 # XLA uses a host buffer in place, without a copy, if it starts on a multiple of this many bytes.
 _ALIGNMENT = 64
 # Up to this many entries, host data are padded to a few row counts, so that compiled code is reused.
 _PADDED_ENTRIES = 2**16
+# A thread is worth starting for this many entries.
+_THREAD_ENTRIES = 2**20
 
 
 class Rows(NamedTuple):
@@ -64,7 +68,12 @@ class Table:
     mesh: AnyMesh | None = None
 
     def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
-        return _total(measure, self.mesh, self.rows, args)
+        parts = min(thread_count(), self.rows.X.size // _THREAD_ENTRIES)
+        if parts < 2 or self.mesh is not None or not is_concrete(self.rows, args):
+            return _total(measure, self.mesh, self.rows, args)
+        return _combine(
+            list(in_threads(lambda k: _total(measure, None, self.rows, args, k, parts), range(parts)))
+        )
 
     def sample(self, stride: int) -> "Table":
         return Table(_thin(self.rows, stride, self.mesh), self.count // stride, self.mesh)
@@ -72,13 +81,18 @@ class Table:
 
 def block_rows(columns: int) -> int:
     """How many rows to take at a time: a cache-full on a CPU, and enough to fill an accelerator."""
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         return min(max(2**17 // columns, 1024), 8192)
     return max(2**26 // columns, 1024)
 
 
-def sum_blocks(measure: Callable[[Rows], Totals], rows: Rows, size: int) -> Totals:
-    """`measure` over blocks of `size` rows, each with weights. Rounding does not grow with their number."""
+def sum_blocks(
+    measure: Callable[[Rows], Totals], rows: Rows, size: int, part: Any = 0, parts: Any = 1
+) -> Totals:
+    """`measure` over blocks of `size` rows, each with weights. Rounding does not grow with their number.
+
+    Only one `part` of the blocks is taken, if they are shared among several.
+    """
     count = len(rows.X)
     size = min(size, count)
 
@@ -91,12 +105,11 @@ def sum_blocks(measure: Callable[[Rows], Totals], rows: Rows, size: int) -> Tota
             weights = jnp.where(start + jnp.arange(size, dtype=start.dtype) >= index * size, weights, 0)
         return measure(block._replace(weights=weights))
 
-    if size == count:
+    if size == count and isinstance(parts, int):
         return measure_block(0)
     like = jax.eval_shape(measure_block, 0)
-    running = jax.lax.fori_loop(
-        0, -(-count // size), lambda i, r: include(r, measure_block(i)), nothing(like)
-    )
+    first, stop = (-(-count // size) * k // parts for k in (part, part + 1))
+    running = jax.lax.fori_loop(first, stop, lambda i, r: include(r, measure_block(i)), nothing(like))
     return finish(running, like)
 
 
@@ -148,10 +161,13 @@ def to_device(name: str, array: Any, dtype: np.dtype, count: int) -> Array:
         return narrow(name, array, dtype)
     if array.dtype.itemsize > dtype.itemsize:
         array = np.asarray(narrow(name, array, dtype))
-    if jax.default_backend() != "cpu" and len(array) == count:
+    if not on_cpu() and len(array) == count:
         return narrow(name, array, dtype)
     copy = aligned_empty((count, *array.shape[1:]), dtype)
-    copy[: len(array)], copy[len(array) :] = array, 0
+    copy[len(array) :] = 0
+    parts = max(1, min(thread_count(), array.size // _THREAD_ENTRIES))
+    pairs = zip(np.array_split(copy[: len(array)], parts), np.array_split(array, parts), strict=True)
+    for_each(lambda pair: np.copyto(*pair, casting="unsafe"), list(pairs))
     return jax.device_put(copy)
 
 
@@ -159,10 +175,17 @@ def _map_sums(function: Callable, *trees: Any) -> Any:
     return jax.tree.map(function, *trees, is_leaf=lambda node: isinstance(node, Twofold))
 
 
+@jax.jit
+def _combine(parts: list[Totals]) -> Totals:
+    return finish(functools.reduce(include, parts, nothing(parts[0])), parts[0])
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _total(measure: Callable[..., Totals], mesh: AnyMesh | None, rows: Rows, args: tuple) -> Totals:
+def _total(
+    measure: Callable[..., Totals], mesh: AnyMesh | None, rows: Rows, args: tuple, *part: Any
+) -> Totals:
     def share(rows: Rows, args: tuple) -> Totals:
-        totals = sum_blocks(lambda block: measure(block, *args), rows, block_rows(rows.X.shape[1]))
+        totals = sum_blocks(lambda block: measure(block, *args), rows, block_rows(rows.X.shape[1]), *part)
         return totals if mesh is None else across_devices(totals, mesh.axis_names)
 
     return share(rows, args) if mesh is None else reduce_shards(share, mesh, rows, args)

@@ -74,7 +74,7 @@ class LocalRegression(MultiOutputMixin, RegressorMixin, LocalEstimator):
     def predict(self, X: Any, return_std: bool = False, *, variance: str = "constant") -> Any:
         """The fit at each row of X, and with `return_std` its standard error."""
         check_choice("variance", variance, ("constant", "robust"))
-        fit = self._warned(self.local_fit(X, variance if return_std else None))
+        fit = self._warned(self._fit_at(self._queries(X), variance if return_std else None, theta=False))
         return (fit.value, fit.stderr) if return_std else fit.value
 
     def predict_interval(
@@ -119,8 +119,8 @@ class LocalRegression(MultiOutputMixin, RegressorMixin, LocalEstimator):
     def _noise(self) -> Noise:
         return run(lambda: self._regression.noise)
 
-    def _fit_at(self, points: Points, variance: str | None = None) -> LocalFit:
-        return run(self._regression.at, *points, variance).squeeze(
+    def _fit_at(self, points: Points, variance: str | None = None, theta: bool = True) -> LocalFit:
+        return run(self._regression.at, *points, variance, theta).squeeze(
             response=self._y.ndim == 1, predictor=False
         )
 

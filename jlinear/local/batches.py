@@ -13,11 +13,7 @@ import numpy as np
 from jax import Array
 
 from .._core.precision import namespace
-
-
-def on_cpu() -> bool:
-    """Whether tiles should suit a processor's cache, as against a GPU's width."""
-    return jax.default_backend() == "cpu"
+from .._core.threads import in_threads
 
 
 def power_of_two(n: int) -> int:
@@ -70,10 +66,13 @@ def in_order(function: Callable[[Any], Any], tree: Any, order: Any) -> Any:
     return take(function(take(tree, order)), back)
 
 
-def in_batches(function: Callable[[Any], Any], tree: Any, most: int, tile: int | None = None) -> Any:
+def in_batches(
+    function: Callable[[Any], Any], tree: Any, most: int, tile: int | None = None, threads: bool = False
+) -> Any:
     """Apply a function to at most `most` entries at a time, which bounds its working memory.
 
-    With a `tile`, a power of two, a batch is padded to fill whole tiles, or to a size below one tile.
+    With a `tile`, a power of two, a batch is padded to fill whole tiles, or to a size below one tile. With
+    `threads`, batches on the host may run at the same time.
     """
     n = len(jax.tree.leaves(tree)[0])
     if namespace(tree) is jnp:
@@ -89,13 +88,11 @@ def in_batches(function: Callable[[Any], Any], tree: Any, most: int, tile: int |
         size = min(most, next(s for s in (128, 1024, 4096, power_of_two(n)) if s >= n))
         return function(jax.tree.map(lambda leaf: pad(leaf, size), batch))
 
-    result = start(0)
     if n <= most and tile is None:
-        return result
-    results = allocate(result, n)
-    for first in range(0, n, most):
-        # The next batch is under way while this one is copied.
-        done, result = result, start(first + most) if first + most < n else None
+        return start(0)
+    firsts, results = range(0, n, most), None
+    for first, done in zip(firsts, (in_threads if threads else map)(start, firsts), strict=True):
+        results = allocate(done, n) if results is None else results
         put(results, slice(first, first + most), take(jax.device_get(done), slice(n - first)))
     return results
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-CHUNK = 64
+CHUNK = 128
 
 
 class Boxes(NamedTuple):

@@ -14,8 +14,9 @@ from jax import Array
 
 from .._core import small
 from .._core.precision import matmul, namespace
+from .._core.threads import on_cpu
 from . import polynomial
-from .batches import in_batches, in_order, join, on_cpu, only_if, power_of_two, split
+from .batches import in_batches, in_order, join, only_if, power_of_two, split
 from .kernels import GAUSSIAN, sharpness, squared_distances
 from .moments import Frame, Queries, Rows, Solution, solve
 from .tiles import OverRows, Tiles, add_parts, fold_tiles, nearest_corners, sum_tiles, weight_bounds
@@ -65,7 +66,9 @@ def most_queries(frame: Frame) -> int:
 def each_query(function: Callable[..., Any], frame: Frame, queries: Queries, *others: Any) -> Any:
     """Map a function of one query over a batch, a few at a time, and pass over those that are not live."""
     groups = split((queries, *others), min(lanes(frame), len(queries.x)))
-    return join(jax.lax.map(lambda g: only_if(g[0].live.any(), lambda: jax.vmap(function)(*g)), groups))
+    # Without a checkpoint, reverse mode would keep a copy of the rows for every group.
+    one_group = jax.checkpoint(lambda group: only_if(group[0].live.any(), lambda: jax.vmap(function)(*group)))
+    return join(jax.lax.map(one_group, groups))
 
 
 def _distances(frame: Frame, query: Queries, rows: Rows) -> Array:

@@ -5,10 +5,7 @@ Where a kernel is close to a polynomial over a box, it sees the box's rows only 
 
 import functools
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 
 def nodes(n: int) -> np.ndarray:
@@ -22,14 +19,13 @@ def to_series(n: int) -> np.ndarray:
     return np.linalg.inv(np.polynomial.chebyshev.chebvander(2 * nodes(n) - 1, n - 1))
 
 
-def polynomials(position: Array, n: int) -> Array:
-    """T₀ … Tₙ₋₁ at each position, along a new leading axis."""
-    t = 2 * position - 1
+@functools.cache
+def to_powers(n: int) -> np.ndarray:
+    """The matrix that turns coefficients of T₀ … Tₙ₋₁ into those of 1, t, t², …, for t = 2 · position − 1.
 
-    def step(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
-        return (pair[1], 2 * t * pair[1] - pair[0]), pair[0]
-
-    return jax.lax.scan(step, (jnp.ones_like(t), t), length=n)[1]
+    Powers are quicker to evaluate, and as accurate where the series falls off fast.
+    """
+    return np.column_stack([np.pad(np.polynomial.chebyshev.cheb2poly(t), (0, n))[:n] for t in np.eye(n)])
 
 
 def equivalent_points(position: np.ndarray, values: np.ndarray, n: int) -> np.ndarray:

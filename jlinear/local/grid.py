@@ -1,10 +1,10 @@
 """Gaussian moments for one or two predictors, in time that grows with rows plus queries.
 
 Space is cut into boxes about one τ wide. Three steps replace the sum over pairs:
-1. Each box's rows are summarised by their Chebyshev sums.
-2. A patch of boxes takes the summaries within reach to a Chebyshev series for each moment, box by box. The
+1. Each box's rows are summarised by their sums of powers.
+2. A patch of boxes takes the summaries within reach to a polynomial for each moment, box by box. The
    Gaussian is a product over the axes, so this is one matrix product an axis.
-3. Each query evaluates its box's series, and solves.
+3. Each query evaluates its box's polynomials, and solves.
 
 The error is relative to the heaviest boxes nearby, so a query in a gap comes back DOUBTFUL.
 """
@@ -19,9 +19,10 @@ import numpy as np
 from jax import Array
 
 from .._core.precision import matmul
+from .._core.threads import for_each, in_threads, on_cpu, thread_count
 from . import chebyshev, polynomial
-from .batches import allocate, on_cpu, pad, put, take
-from .boxes import CHUNK, Boxes, find_boxes, lay_out
+from .batches import allocate, pad, put, take
+from .boxes import CHUNK, Boxes, Chunks, find_boxes, lay_out
 from .moments import DOUBTFUL, Frame, Queries, Rows, Solution, blank, solve_packed
 
 PATCH = 16  # boxes along each side of a patch
@@ -41,42 +42,47 @@ def fit_grid(frame: Frame, rows: Rows, queries: Queries) -> Solution:
     if max(-queries.x.min(), queries.x.max(), *-frame.low, *frame.high) > 2.0**44 * widths.min():
         return blank(frame, rows, len(queries.x))  # Cell numbers would not be exact.
 
-    sources, targets = find_boxes(rows.x, widths), find_boxes(queries.x, widths)
+    sources, targets = in_threads(lambda x: find_boxes(x, widths), [rows.x, queries.x])
     corners, tables, served, place = _plan(sources, targets)
     if not len(served):
         return blank(frame, rows, len(queries.x))
 
-    step = 256 if on_cpu() else 16384  # chunks in one call
+    step = 128 if on_cpu() else 8192  # chunks in one call
     n = 12 if dtype == np.float32 else 20 if frame.degree == 2 or rows.noise.size else 16
-    summaries, tables = _summarise(sources, tables, rows, n, step)
+    used = np.unique(tables[tables < len(sources.keys)])
+    w = rows.weights
+    values = [w, *(w * y for y in rows.y.T), *(w**2 * v for v in rows.noise.T)]
+
+    def arrange(boxes: Boxes, chosen: np.ndarray, columns: list[np.ndarray]) -> tuple[Chunks, np.ndarray]:
+        chunks = lay_out(boxes, chosen, step)
+        return chunks, chunks.spread([*boxes.position, *columns], dtype)
+
+    arranged, (chunks, position) = in_threads(
+        lambda a: arrange(*a), [(sources, used, values), (targets, served, [])]
+    )
+    summaries = _summarise(*arranged, d, len(used), n, step)
+    tables, place = np.searchsorted(used, tables).astype(np.int32), place[chunks.box]
     ratios = widths * frame.metric
     operators = jax.device_put(_operators(ratios, frame.degree, n, dtype))
     beyond = _weight_beyond(sources, corners, ratios).astype(dtype)
 
-    chunks = lay_out(targets, served, step)
-    position, place = chunks.spread(targets.position, dtype), place[chunks.box]
     solution = allocate(blank(frame, rows, 1), chunks.length * CHUNK)
     patches = 64 if d == 1 else 1  # patches in one call
     bounds = np.searchsorted(place[:-step], np.arange(0, len(tables) + patches, patches) * PATCH**d)
+    responses, unit = rows.y.shape[1], widths.astype(dtype)
+
+    def evaluate(field: Any, first: int, i: int) -> None:
+        part = slice(i, i + step)
+        found = _evaluate(frame, field, place[part] - first * PATCH**d, position[:, part], unit, responses)
+        # The last part runs on into the next patches' chunks, which their own turn overwrites.
+        put(solution, slice(i * CHUNK, (i + step) * CHUNK), jax.device_get(found))
+
     for first, begin, end in zip(range(0, len(tables), patches), bounds, bounds[1:], strict=False):
         batch = [pad(array[first : first + patches], patches) for array in (tables, beyond)]
-        field = _translate(summaries, *batch, *operators, frame.degree, rows.y.shape[1])
-        parts = {
-            i: _evaluate(
-                frame,
-                field,
-                place[i : i + step] - first * PATCH**d,
-                position[:, i : i + step],
-                widths.astype(dtype),
-                rows.y.shape[1],
-            )
-            for i in range(begin, end, step)
-        }
-        for i, part in parts.items():
-            # The last part runs on into the next patches' chunks, which their own turn overwrites.
-            put(solution, slice(i * CHUNK, (i + step) * CHUNK), jax.device_get(part))
+        field = _translate(summaries, *batch, *operators, frame.degree, responses)
+        for_each(functools.partial(evaluate, field, first), range(begin, end, step))
     solution.status[-1] = DOUBTFUL
-    return take(solution, chunks.slot)
+    return Solution(*in_threads(lambda part: take(part, chunks.slot), solution))
 
 
 def _plan(sources: Boxes, targets: Boxes) -> tuple[np.ndarray, ...]:
@@ -106,29 +112,41 @@ def _weight_beyond(sources: Boxes, corners: np.ndarray, ratios: np.ndarray) -> n
     return len(sources.box) * np.max(outside * np.exp(-((HALO * ratios) ** 2) / 2), axis=1)
 
 
-def _summarise(sources: Boxes, tables: np.ndarray, rows: Rows, n: int, step: int) -> tuple[Array, np.ndarray]:
-    """The Chebyshev sums of each box that a table names, and the tables renumbered to match."""
-    d, dtype, w = len(sources.axes), rows.x.dtype, rows.weights
-    used = np.unique(tables[tables < len(sources.keys)])
-    chunks = lay_out(sources, used, step)
-    position = chunks.spread(sources.position, dtype)
-    values = chunks.spread([w, *(w * y for y in rows.y.T), *(w**2 * v for v in rows.noise.T)], dtype)
+def _summarise(chunks: Chunks, columns: np.ndarray, d: int, boxes: int, n: int, step: int) -> Array:
+    """Each box's sums of each column times the powers of its position, which the first d columns hold."""
     # One more than is used, for empty cells to point at, and few sizes, for few compilations.
-    size = next(8**k for k in range(5 - d, 12) if 8**k > len(used)) if len(used) < 2**15 else len(used) + 1
-    summaries = jax.device_put(np.zeros((size, len(values), *[n] * d), dtype))
-    for i in range(0, chunks.length - step, step):
-        part = slice(i, i + step)
-        summaries = _add_chunks(summaries, chunks.box[part], position[:, part], values[:, part])
-    return summaries, np.searchsorted(used, tables).astype(np.int32)
+    size = next(8**k for k in range(5 - d, 12) if 8**k > boxes) if boxes < 2**15 else boxes + 1
+
+    def share(firsts: np.ndarray) -> Array:
+        summaries = jax.device_put(np.zeros((size, len(columns) - d, *[n] * d), columns.dtype))
+        for part in (slice(i, i + step) for i in firsts):
+            summaries = _add_chunks(summaries, chunks.box[part], columns[:d, part], columns[d:, part])
+        return summaries
+
+    shares = np.array_split(np.arange(0, chunks.length - step, step), thread_count() if size < 2**15 else 1)
+    return jax.device_put(functools.reduce(np.add, in_threads(share, shares)))
+
+
+def _powers(position: Array, n: int) -> Array:
+    """1, t, t², … for t = 2 · position − 1, as (chunk, power, point). Each is built from its exponent's bits."""
+    t, exponent = 2 * position[:, None] - 1, np.arange(n)[None, :, None]
+    return math.prod(jnp.where(exponent & 2**bit > 0, t**2**bit, 1) for bit in range((n - 1).bit_length()))
+
+
+def _horner(coefficients: Array, position: Array) -> Array:
+    """Polynomials in t, (chunk, moment, power, point), at each chunk's points."""
+    t = 2 * position[:, None] - 1
+    return functools.reduce(lambda value, c: value * t + c, jnp.unstack(coefficients, axis=2)[::-1])
 
 
 @functools.partial(jax.jit, donate_argnums=0)
 def _add_chunks(summaries: Array, box: Array, position: Array, values: Array) -> Array:
-    series = chebyshev.polynomials(position, summaries.shape[-1]).transpose(1, 2, 0, 3)  # axis, chunk, n, row
-    left = values.transpose(1, 0, 2)
+    left, n = values.transpose(1, 0, 2), summaries.shape[-1]
     if len(position) == 2:
-        left = (left[:, :, None] * series[0][:, None]).reshape(len(box), -1, CHUNK)
-    return summaries.at[box].add(matmul(left, series[-1].mT).reshape(len(box), *summaries.shape[1:]))
+        left = (left[:, :, None] * _powers(position[0], n)[:, None]).reshape(len(box), -1, CHUNK)
+    return summaries.at[box].add(
+        matmul(left, _powers(position[-1], n).mT).reshape(len(box), *summaries.shape[1:])
+    )
 
 
 def _operators(ratios: np.ndarray, degree: int, n: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -140,7 +158,8 @@ def _operators(ratios: np.ndarray, degree: int, n: int, dtype: np.dtype) -> tupl
     u = offsets[:, None, None] + nodes - nodes[:, None]
     kernel = np.exp(-np.multiply.outer(np.outer(ratios**2, [0.5, 1]), u**2))
     values = kernel[:, :, None] * u ** np.arange(2 * degree + 1)[:, None, None, None]
-    maps = chebyshev.to_series(n) @ values @ chebyshev.to_series(n).T
+    series = chebyshev.to_series(n) @ values @ chebyshev.to_series(n).T
+    maps = chebyshev.to_powers(n) @ series @ chebyshev.to_powers(n).T
     # By Cramér's inequality, every derivative of the Gaussian falls at least as fast as this.
     envelope = np.exp(-(np.outer(ratios, np.maximum(np.abs(offsets) - 1, 0)) ** 2) / 4)
     return maps.astype(dtype), envelope.astype(dtype)
@@ -182,11 +201,8 @@ def _evaluate(
 ) -> Solution:
     series, nearby, beyond = take(field, box)
     d, n, eps = len(position), series.shape[-1], float(jnp.finfo(series.dtype).eps)
-    terms = chebyshev.polynomials(position, n)
-    moments = matmul(series, terms[:, -1].swapaxes(0, 1))
-    if d == 2:
-        moments = moments.reshape(len(box), -1, n, CHUNK)
-        moments = sum(moments[:, :, k] * terms[k, 0][:, None] for k in range(n))
+    series = series if d == 1 else matmul(series, _powers(position[1], n))
+    moments = _horner(series.reshape(len(box), -1, n, CHUNK ** (d - 1)), position[0])
     moments = moments.swapaxes(0, 1).reshape(moments.shape[1], -1)
     nearby, beyond = jnp.repeat(nearby, CHUNK), jnp.repeat(beyond, CHUNK)
     if len(moments) > polynomial.count_terms(d, 2 * frame.degree) + frame.terms * responses:

@@ -1,6 +1,7 @@
 """Kernels: a row's weight as a function of its squared distance u², in bandwidths, from the query."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.polynomial import Chebyshev, Polynomial
 
 from .._core.checks import check_choice
 from .._core.precision import matmul
@@ -21,6 +23,11 @@ class Kernel:
     weight: Callable[[Array], Array]
     decreasing: bool = True  # so that a box's nearest point bounds the weights of all its rows
     order: int | None = None  # its degree, if it is a polynomial in u up to some distance, and 0 beyond
+
+
+# 2^t = 1 + t p(t) from t = −½ to ½, with an error of a few roundings.
+_RISE = Chebyshev.interpolate(lambda t: np.expm1(t * math.log(2)) / t, 9, [-0.5, 0.5])
+_EXP2 = [1.0, *_RISE.convert(kind=Polynomial).coef.tolist()]
 
 
 @jax.custom_jvp
@@ -41,13 +48,9 @@ def _polynomial_exp2(t: Array) -> Array:
     t = jnp.maximum(t, -1023.0)  # whose exponent bits spell zero
     whole = jax.lax.round(t, jax.lax.RoundingMethod.TO_NEAREST_EVEN)
     fraction = t - whole
-    # Taylor's series, with its even and odd terms apart so that the processor can overlap them.
-    series = [math.log(2) ** k / math.factorial(k) for k in range(13)]
-    square, even, odd = fraction * fraction, series[12] + 0 * t, series[11] + 0 * t
-    for k in range(10, -1, -2):
-        even = even * square + series[k]
-    for k in range(9, 0, -2):
-        odd = odd * square + series[k]
+    # The even and odd terms are kept apart, so that the processor can overlap them.
+    square = fraction * fraction
+    even, odd = (functools.reduce(lambda p, c: p * square + c, _EXP2[k::2][::-1]) for k in (0, 1))
     exponent = jax.lax.bitcast_convert_type(whole + (2.0**52 + 1023), jnp.int64) << 52
     return (even + fraction * odd) * jax.lax.bitcast_convert_type(exponent, jnp.float64)
 
@@ -140,15 +143,26 @@ def squared_distances(rows: Array, queries: Array, metric: Array, factor: Array)
     return jnp.sum(gaps**2, axis=0) * factor[None, :]
 
 
-@squared_distances.defjvp
-def _squared_distances_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    """Differentiate |a|² − 2 a·b + |b|², whose backward pass is matrix products and not slow reductions."""
-    centre = jax.lax.stop_gradient(primals[1].mean(axis=1, keepdims=True))
+@jax.custom_jvp
+def expanded_distances(rows: Array, queries: Array, metric: Array, factor: Array) -> Array:
+    """The same as |a|² − 2 a·b + |b|² about the queries' centre: one matrix product, but off by ε |b|²."""
+    left, right = _expand(rows, queries, metric, factor)
+    return jnp.maximum(matmul(left.T, right), 0)  # Rounding must not make a weight overflow.
 
-    def expanded(rows: Array, queries: Array, metric: Array, factor: Array) -> Array:
-        a, b = (rows - centre) * metric[:, None], (queries - centre) * metric[:, None]
-        left = jnp.vstack([a, jnp.sum(a**2, axis=0), jnp.ones_like(a[0])])
-        right = jnp.vstack([-2 * b, jnp.ones_like(b[0]), jnp.sum(b**2, axis=0)])
-        return matmul(left.T, right * factor[None, :])
 
-    return squared_distances(*primals), jax.jvp(expanded, primals, tangents)[1]
+def _expand(rows: Array, queries: Array, metric: Array, factor: Array) -> tuple[Array, Array]:
+    """Two matrices, of which `left.T @ right` is u²."""
+    centre = jax.lax.stop_gradient(queries.mean(axis=1, keepdims=True))
+    a, b = (rows - centre) * metric[:, None], (queries - centre) * metric[:, None]
+    left = jnp.vstack([a, jnp.sum(a**2, axis=0), jnp.ones_like(a[0])])
+    return left, jnp.vstack([-2 * b, jnp.ones_like(b[0]), jnp.sum(b**2, axis=0)]) * factor[None, :]
+
+
+def _distances_jvp(distances: Callable, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Differentiate the expanded form, whose backward pass is matrix products and not slow reductions."""
+    (left, right), (left_change, right_change) = jax.jvp(_expand, primals, tangents)
+    return distances(*primals), matmul(left_change.T, right) + matmul(left.T, right_change)
+
+
+squared_distances.defjvp(functools.partial(_distances_jvp, squared_distances))
+expanded_distances.defjvp(functools.partial(_distances_jvp, expanded_distances))

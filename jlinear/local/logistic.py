@@ -14,6 +14,7 @@ from jax import Array
 from .._core import small
 from .._core.precision import matmul
 from .._core.status import Status, first_status
+from .._core.threads import on_cpu
 from ..models.logistic import logistic
 from . import polynomial
 from .batches import in_batches
@@ -43,9 +44,8 @@ def fit_logistic(
     tiles = smoother.tiles(Rows(sites.x, sites.at, y, weights / weights.max(), y[:, :0]))
 
     def fit(queries: Queries) -> Any:
-        return in_batches(
-            lambda batch: _fit(frame, tiles, batch, ridge), queries, most_queries(frame), lanes(frame)
-        )
+        most = min(128, most_queries(frame)) if on_cpu() else most_queries(frame)
+        return in_batches(lambda batch: _fit(frame, tiles, batch, ridge), queries, most, lanes(frame), True)
 
     coefficients, status = once_each(fit, smoother.locate(*points))
     return describe(coefficients, status, points[0], frame.degree)

@@ -1,7 +1,6 @@
 """Which points lie near each other: an order that makes tiles compact, and nearest-neighbour radii."""
 
 import functools
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -10,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from .._core.precision import namespace
-from .batches import in_batches, on_cpu
+from .._core.threads import in_threads, on_cpu
+from .batches import in_batches
 from .kernels import safe_sqrt, squared_distances
 
 
@@ -92,8 +92,7 @@ def _by_selection(rows: np.ndarray, queries: np.ndarray, metric: np.ndarray, k: 
         return np.sqrt(squares[:, k - 1]).astype(rows.dtype)
 
     batches = np.array_split(queries, min(len(queries), len(queries) * len(rows) // 2**18 + 1))
-    with ThreadPoolExecutor() as pool:
-        return np.concatenate(list(pool.map(select, batches)))
+    return np.concatenate(list(in_threads(select, batches)))
 
 
 @functools.partial(jax.jit, static_argnames="axes")

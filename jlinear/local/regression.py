@@ -47,13 +47,15 @@ class LocalFit(NamedTuple):
         return fit._replace(slope=fit.slope[:, 0]) if predictor else fit
 
 
-def describe(coefficients: Any, status: Any, x: Any, degree: int) -> LocalFit:
+def describe(coefficients: Any, status: Any, x: Any, degree: int, theta: bool = True) -> LocalFit:
     """The polynomials about the queries x, in the terms that a user sees."""
     xp, value = namespace(coefficients), coefficients[:, 0]
     slope = (
         coefficients[:, 1 : 1 + x.shape[1]] if degree else 0 * value[:, None] * xp.ones_like(x)[:, :, None]
     )
-    return LocalFit(value, slope, status, about_origin(coefficients, x, degree), coefficients)
+    return LocalFit(
+        value, slope, status, about_origin(coefficients, x, degree) if theta else None, coefficients
+    )
 
 
 def about_origin(coefficients: Any, x: Any, degree: int) -> Any:
@@ -92,7 +94,9 @@ class Regression:
         """The degrees of freedom of that scale."""
         return residual_df(self.smoother, self.weights, self.noise)
 
-    def at(self, x: Any, coordinates: Any = None, variance: str | None = None) -> LocalFit:
+    def at(
+        self, x: Any, coordinates: Any = None, variance: str | None = None, theta: bool = True
+    ) -> LocalFit:
         """The fit at new points, with standard errors if a kind of `variance` is named."""
         xp, smoother = namespace(x), self.smoother
         weights = self.weights if self.robust is None else self.weights * self.robust
@@ -103,7 +107,7 @@ class Regression:
 
         def fit_batch(batch: tuple[Any, Any]) -> LocalFit:
             solution = smoother.fit(smoother.locate(*batch), self.y, weights, columns)
-            fit = describe(solution.coefficients, solution.status, batch[0], smoother.settings.degree)
+            fit = describe(solution.coefficients, solution.status, batch[0], smoother.settings.degree, theta)
             if noise is None:
                 return fit
             per_unit = solution.variance[:, 1:2]

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.precision import matmul
+from .._core.precision import matmul, namespace
+from .._core.threads import on_cpu
 from . import polynomial
 from .batches import in_batches, in_order, join, power_of_two, split
-from .kernels import sharpness, squared_distances
+from .kernels import GAUSSIAN, expanded_distances, sharpness, squared_distances
 from .moments import Frame, Queries, Rows, Solution, moment_columns, solve_packed
 from .neighbours import spatial_order
 from .tiles import OverRows, Tiles, add_parts, nearest_corners, sum_tiles, tile_sizes, weight_bounds
@@ -23,8 +24,13 @@ def fit_tiled(over_rows: OverRows, frame: Frame, queries: Queries, responses: in
 
     def fit_batch(batch: Queries) -> Solution:
         batch = split(batch, min(tile, len(batch.x)))
-        moments, skipped = over_rows(lambda tiles: _moments(frame, tiles, batch), add_parts)
-        return _solve(frame, moments, skipped, batch, responses)
+
+        def stage(tiles: Tiles) -> Any:
+            if namespace(batch) is np and on_cpu():
+                return in_batches(lambda one: _moments(frame, tiles, one), batch, 1, threads=True)
+            return _moments(frame, tiles, batch)
+
+        return _solve(frame, *over_rows(stage, add_parts), batch, responses)
 
     most = tile * min(64, max(1, 2**13 // power_of_two(frame.terms**2 + frame.terms * responses)))
     order = spatial_order(queries.at, frame.metric, tile)
@@ -39,9 +45,9 @@ def _origin(frame: Frame, queries: Queries) -> tuple[Array, Array]:
 
 def _tile_moments(inputs: tuple[Frame, Queries, Array, Array], rows: Rows) -> Array:
     frame, queries, centre, unit = inputs
-    kernel = frame.kernel.weight(
-        squared_distances(rows.at, queries.at.T, frame.metric, sharpness(queries.radius))
-    )
+    # The Gaussian has no edge for rounding to move a row across, so it can take a CPU's quicker distances.
+    distances = expanded_distances if frame.kernel == GAUSSIAN and on_cpu() else squared_distances
+    kernel = frame.kernel.weight(distances(rows.at, queries.at.T, frame.metric, sharpness(queries.radius)))
     u, w = (rows.x - centre[:, None]) / unit[:, None], rows.weights
     columns, noise = moment_columns(u, rows.y * w[None, :], w, rows.noise * w[None, :] ** 2, frame.degree)
     return jnp.vstack([matmul(columns, kernel), matmul(noise, kernel**2)])
@@ -77,7 +83,7 @@ def _solve(frame: Frame, moments: Array, skipped: Array, batch: Queries, respons
             offset = (query.x - centre) / unit
             # Skipped rows weigh most at the edge of the kernel's reach, about ten units from the query.
             error = skipped * (10 + jnp.max(jnp.abs(offset))) ** np.asarray(2 * degrees, moments.dtype)
-            # The weights' derivatives cancel in proportion to this.
+            # Expanded distances cancel in proportion to this.
             off_centre = jnp.sum(((query.at - middle) * frame.metric) ** 2) * sharpness(query.radius)
             error = error.at[0].add(jnp.finfo(moments.dtype).eps * off_centre * moments[0])
             return solve_packed(frame, moments, error, offset, unit, responses)

@@ -11,7 +11,8 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from .._core.precision import namespace
-from .batches import on_cpu, only_if, pad, power_of_two, split, take, zeros_of
+from .._core.threads import on_cpu
+from .batches import only_if, pad, power_of_two, split, take, zeros_of
 from .kernels import sharpness
 from .moments import Frame, Rows
 

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core.threads import on_cpu
 from . import chebyshev
-from .batches import in_batches, in_order, join, on_cpu, pad, power_of_two, split, take
+from .batches import in_batches, in_order, pad, power_of_two, take
 from .kernels import sharpness
-from .moments import Frame, Queries, Rows, Solution, moment_columns, solve_packed
+from .moments import Frame, Queries, Rows, Solution, solve_packed
 
 LEAF = 16
 
@@ -25,10 +26,11 @@ class Tree(NamedTuple):
     """Sorted rows, and their blocks as a heap: block b is blocks 2b and 2b + 1, and block 0 is empty."""
 
     x: Any  # (leaves, LEAF)
-    values: Any  # (leaves, columns, LEAF) w, each wy and each w²v
+    values: Any  # (columns, leaves, LEAF) w, each wy and each w²v
     start: Any  # (blocks,)
     width: Any  # (blocks,)
-    equivalents: Any  # (blocks, columns, nodes)
+    mass: Any  # (blocks,)
+    equivalents: Any  # (columns, blocks, nodes)
 
 
 def fit_tree(frame: Frame, rows: Rows, order: np.ndarray, queries: Queries) -> Solution:
@@ -38,9 +40,8 @@ def fit_tree(frame: Frame, rows: Rows, order: np.ndarray, queries: Queries) -> S
     tree = jax.device_put(_build(take(rows, order), nodes))
 
     def fit(queries: Queries) -> Solution:
-        return in_batches(
-            lambda batch: _fit(frame, tree, batch, rows.y.shape[1]), queries, 4096 if on_cpu() else 2**17, 1
-        )
+        fit_batch = functools.partial(_fit, frame, tree, responses=rows.y.shape[1])
+        return in_batches(fit_batch, queries, 4096 if on_cpu() else 2**17, 1, threads=True)
 
     # Queries in order visit the same blocks, which then stay in cache.
     return in_order(fit, queries, np.argsort(queries.x[:, 0]))
@@ -60,7 +61,7 @@ def _build(rows: Rows, nodes: int) -> Tree:
     while True:
         width = end - start
         points = in_batches(compress, (offsets / np.where(width > 0, width, 1)[:, None], points), 2048)
-        levels.insert(0, (start, width, points.transpose(0, 2, 1)))
+        levels.insert(0, (start, width, points))
         if len(start) == 1:
             break
         # The nodes of two neighbours are the rows of their parent.
@@ -68,7 +69,10 @@ def _build(rows: Rows, nodes: int) -> Tree:
         start, end = start[::2], end[1::2]
         offsets, points = offsets.reshape(len(start), -1), points.reshape(len(start), 2 * nodes, -1)
     empty = jax.tree.map(np.zeros_like, levels[0])
-    return Tree(x, values.transpose(0, 2, 1), *map(np.concatenate, zip(empty, *levels, strict=True)))
+    start, width, points = map(np.concatenate, zip(empty, *levels, strict=True))
+    return Tree(
+        x, values.transpose(2, 0, 1), start, width, points[:, :, 0].sum(axis=1), points.transpose(2, 0, 1)
+    )
 
 
 def _count_while(holds: Callable[[Array], Array], x: Array, searches: int) -> Array:
@@ -105,44 +109,57 @@ def _cover(tree: Tree, first: Array, stop: Array) -> tuple[Array, Array, Array]:
 
 @functools.partial(jax.jit, static_argnames="responses")
 def _fit(frame: Frame, tree: Tree, batch: Queries, responses: int) -> Solution:
-    columns, nodes = tree.equivalents.shape[1:]
+    nodes = tree.equivalents.shape[2]
 
-    def one_query(query: Queries) -> Solution:
-        def weight(offset: Array) -> Array:
-            return frame.kernel.weight((offset * frame.metric[0]) ** 2 * sharpness(query.radius))
+    def weight(offset: Array, factor: Array) -> Array:
+        return frame.kernel.weight((offset * frame.metric[0]) ** 2 * factor)
+
+    def window(query: Array, factor: Array) -> Array:
+        """How many rows lie before the window, before the query, and before the window's end."""
 
         def before_edge(x: Array) -> Array:
             # The kernel itself finds the window, so a row on its edge counts as it does in a direct sum.
-            left, outside = x < query.x[0], weight(x - query.x[0]) == 0
+            left, outside = x < query, weight(x - query, factor) == 0
             return jnp.array([left[0] & outside[0], left[1], left[2] | ~outside[2]])
 
-        edges = _count_while(before_edge, tree.x.ravel(), 3)
+        return _count_while(before_edge, tree.x.ravel(), 3)
+
+    def moments(query: Array, factor: Array, per_unit: Array, edges: Array) -> tuple[Array, Array]:
         blocks, ends, counted = jax.vmap(_cover, in_axes=(None, 0, 0))(tree, edges[:2], edges[1:])
-        blocks, ends, counted = blocks.ravel(), ends.ravel(), counted.reshape(-1, 1, LEAF)
+        blocks, ends, counted = blocks.ravel(), ends.ravel(), counted.ravel()
         position = chebyshev.nodes(nodes).astype(tree.x.dtype)[None, :]
-        at_nodes = (tree.start[blocks] - query.x[0])[:, None] + tree.width[blocks][:, None] * position
-        unit = frame.unit(query.radius)
+        start = jnp.where(blocks > 0, tree.start[blocks] - query, 0)
+        at_nodes = start[:, None] + tree.width[blocks][:, None] * position
 
-        def sums(offset: Array, values: Array) -> Array:
-            kernel = weight(offset.ravel())[None, :]
-            w, wy, noise = jnp.split(values.swapaxes(0, 1).reshape(columns, -1), [1, 1 + responses])
-            u = jnp.where(kernel > 0, offset.reshape(1, -1) / unit[0], 0)
-            plain, squared = moment_columns(u, wy, w[0], noise, frame.degree)
-            return jnp.concatenate([jnp.sum(plain * kernel, axis=1), jnp.sum(squared * kernel**2, axis=1)])
+        def sums(offset: Array, values: list[Array]) -> Array:
+            kernel, u, highest = weight(offset, factor), offset * per_unit, 2 * frame.degree
+            w, wy, noise = values[:1], values[1 : 1 + responses], values[1 + responses :]
+            groups = [(w, kernel, highest), (wy, kernel, frame.degree), (noise, kernel**2, highest)]
+            return jnp.stack(
+                [
+                    jnp.sum(v * times * u**k)
+                    for some, times, top in groups
+                    for k in range(top + 1)
+                    for v in some
+                ]
+            )
 
-        moments = sums(at_nodes, tree.equivalents[blocks])
-        moments += sums(tree.x[ends] - query.x[0], jnp.where(counted, tree.values[ends], 0))
+        packed = sums(at_nodes.ravel(), [column[blocks].ravel() for column in tree.equivalents])
+        packed += sums(
+            jnp.where(counted, tree.x[ends].ravel() - query, 0),
+            [jnp.where(counted, column[ends].ravel(), 0) for column in tree.values],
+        )
 
         # A node's signed weight is rounded relative to the weight of its whole block.
-        sides = at_nodes[:, :: max(nodes - 1, 1)]
-        rounding = (
-            4
-            * jnp.finfo(unit.dtype).eps
-            * tree.equivalents[blocks, 0].sum(axis=1)
-            * weight(sides).max(axis=1)
-        )
-        reach = jnp.where(rounding > 0, jnp.max(jnp.abs(sides), axis=1) / unit[0], 0)
-        error = jnp.stack([jnp.sum(rounding * reach ** (2 * k)) for k in range(frame.degree + 1)])
-        return solve_packed(frame, moments, error, None, unit, responses)
+        sides = jnp.abs(start), jnp.abs(start + tree.width[blocks])
+        rounding = 4 * jnp.finfo(query.dtype).eps * tree.mass[blocks] * weight(jnp.minimum(*sides), factor)
+        reach = jnp.maximum(*sides) * per_unit
+        return packed, jnp.stack([jnp.sum(rounding * reach ** (2 * k)) for k in range(frame.degree + 1)])
 
-    return join(jax.lax.map(jax.vmap(one_query), split(batch, 128 if on_cpu() else len(batch.x))))
+    # What divides is done before the loop, or XLA would repeat it for every node.
+    queries, factors, units = batch.x[:, 0], sharpness(batch.radius), jax.vmap(frame.unit)(batch.radius)
+    each = queries, factors, 1 / units[:, 0], jax.vmap(window)(queries, factors)
+    found = jax.lax.map(lambda one: moments(*one), each, batch_size=128 if on_cpu() else len(queries))
+    return jax.vmap(lambda m, error, unit: solve_packed(frame, m, error, None, unit, responses))(
+        *found, units
+    )

@@ -20,6 +20,7 @@ from .._core.flow import when
 from .._core.precision import matmul
 from .._core.sharding import AnyMesh, map_shards
 from .._core.status import Status, first_status
+from .._core.threads import on_cpu
 from ..models.model import Model
 from ..models.priors import Prior
 from .factor import kept
@@ -97,7 +98,7 @@ def _whiten(rows: Rows, frame: Any, prior: Prior, basis: Array, status: Array) -
 @jax.jit(static_argnums=0)
 def _plain(task: Task, rows: Rows, design: _Design, seeds: Any, groups: Any) -> tuple[Array, ...]:
     m, n = design.Q.shape
-    room = 2**22 if jax.default_backend() == "cpu" else 2**28
+    room = 2**22 if on_cpu() else 2**28
 
     def share(seeds: Any, shared: Any) -> Any:
         rows, design, start, groups = shared
@@ -142,7 +143,7 @@ def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, star
 
     def advance(state: Any) -> Any:
         points, going, _, steps = state
-        size = max(16, min(2**20 // len(left), 2**17 // count if jax.default_backend() == "cpu" else 2**16))
+        size = max(16, min(2**20 // len(left), 2**17 // count if on_cpu() else 2**16))
         gradient, packed = sum_blocks(
             functools.partial(sums, points), Rows(design.Q, (y, w), None, offset), size
         ).sums

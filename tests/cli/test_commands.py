@@ -1,0 +1,120 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from matplotlib.image import imread
+from numpy.testing import assert_allclose
+
+import jlinear as jl
+from tests.local import textbook
+
+
+def test_smooth_keeps_the_rows_in_order_and_adds_the_fit(cli, rows):
+    done = cli(
+        "smooth in.csv --x x --y y --tau 0.2 --output out.csv --plot out.png", rows.to_csv(index=False)
+    )
+    assert (done.code, done.out) == (0, "")
+    written = pd.read_csv("out.csv")
+    pd.testing.assert_frame_equal(written.drop(columns="fit"), pd.read_csv("in.csv"))
+    assert_allclose(written["fit"], textbook.values(rows.x, rows.y.to_numpy(), rows.x, tau=0.2))
+    assert imread("out.png").std() > 0
+
+
+def test_smooth_chooses_tau_and_gives_bands(cli, rows):
+    line = "smooth in.csv --x x --y y --band prediction --level 0.8 --add slope status --curve curve.svg"
+    done, model = cli(line, rows.to_csv(index=False)), jl.LocalRegression().fit(rows[["x"]], rows.y)
+    assert f"tau {model.tau_:.4g}, chosen by leave-one-out" in done.err
+    table = done.table()
+    assert_allclose(table[["lower", "upper"]].T, model.predict_interval(rows[["x"]], 0.8, "prediction"))
+    assert_allclose(table["slope_x"], model.local_fit(rows[["x"]]).slope[:, 0])
+    assert set(table["status"]) == {"OK"}
+    assert Path("curve.svg").stat().st_size
+
+
+def test_smooth_over_dates_at_new_rows(cli, rows):
+    Path("new.csv").write_text("day\n2020-03-01\n2020-06-01\n")
+    done = cli("smooth in.csv --x day --y y --span 0.5 --predict new.csv", rows.to_csv(index=False))
+    expected = textbook.values(rows.day.dt.dayofyear, rows.y.to_numpy(), [61, 153], span=0.5)
+    assert_allclose(done.table()["fit"], expected)
+
+
+def test_the_other_smoothers(cli, rows):
+    done = cli("smooth in.csv --x x --y y --lowess --span 0.3", rows.to_csv(index=False))
+    assert_allclose(done.table()["fit"], jl.lowess(rows.x, rows.y, frac=0.3))
+    model = jl.LocalLogisticRegression(0.5).fit(rows[["x"]], rows.sick)
+    done = cli("smooth in.csv --x x --y sick --logistic --tau 0.5")
+    assert_allclose(done.table()["fit"], model.predict_proba(rows[["x"]])[:, 1])
+
+
+def test_fit_agrees_with_statsmodels_on_categories(cli, rows):
+    expected = smf.ols("y ~ group + x", rows).fit(cov_type="HC1")
+    done = cli("fit in.csv --target y --x group x --errors HC1 --json", rows.to_csv(index=False))
+    found = pd.DataFrame(json.loads(done.out)["coefficients"])
+    assert found["name"].tolist() == ["intercept", "group[b]", "group[c]", "x"]
+    assert_allclose(found[["estimate", "stderr"]].T, [expected.params, expected.bse])
+    assert "group[b]" in cli("fit in.csv --target y --x group x").out
+
+
+def test_fit_scores_new_rows(cli, rows):
+    new = pd.DataFrame({"group": ["c", "c"], "x": [-2, 2]})
+    new.to_csv("new.csv", index=False)
+    line = "fit in.csv --target sick --x group x --model logistic --predict new.csv"
+    scored = cli(line, rows.to_csv(index=False)).table()
+    expected = smf.logit("ill ~ group + x", rows.assign(ill=1 * (rows.sick == "yes"))).fit(disp=0)
+    assert_allclose(scored["probability"], expected.predict(new))
+    assert scored["prediction"].tolist() == ["no", "yes"]
+    new.assign(group="d").to_csv("new.csv", index=False)
+    assert "'d' is a category that the fit has not seen" in cli(line).err
+
+
+def test_separated_classes_suit_the_perceptron_and_warn_the_logistic_fit(cli, rows):
+    labels = np.where(rows.x > 0.1, "high", "low")
+    line = "fit in.csv --target sick --x x --predict in.csv --model "
+    done = cli(line + "perceptron", rows.assign(sick=labels).to_csv(index=False))
+    assert done.table()["prediction"].tolist() == labels.tolist()
+    assert "use --firth" in cli(line + "logistic").err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("smooth gone.csv --x x --y y", "gone.csv: No such file"),
+        ("smooth in.csv --x x --y y --tau -1", "not a number above 0"),
+        ("smooth in.csv --x x --y y --tau 1 --span 0.5", "not allowed with"),
+        ("smooth in.csv --x x --y y --span 0.01", "raise span to"),
+        ("smooth in.csv --x x --y y --lowess --degree 2", "--degree does not apply to --lowess"),
+        ("fit in.csv --target group --x x --model logistic", "needs two classes"),
+        ("fit in.csv --target y --x x --weights x", "is a negative weight"),
+        ("gradcheck nowhere:f", "cannot load nowhere:f"),
+    ],
+)
+def test_a_mistake_gets_one_line(cli, rows, line, message):
+    done = cli(line, rows.to_csv(index=False))
+    assert (done.code, done.err.count("\n")) == (2, 1)
+    assert message in done.err
+
+
+def test_gradcheck_passes_the_library_and_fails_a_wrong_gradient(cli):
+    library = cli("gradcheck")
+    assert (library.code, library.out.count("pass"), library.out.count("kink, consistent")) == (0, 8, 1)
+    Path("mine.py").write_text("def f(t): return t @ t\ndef right(t): return 2 * t\ndef wrong(t): return t\n")
+    assert cli("gradcheck mine.py:f --gradient mine.py:right").code == 0
+    done = cli("gradcheck mine.py:f --gradient mine.py:wrong")
+    assert (done.code, "constant factor of 0.5" in done.out) == (1, True)
+
+
+def test_help_and_import_load_nothing_heavy():
+    def loaded(code):
+        program = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); {code}"
+        return set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+
+    words = loaded("from jlinear.cli import main; main(['smooth', '--help'])")
+    assert words & {"examples:", "jax", "numpy"} == {"examples:"}
+    assert loaded("import jlinear as jl; jl.fit, jl.lwr") & {"jax", "sklearn", "pandas", "matplotlib"} == {
+        "jax"
+    }
