@@ -18,7 +18,7 @@ def lowess(problem: LocalProblem) -> Trial:
 
 
 def lowess_reference(problem: LocalProblem) -> np.ndarray:
-    """R's lowess at every row. The tricube is expanded in powers of x, whose running sums are long doubles."""
+    """R's lowess at every row. The tricube is expanded in powers of x, summed in long doubles."""
     order = np.argsort(problem.X[:, 0])
     x, y = problem.X[order, 0].astype(np.longdouble), problem.y[order].astype(np.longdouble)
     k = int(problem.tau * len(x) + 1e-7)

@@ -167,7 +167,7 @@ def to_device(name: str, array: Any, dtype: np.dtype, count: int) -> Array:
     copy[len(array) :] = 0
     parts = max(1, min(thread_count(), array.size // _THREAD_ENTRIES))
     pairs = zip(np.array_split(copy[: len(array)], parts), np.array_split(array, parts), strict=True)
-    for_each(lambda pair: np.copyto(*pair, casting="unsafe"), list(pairs))
+    for_each(lambda pair: np.copyto(pair[0], pair[1], casting="unsafe"), list(pairs))
     return jax.device_put(copy)
 
 

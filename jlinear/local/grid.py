@@ -57,10 +57,10 @@ def fit_grid(frame: Frame, rows: Rows, queries: Queries) -> Solution:
         chunks = lay_out(boxes, chosen, step)
         return chunks, chunks.spread([*boxes.position, *columns], dtype)
 
-    arranged, (chunks, position) = in_threads(
+    (layout, columns), (chunks, position) = in_threads(
         lambda a: arrange(*a), [(sources, used, values), (targets, served, [])]
     )
-    summaries = _summarise(*arranged, d, len(used), n, step)
+    summaries = _summarise(layout, columns, d, len(used), n, step)
     tables, place = np.searchsorted(used, tables).astype(np.int32), place[chunks.box]
     ratios = widths * frame.metric
     operators = jax.device_put(_operators(ratios, frame.degree, n, dtype))
@@ -128,9 +128,10 @@ def _summarise(chunks: Chunks, columns: np.ndarray, d: int, boxes: int, n: int, 
 
 
 def _powers(position: Array, n: int) -> Array:
-    """1, t, t², … for t = 2 · position − 1, as (chunk, power, point). Each is built from its exponent's bits."""
+    """1, t, t², … for t = 2 · position − 1, as (chunk, power, point). Each comes from its exponent's bits."""
     t, exponent = 2 * position[:, None] - 1, np.arange(n)[None, :, None]
-    return math.prod(jnp.where(exponent & 2**bit > 0, t**2**bit, 1) for bit in range((n - 1).bit_length()))
+    factors = (jnp.where(exponent & 2**bit > 0, t**2**bit, 1) for bit in range((n - 1).bit_length()))
+    return functools.reduce(jnp.multiply, factors)
 
 
 def _horner(coefficients: Array, position: Array) -> Array:

@@ -160,6 +160,6 @@ def _fit(frame: Frame, tree: Tree, batch: Queries, responses: int) -> Solution:
     queries, factors, units = batch.x[:, 0], sharpness(batch.radius), jax.vmap(frame.unit)(batch.radius)
     each = queries, factors, 1 / units[:, 0], jax.vmap(window)(queries, factors)
     found = jax.lax.map(lambda one: moments(*one), each, batch_size=128 if on_cpu() else len(queries))
-    return jax.vmap(lambda m, error, unit: solve_packed(frame, m, error, None, unit, responses))(
-        *found, units
+    return jax.vmap(lambda sums, unit: solve_packed(frame, sums[0], sums[1], None, unit, responses))(
+        found, units
     )
