@@ -79,9 +79,10 @@ class Function:
             raise ValueError(
                 f"f must return one real number, but it returned {jax.typeof(jnp.asarray(value))}"
             )
-        self.centre = float(value)
         self.eps = float(max(jnp.finfo(jnp.result_type(value)).eps, np.finfo(dtype).eps))
         self._call: Callable = jax.jit(self.flat)
+        # Compiled code may round otherwise, and that gap would pass for noise in every difference.
+        self.centre = self(self.point)
 
     def __call__(self, vector: np.ndarray) -> float:
         self.calls += 1

@@ -39,7 +39,7 @@ def test_smooth_chooses_tau_and_gives_bands(cli, rows):
 def test_smooth_over_dates_at_new_rows(cli, rows):
     Path("new.csv").write_text("day\n2020-03-01\n2020-06-01\n")
     done = cli("smooth in.csv --x day --y y --span 0.5 --predict new.csv", rows.to_csv(index=False))
-    expected = textbook.values(rows.day.dt.dayofyear, rows.y.to_numpy(), [61, 153], span=0.5)
+    expected = textbook.values(rows.day.dt.day_of_year, rows.y.to_numpy(), [61, 153], span=0.5)
     assert_allclose(done.table()["fit"], expected)
 
 

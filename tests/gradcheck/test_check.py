@@ -12,6 +12,7 @@ from tests.problems import THETA, newton, problem
 DATA = problem("logistic")[:2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", [gradient_checks.by_hand, gradient_checks.as_custom_vjp])
 def test_every_planted_fault_fails_and_every_right_gradient_passes(checker):
     cases = list(gradient_checks.cases())
@@ -116,6 +117,7 @@ def test_a_nan_in_float32_alone_fails():
     assert "in float32" in str(report)
 
 
+@pytest.mark.slow
 def test_a_million_parameters_take_under_200_evaluations():
     theta, calls = np.random.default_rng(0).normal(size=10**6), []
 

@@ -41,7 +41,9 @@ def test_against_r(name, reference, table):
         ours["confidence_interval"] = np.transpose([low, high])
         ours["prediction_interval"] = np.transpose(fit.predict_interval(case["query"], kind="prediction"))
     else:
-        link = (low + high) / 2 + np.asarray(given.get("offset", 0 * data[case["y"]]))[r["query_rows_0based"]]
+        link = (low + high) / 2 + np.asarray(given.get("offset", 0.0 * data[case["y"]]))[
+            r["query_rows_0based"]
+        ]
         ours |= {"se_at_final_coef": fit.stderr, "deviance": fit.deviance, "null.deviance": fit.null_deviance}
         ours |= {"link": link, "prob": expit(link)}
     for key, value in ours.items():

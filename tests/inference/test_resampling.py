@@ -74,6 +74,7 @@ def test_the_permutation_test_agrees_with_the_f_test():
     assert str(found).startswith("p = 0.0005")
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_replicates():
     def compiled(X, y):
         return jl.bootstrap(KEY, jl.logistic, X, y, replicates=10_000)

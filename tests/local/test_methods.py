@@ -52,7 +52,6 @@ def test_float32_is_centred_before_it_is_narrowed_or_else_warns(kind, recwarn):
     with jax.enable_x64(False):
         fit = jl.lwr(X, y, queries, tau=tau)
     error = np.abs(np.asarray(fit.value)[CHECKED] - textbook.values(X, y, queries[CHECKED], tau=tau)).max()
-    print(kind, error)
     assert fit.value.dtype == np.float32
     assert [w.category for w in recwarn] == [jl.FitWarning] * (kind == "clusters")
     assert kind == "clusters" or error < 1e-4
@@ -67,7 +66,11 @@ def test_the_fast_methods_on_hard_data(kind, d, rows, options, fast_methods):
     options = options or {"tau": tau}
     queries = np.vstack([queries, X[:3096]])
     fit = jl.lwr(X, y, queries, **options)
-    assert_allclose(fit.value[:60], textbook.values(X, y, queries[:60], **options), atol=1e-9)
+    # Tied neighbours may not determine a parabola, and then the oracle has no answer.
+    sites = [np.unique(X[textbook.neighbour_weights(X, query, **options) > 0]) for query in queries[:60]]
+    (sound,) = np.nonzero([len(distinct) > 2 for distinct in sites])
+    assert np.array_equal(np.flatnonzero(np.asarray(fit.status[:60]) == jl.Status.OK), sound)
+    assert_allclose(fit.value[sound], textbook.values(X, y, queries[sound], **options), atol=1e-9)
     assert_allclose(fit.value, jl.lwr(X, y, queries, method="direct", **options).value, atol=1e-9)
     (share,) = fast_methods
     assert share > (0.99 if kind == "uniform" else 0.3)
@@ -116,6 +119,7 @@ def test_groups_of_many_sizes_compile_few_shapes(caplog):
     assert 0 < np.unique(names, return_counts=True)[1].max() <= 8
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_pairs():
     def temporary(function, *shapes):
         shapes = [jax.ShapeDtypeStruct(shape, float) for shape in shapes]

@@ -37,7 +37,6 @@ def test_bands_cover(variance, options):
     for kind, truth in [("confidence", 1 + 2 * at), ("prediction", draw(at))]:
         low, high = model.predict_interval(at, kind=kind, variance=variance)
         covered = (low < truth) & (truth < high)
-        print(options, variance, kind, covered.mean(), covered[:10].mean(), covered[-10:].mean())
         assert_allclose([covered.mean(), covered[:10].mean(), covered[-10:].mean()], 0.95, atol=0.02)
 
 
@@ -70,6 +69,7 @@ def test_an_irrelevant_predictor_is_smoothed_away_and_a_linear_one_is_kept():
     assert model.tau_[2] > 10
 
 
+@pytest.mark.slow
 def test_a_sample_stands_for_many_rows(monkeypatch):
     X, y, _ = textbook.sample(2000, 1)
     whole = jl.LocalRegression().fit(X, y).tau_

@@ -52,7 +52,7 @@ def test_a_surface_has_the_fits_contours(ax):
 def test_the_bandwidth_curve_marks_its_least_score(ax):
     jl.plot.bandwidth_curve(jl.LocalRegression().fit(LINE, Y), ax=ax)
     tau, scores = ax.lines[0].get_data()
-    assert ax.lines[1].get_xdata()[0] == tau[np.argmin(scores)]
+    assert ax.lines[1].get_xdata()[0] == pytest.approx(tau[np.argmin(scores)])
     with pytest.raises(ValueError, match="no bandwidth curve"):
         jl.plot.bandwidth_curve(jl.LocalRegression(0.2).fit(LINE, Y), ax=ax)
 

@@ -32,7 +32,8 @@ def test_uneven_shards_give_the_one_device_fit(model, mesh):
 
 def test_gradients_through_a_sharded_fit(mesh):
     X, y, w = problem("linear", rows=61)
-    gradient = jax.grad(lambda w: jl.fit(jl.linear, X, y, weights=w, mesh=mesh).theta[1])(w)
+    with jax.set_mesh(mesh):
+        gradient = jax.grad(lambda w: jl.fit(jl.linear, X, y, weights=w, mesh=mesh).theta[1])(w)
     expected = np.linalg.solve((X.T * w) @ X, X.T)[1] * (y - X @ newton("linear", X, y, w))
     assert_allclose(gradient, expected, rtol=1e-10)
 

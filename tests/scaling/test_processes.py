@@ -48,6 +48,7 @@ def test_two_processes_give_the_one_device_fit():
         assert_allclose(np.array(theta, float), newton("logistic", np.c_[np.ones(len(X)), X], y), rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", "01")
 def test_if_one_process_dies_the_other_ends_with_an_error(victim):
     outcomes = launch("-c", DYING, EXAMPLE, victim, seconds=90)

@@ -42,6 +42,7 @@ def test_a_fit_has_derivatives_in_every_argument(model):
     check_each_argument(f, oracle, args, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_second_derivatives_and_those_of_standard_errors():
     X, y, w = problem("logistic")
 

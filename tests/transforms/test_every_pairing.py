@@ -1,4 +1,4 @@
-"""The whole table of functions, transforms and float types. It runs only when this file is named."""
+"""The whole table of functions, transforms and float types."""
 
 import jax
 import pytest
@@ -10,6 +10,7 @@ CORE = [*CHEAP, "train", "fit linear", "fit logistic", "lwr"]
 CHAINS = [("jit", "vmap", "grad"), ("jit", "jvp", "vmap")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", CHEAP | SOLVERS)
 def test_every_pairing(name, dtype):

@@ -1,4 +1,4 @@
-"""scikit-learn's estimator checks. They compile for many shapes, so they run only when this file is named."""
+"""scikit-learn's estimator checks."""
 
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -15,6 +15,7 @@ ESTIMATORS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jlinear.FitWarning")
 @parametrize_with_checks(ESTIMATORS)
 def test_scikit_learns_checks(estimator, check):

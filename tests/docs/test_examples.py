@@ -1,7 +1,4 @@
-"""Runs the Python blocks of the README and of each page in docs/, in one fresh process a page.
-
-This is slower than a test should be, so it runs only when named: `pytest tests/docs/examples.py`.
-"""
+"""Runs the Python blocks of the README and of each page in docs/, in one fresh process a page."""
 
 import re
 import subprocess
@@ -27,6 +24,7 @@ def script(text):
     return code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     # Examples name data as from the root of a checkout, and what they write must not land there.
