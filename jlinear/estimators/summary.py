@@ -35,14 +35,13 @@ def summarise(
         "upper": bounds[1],
     }
     facts: dict[str, Any] = {"rows": int(fit.rows), "residual_df": residual_df}
-    shown = ["sigma", "r_squared", "adjusted_r_squared", "f_statistic"] if linear else []
+    shown = ["sigma", "r_squared", "adjusted_r_squared", "f_statistic", "f_p_value"] if linear else []
     shown += ["deviance", "null_deviance", "log_likelihood", "aic", "bic"]
     if errors is None:  # The rest count coefficients, which a prior makes less than free.
         del facts["residual_df"]
         shown = ["r_squared"] * linear + ["deviance", "null_deviance"]
-    facts |= {name: getattr(fit, name) for name in shown}
-    if "f_statistic" in facts:
-        facts["f_p_value"] = fdtrc(np.sum(~fit.aliased) - intercept, fit.df, fit.f_statistic)
+    f_p_value = fdtrc(np.sum(~fit.aliased) - intercept, fit.df, fit.f_statistic)
+    facts |= {name: f_p_value if name == "f_p_value" else getattr(fit, name) for name in shown}
 
     notes = [] if status == Status.OK else [f"{status.name}: {note}."]
     if errors is None:

@@ -15,7 +15,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from .._core.checks import as_array, check_count, check_finite, check_rows, check_weights, is_concrete
 from .._core.precision import narrow, working_dtype
