@@ -67,7 +67,8 @@ def test_the_fast_methods_on_hard_data(kind, d, rows, options, fast_methods):
     queries = np.vstack([queries, X[:3096]])
     fit = jl.lwr(X, y, queries, **options)
     # Tied neighbours may not determine a parabola, and then the oracle has no answer.
-    sites = [np.unique(X[textbook.neighbour_weights(X, query, **options) > 0]) for query in queries[:60]]
+    reach = options.get("tau"), options.get("span")
+    sites = [np.unique(X[textbook.neighbour_weights(X, query, *reach) > 1e-30]) for query in queries[:60]]
     (sound,) = np.nonzero([len(distinct) > 2 for distinct in sites])
     assert np.array_equal(np.flatnonzero(np.asarray(fit.status[:60]) == jl.Status.OK), sound)
     assert_allclose(fit.value[sound], textbook.values(X, y, queries[sound], **options), atol=1e-9)
