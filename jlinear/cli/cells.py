@@ -22,6 +22,11 @@ def text_of(column: pd.Series) -> pd.Series:
     return column.astype("string").str.strip()
 
 
+def words_of(column: pd.Series) -> pd.Series:
+    """The cells as labels. Those that look the same are, however their accents and spaces were encoded."""
+    return text_of(column).str.normalize("NFC").str.replace(f"[\\s{_SPACES}]+", " ", regex=True)
+
+
 def _missing(column: pd.Series) -> pd.Series:
     if column.dtype.kind in "biufM":
         return column.isna()
@@ -86,7 +91,7 @@ def numbers(table: Table, name: str, options: Namespace, advice: str = "") -> pd
 def labels(table: Table, name: str, options: Namespace) -> pd.Categorical:
     """A column of two class labels, ordered as numbers if all its cells are numbers, else as text."""
     column = table.column(name)
-    values, text = as_numbers(column, options.decimal, options.thousands), text_of(column)
+    values, text = as_numbers(column, options.decimal, options.thousands), words_of(column)
     numeric = np.isfinite(values).all()
     if numeric:  # 1 and 1.0 are one class, spelled as it first appears.
         text = text.groupby(values).transform("first")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from .cells import as_numbers, complete_rows, numbers, text_of
+from .cells import as_numbers, complete_rows, numbers, text_of, words_of
 from .dates import EPOCH, dates, looks_dated
 from .tables import Table, read
 from .terminal import say
@@ -38,7 +38,7 @@ class Predictor:
         """Its predictors for the table's rows. Dates are days since 1970 began, in UTC."""
         if self.categories:
             column = table.column(self.name)
-            text = text_of(column)
+            text = words_of(column)
             table.refuse_first(column, ~text.isin(self.categories), "is a category that the fit has not seen")
             indicators = pd.get_dummies(
                 text.astype(pd.CategoricalDtype(self.categories)), drop_first=True, dtype=float
@@ -69,7 +69,7 @@ def learn(table: Table, name: str, options: Namespace) -> Predictor:
                 f"{text.iloc[0][:60]!r}; leave it out with --x, or pass --date-format or "
                 f"--categorical {name!r}"
             )
-    categories = sorted(text_of(column).unique())
+    categories = sorted(words_of(column).unique())
     if not 2 <= len(categories) <= MAX_CATEGORIES:
         raise ValueError(
             f"a predictor needs 2 to {MAX_CATEGORIES:,} categories, and {name!r} has {len(categories):,}; "

@@ -6,6 +6,7 @@ import difflib
 import io
 import re
 import sys
+import unicodedata
 from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ _SEPARATORS = "\t;,| "
 
 def plain(name: str) -> str:
     """A column's name without its letter case and spare spaces."""
-    return " ".join(name.split()).casefold()
+    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
 @dataclass(frozen=True)

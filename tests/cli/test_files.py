@@ -102,3 +102,9 @@ def test_output_is_written_whole_or_not_at_all(cli, monkeypatch):
     assert {p.name: p.read_text() for p in Path().iterdir()} == {"in.csv": CLEAN, "out.csv": "earlier"}
     assert "named twice" in cli(f"{FIT} --output in.csv").err
     assert "a folder that exists" in cli(f"{FIT} --output no/out.csv").err
+
+
+def test_labels_that_look_the_same_are_one_category(cli):
+    text = "town,y\nSão Paulo,1\nSa\u0303o\u00a0Paulo,3\nBern,7\nBern,9\n"
+    coefficients = json.loads(cli("fit in.csv --target y --json", text).out)["coefficients"]
+    assert {row["name"]: row["estimate"] for row in coefficients} == {"intercept": 8, "town[São Paulo]": -6}
