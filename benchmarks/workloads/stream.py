@@ -63,7 +63,7 @@ WORKLOADS = [
         f"least squares on a source of chunks, {COLUMNS} columns, without the time to generate them",
         50_000_000,
         Chunks,
-        [Contender("jlinear", streamed, compiles=False), Contender("jlinear, in memory", in_memory)],
+        [Contender("jlinear", streamed), Contender("jlinear, in memory", in_memory)],
         reference,
         target=Target(["jlinear, in memory"], 0.7, 1e-9, 1500),
     )

@@ -70,9 +70,9 @@ class Table:
     def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
         parts = min(thread_count(), self.rows.X.size // _THREAD_ENTRIES)
         if parts < 2 or self.mesh is not None or not is_concrete(self.rows, args):
-            return _total(measure, self.mesh, self.rows, args)
+            return total_of(measure, self.mesh, self.rows, args)
         return _combine(
-            list(in_threads(lambda k: _total(measure, None, self.rows, args, k, parts), range(parts)))
+            list(in_threads(lambda k: total_of(measure, None, self.rows, args, k, parts), range(parts)))
         )
 
     def sample(self, stride: int) -> "Table":
@@ -181,9 +181,11 @@ def _combine(parts: list[Totals]) -> Totals:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _total(
+def total_of(
     measure: Callable[..., Totals], mesh: AnyMesh | None, rows: Rows, args: tuple, *part: Any
 ) -> Totals:
+    """`Table.total` as one compiled call, which returns before its work is done."""
+
     def share(rows: Rows, args: tuple) -> Totals:
         totals = sum_blocks(lambda block: measure(block, *args), rows, block_rows(rows.X.shape[1]), *part)
         return totals if mesh is None else across_devices(totals, mesh.axis_names)

@@ -1,5 +1,6 @@
 """Rows that do not fit in memory: a memory-mapped array, or a source of chunks that can be read again."""
 
+import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -17,6 +18,8 @@ from .sharding import AnyMesh, shard
 _FORMS = "(X, y), (X, y, weights) or (X, y, weights, offset)"
 # A memory-mapped array is read about this many entries at a time.
 _MAPPED_ENTRIES = 2**22
+# How many pieces the reading may run ahead of the sums. More would only fill memory.
+_AHEAD = 3
 
 
 def is_stream(X: Any, y: Any) -> bool:
@@ -139,6 +142,8 @@ class Stream:
                     f"{name} has shape {array.shape}, so its columns differ from the first chunk's "
                     f"{first.shape[1:]}"
                 )
+        if self.count:  # An earlier pass has checked the values.
+            return
         check_finite(X=chunk.X, weights=chunk.weights, offset=chunk.offset)
         self._check_y(chunk.y)
         if chunk.weights is not None and chunk.weights.any():
@@ -146,11 +151,14 @@ class Stream:
 
     def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
         running: Any = None
+        pending: collections.deque[Totals] = collections.deque()
         for piece in self.pieces():
-            jax.block_until_ready(running)
-            rows = jax.device_put(piece) if self._mesh is None else shard(piece, self._mesh)
-            part = Table(rows, len(piece.X), self._mesh).total(measure, *args)
+            if len(pending) > _AHEAD:
+                jax.block_until_ready(pending.popleft())
+            rows = piece if self._mesh is None else shard(piece, self._mesh)
+            part = blocks.total_of(measure, self._mesh, rows, args)
             running = _include(blocks.nothing(part) if running is None else running, part)
+            pending.append(part)
         return blocks.finish(running, part)
 
     def pieces(self, size: int | None = None, dtype: np.dtype | None = None) -> Iterator[Rows]:

@@ -22,7 +22,7 @@ class Kernel:
 
     weight: Callable[[Array], Array]
     decreasing: bool = True  # so that a box's nearest point bounds the weights of all its rows
-    order: int | None = None  # its degree, if it is a polynomial in u up to some distance, and 0 beyond
+    powers: tuple[int, int] | None = None  # (a, b), if it is (1 − uᵃ)ᵇ up to some distance, and 0 beyond
 
 
 # 2^t = 1 + t p(t) from t = −½ to ½, with an error of a few roundings.
@@ -90,12 +90,12 @@ def _lowess(u2: Array) -> Array:
 GAUSSIAN = Kernel(_gaussian)
 KERNELS = {
     "gaussian": GAUSSIAN,
-    "tricube": Kernel(_tricube, order=9),
-    "epanechnikov": Kernel(_epanechnikov, order=2),
-    "uniform": Kernel(_uniform, order=0),
+    "tricube": Kernel(_tricube, powers=(3, 3)),
+    "epanechnikov": Kernel(_epanechnikov, powers=(2, 1)),
+    "uniform": Kernel(_uniform, powers=(1, 0)),
 }
 # R's lowess rounds tricube off at both ends. Its flat top is within 3e-9 of the polynomial.
-LOWESS = Kernel(_lowess, order=9)
+LOWESS = Kernel(_lowess, powers=(3, 3))
 
 
 @dataclasses.dataclass(frozen=True)

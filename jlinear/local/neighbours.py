@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from .._core.precision import namespace
-from .._core.threads import in_threads, on_cpu
-from .batches import in_batches
+from .._core.threads import on_cpu
+from .batches import in_batches, in_order
 from .kernels import safe_sqrt, squared_distances
 
 
@@ -86,13 +86,26 @@ def _by_selection(rows: np.ndarray, queries: np.ndarray, metric: np.ndarray, k: 
         kth = tree.query((queries - centre) * metric, [k], workers=-1)[1][:, 0]
         return np.linalg.norm((rows[kth] - queries) * metric, axis=1)
 
-    def select(batch: np.ndarray) -> np.ndarray:
-        squares = distance.cdist(batch, rows, "sqeuclidean", w=metric.astype(float) ** 2)
-        squares.partition(k - 1, axis=1)
-        return np.sqrt(squares[:, k - 1]).astype(rows.dtype)
+    rows64, weights = rows.astype(float), metric.astype(float) ** 2
+    size = min(max(2**22 // len(rows), 1), 32)
 
-    batches = np.array_split(queries, min(len(queries), len(queries) * len(rows) // 2**18 + 1))
-    return np.concatenate(list(in_threads(select, batches)))
+    def distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return distance.cdist(points, others, "euclidean", w=weights)
+
+    def select(batch: np.ndarray) -> np.ndarray:
+        """A radius changes no faster than its query moves, so only a ring of rows can be the k-th."""
+        centre = batch.mean(axis=0, keepdims=True)
+        around = distances(centre, rows64)[0]
+        radius = float(np.partition(around, k - 1)[k - 1])
+        margin = 2.001 * float(distances(centre, batch).max()) + 1e-9 * radius
+        inside = around < radius - margin
+        ring = distances(batch, rows64.compress(~inside & (around <= radius + margin), axis=0))
+        rank = k - 1 - np.count_nonzero(inside)
+        ring.partition(rank, axis=1)
+        return ring[:, rank].astype(rows.dtype)
+
+    order = spatial_order(queries, metric, size)
+    return in_order(lambda ordered: in_batches(select, ordered, size, threads=True), queries, order)
 
 
 @functools.partial(jax.jit, static_argnames="axes")

@@ -118,7 +118,7 @@ class Smoother:
             return None
         if kernel == GAUSSIAN and self.tau is not None and d <= 2:
             return "grid"
-        return "tree" if kernel.order is not None and d == 1 else None
+        return "tree" if kernel.powers and d == 1 else None
 
     def fit(self, queries: Queries, y: Any, weights: Any, noise: Any = None) -> Solution:
         """The fit of each column of y at each query."""

@@ -26,7 +26,8 @@ def fit_tiled(over_rows: OverRows, frame: Frame, queries: Queries, responses: in
         batch = split(batch, min(tile, len(batch.x)))
 
         def stage(tiles: Tiles) -> Any:
-            if namespace(batch) is np and on_cpu():
+            # Over a few tiles of rows, starting threads takes longer than it saves.
+            if namespace(batch) is np and on_cpu() and len(tiles.mass) > 4:
                 return in_batches(lambda one: _moments(frame, tiles, one), batch, 1, threads=True)
             return _moments(frame, tiles, batch)
 
@@ -63,7 +64,7 @@ def _moments(frame: Frame, tiles: Tiles, batch: Queries) -> Any:
         )
         bound = weight_bounds(frame, tiles, u2)
         # Only the Gaussian is cut short. A compact kernel's tiles are skipped where they have no weight.
-        negligible = 1e-4 * jnp.finfo(u2.dtype).eps if frame.kernel.order is None else 0
+        negligible = 0 if frame.kernel.powers else 1e-4 * jnp.finfo(u2.dtype).eps
         needed = (bound > negligible * tiles.mass) & queries.live.any()
         moments = sum_tiles(_tile_moments, (frame, queries, *_origin(frame, queries)), tiles.rows, needed)
         return moments, jnp.sum(jnp.where(needed, 0, bound))

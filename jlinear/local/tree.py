@@ -5,6 +5,7 @@ for any block of sorted rows on one side, and a binary tree covers each side of 
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from jax import Array
 
 from .._core.threads import on_cpu
 from . import chebyshev
-from .batches import in_batches, in_order, pad, power_of_two, take
+from .batches import in_batches, in_order, join, pad, power_of_two, split, take
 from .kernels import sharpness
 from .moments import Frame, Queries, Rows, Solution, solve_packed
 
@@ -35,8 +36,8 @@ class Tree(NamedTuple):
 
 def fit_tree(frame: Frame, rows: Rows, order: np.ndarray, queries: Queries) -> Solution:
     """Fit every query. `order` sorts the rows."""
-    assert frame.kernel.order is not None
-    nodes = frame.kernel.order * (2 if rows.noise.size else 1) + 2 * frame.degree + 1
+    assert frame.kernel.powers
+    nodes = math.prod(frame.kernel.powers) * (2 if rows.noise.size else 1) + 2 * frame.degree + 1
     tree = jax.device_put(_build(take(rows, order), nodes))
 
     def fit(queries: Queries) -> Solution:
@@ -86,80 +87,83 @@ def _count_while(holds: Callable[[Array], Array], x: Array, searches: int) -> Ar
     return jax.lax.scan(step, jnp.zeros(searches, jnp.int32), strides)[0]
 
 
-def _cover(tree: Tree, first: Array, stop: Array) -> tuple[Array, Array, Array]:
-    """Rows first … stop − 1 as whole blocks, and as the leaves at the two ends with a mask of their rows."""
-    leaves = len(tree.x)
-    inner_first, inner_stop = (first + LEAF - 1) // LEAF, stop // LEAF
-    level = np.arange(leaves.bit_length(), dtype=np.int32)
-    left, right = ((leaves + inner_first - 1) >> level) + 1, (leaves + inner_stop) >> level
-    blocks = [
-        jnp.where((left < right) & (edge & 1 == 1), block, 0)
-        for edge, block in [(left, left), (right, right - 1)]
-    ]
-
-    ends = jnp.stack([inner_first - 1, inner_stop])
-    row = ends[:, None] * LEAF + np.arange(LEAF, dtype=np.int32)[None, :]
-    distinct = jnp.array([True, ends[0] != ends[1]])
-    return (
-        jnp.concatenate(blocks),
-        jnp.clip(ends, 0, leaves - 1),
-        (row >= first) & (row < stop) & distinct[:, None],
-    )
-
-
 @functools.partial(jax.jit, static_argnames="responses")
 def _fit(frame: Frame, tree: Tree, batch: Queries, responses: int) -> Solution:
-    nodes = tree.equivalents.shape[2]
-
-    def weight(offset: Array, factor: Array) -> Array:
-        return frame.kernel.weight((offset * frame.metric[0]) ** 2 * factor)
-
     def window(query: Array, factor: Array) -> Array:
         """How many rows lie before the window, before the query, and before the window's end."""
 
         def before_edge(x: Array) -> Array:
             # The kernel itself finds the window, so a row on its edge counts as it does in a direct sum.
-            left, outside = x < query, weight(x - query, factor) == 0
+            left, outside = x < query, _weight(frame, x - query, factor) == 0
             return jnp.array([left[0] & outside[0], left[1], left[2] | ~outside[2]])
 
         return _count_while(before_edge, tree.x.ravel(), 3)
 
-    def moments(query: Array, factor: Array, per_unit: Array, edges: Array) -> tuple[Array, Array]:
-        blocks, ends, counted = jax.vmap(_cover, in_axes=(None, 0, 0))(tree, edges[:2], edges[1:])
-        blocks, ends, counted = blocks.ravel(), ends.ravel(), counted.ravel()
-        position = chebyshev.nodes(nodes).astype(tree.x.dtype)[None, :]
-        start = jnp.where(blocks > 0, tree.start[blocks] - query, 0)
-        at_nodes = start[:, None] + tree.width[blocks][:, None] * position
-
-        def sums(offset: Array, values: list[Array]) -> Array:
-            kernel, u, highest = weight(offset, factor), offset * per_unit, 2 * frame.degree
-            w, wy, noise = values[:1], values[1 : 1 + responses], values[1 + responses :]
-            groups = [(w, kernel, highest), (wy, kernel, frame.degree), (noise, kernel**2, highest)]
-            return jnp.stack(
-                [
-                    jnp.sum(v * times * u**k)
-                    for some, times, top in groups
-                    for k in range(top + 1)
-                    for v in some
-                ]
-            )
-
-        packed = sums(at_nodes.ravel(), [column[blocks].ravel() for column in tree.equivalents])
-        packed += sums(
-            jnp.where(counted, tree.x[ends].ravel() - query, 0),
-            [jnp.where(counted, column[ends].ravel(), 0) for column in tree.values],
-        )
-
-        # A node's signed weight is rounded relative to the weight of its whole block.
-        sides = jnp.abs(start), jnp.abs(start + tree.width[blocks])
-        rounding = 4 * jnp.finfo(query.dtype).eps * tree.mass[blocks] * weight(jnp.minimum(*sides), factor)
-        reach = jnp.maximum(*sides) * per_unit
-        return packed, jnp.stack([jnp.sum(rounding * reach ** (2 * k)) for k in range(frame.degree + 1)])
-
     # What divides is done before the loop, or XLA would repeat it for every node.
     queries, factors, units = batch.x[:, 0], sharpness(batch.radius), jax.vmap(frame.unit)(batch.radius)
     each = queries, factors, 1 / units[:, 0], jax.vmap(window)(queries, factors)
-    found = jax.lax.map(lambda one: moments(*one), each, batch_size=128 if on_cpu() else len(queries))
+    groups = split(each, min(256, len(queries)) if on_cpu() else len(queries))
+    found = join(jax.lax.map(lambda group: _moments(frame, tree, responses, *group), groups))
     return jax.vmap(lambda sums, unit: solve_packed(frame, sums[0], sums[1], None, unit, responses))(
         found, units
     )
+
+
+def _weight(frame: Frame, offset: Array, factor: Array) -> Array:
+    return frame.kernel.weight((offset * frame.metric[0]) ** 2 * factor)
+
+
+def _moments(
+    frame: Frame, tree: Tree, responses: int, queries: Array, factor: Array, per_unit: Array, edges: Array
+) -> tuple[Array, Array]:
+    """Each query's packed moments, and their rounding. Arrays have axes (point, side of the query, query)."""
+    leaves, first, stop = len(tree.x), edges.T[:2], edges.T[1:]
+    inner_first, inner_stop = (first + LEAF - 1) // LEAF, stop // LEAF
+    queries, factor, per_unit = (jnp.broadcast_to(a, first.shape) for a in (queries, factor, per_unit))
+    per_radius = frame.metric[0] * jnp.sqrt(factor)
+
+    def polynomial(u: Array) -> Array:
+        """The kernel inside its window, which takes no square root and no test of the edge."""
+        assert frame.kernel.powers
+        return (1 - jnp.abs(u) ** frame.kernel.powers[0]) ** frame.kernel.powers[1]
+
+    def sums(kernel: Array, offset: Array, values: Array) -> Array:
+        u, top = offset * per_unit[None], 2 * frame.degree
+        w, wy, noise = values[:1], values[1 : 1 + responses], values[1 + responses :]
+        groups = [(w, kernel, top), (wy, kernel, frame.degree), (noise, kernel**2, top)]
+        terms = [v * times * u**k for some, times, most in groups for k in range(most + 1) for v in some]
+        return jnp.stack([term.sum(axis=0) for term in terms])
+
+    def part_of_leaf(leaf: Array) -> Array:
+        row = LEAF * leaf[None] + np.arange(LEAF, dtype=np.int32)[:, None, None]
+        counted, leaf = (row >= first[None]) & (row < stop[None]), jnp.clip(leaf, 0, leaves - 1)
+        offset = jnp.where(counted, jnp.moveaxis(tree.x[leaf], -1, 0) - queries[None], 0)
+        values = jnp.where(counted[None], jnp.moveaxis(tree.values[:, leaf], -1, 1), 0)
+        return sums(_weight(frame, offset, factor[None]), offset, values)
+
+    def next_block(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        """Take the largest block that begins at the leaf and ends within the side."""
+        leaf, packed, error = state
+        node = leaves + leaf
+        level = 31 - jax.lax.clz(jnp.clip(inner_stop - leaf, 1, node & -node))
+        block = jnp.where(leaf < inner_stop, node >> level, 0)
+        # Without the barrier, XLA would look these up again for every point.
+        start, width, mass = jax.lax.optimization_barrier(
+            (jnp.where(block > 0, tree.start[block] - queries, 0), tree.width[block], tree.mass[block])
+        )
+        position = chebyshev.nodes(tree.equivalents.shape[2]).astype(width.dtype)[:, None, None]
+        offset, values = start[None] + width[None] * position, jnp.moveaxis(tree.equivalents[:, block], -1, 1)
+        packed += sums(polynomial(offset * per_radius[None]), offset, values)
+
+        # A node's signed weight is rounded relative to the weight of its whole block.
+        sides = jnp.abs(start), jnp.abs(start + width)
+        rounding = 4 * jnp.finfo(width.dtype).eps * mass * polynomial(jnp.minimum(*sides) * per_radius)
+        reach = jnp.maximum(*sides) * per_unit
+        error += jnp.stack([rounding * reach ** (2 * k) for k in range(frame.degree + 1)])
+        return leaf + (1 << level), packed, error
+
+    # The maximum keeps a side that lies within one leaf from counting twice.
+    ends = part_of_leaf(inner_first - 1) + part_of_leaf(jnp.maximum(inner_stop, inner_first))
+    start = inner_first, ends, jnp.zeros((frame.degree + 1, *first.shape), ends.dtype)
+    _, packed, error = jax.lax.while_loop(lambda state: jnp.any(state[0] < inner_stop), next_block, start)
+    return packed.sum(axis=1).T, error.sum(axis=1).T

@@ -47,12 +47,20 @@ def _begin(model: Model, rows: Rows, start: Array, rule: str) -> _Run:
     return _Run(start, 0 * start, score, jnp.int32(0), jnp.int32(0), status)
 
 
+def _folded_sum(terms: Array) -> Array:
+    """XLA adds a vector's entries one after another. Adding halves first lets the processor overlap them."""
+    for _ in range(3):
+        if len(terms) % 2 == 0:
+            terms = terms[: len(terms) // 2] + terms[len(terms) // 2 :]
+    return terms.sum()
+
+
 @jax.jit(static_argnums=3)
 def _epoch(model: Model, rows: Rows, run: _Run, rule: str, key: Array | None) -> _Run:
     def mistake(theta: Array, row: Rows) -> tuple[Array, Array]:
         """w (y − h), and x. A NaN or infinity in x reaches θ through their product."""
         x = with_intercept(row.X, len(theta))
-        z = jnp.sum(x * theta) + (0 if row.offset is None else row.offset + 0 * row.offset)
+        z = _folded_sum(x * theta) + (0 if row.offset is None else row.offset + 0 * row.offset)
         return -model.error(z, row.y) * (1 if row.weights is None else row.weights), x
 
     def visit(run: _Run, row: Rows) -> tuple[_Run, None]:
