@@ -42,7 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--dtype", choices=["float64", "float32"], default="float64")
     add("--device", choices=["cpu", "gpu"], help="default: JAX's")
     add("--only", nargs="+", default=[], metavar="CONTENDER", help="run only these contenders")
-    add("--repeats", type=positive, default=3, help="most warm calls; the best counts (default: 3)")
+    add("--repeats", type=positive, default=10, help="most warm calls; the best counts (default: 10)")
     add("--minutes", type=float, help="end within this time, leaving out the last peers if need be")
     add("--output", type=Path, default=Path("results"), metavar="FOLDER", help="default: results")
     return parser

@@ -17,7 +17,8 @@ def run(
 ) -> tuple[list[Row], list[Row]]:
     """A row for each job and contender, and the verdicts on the targets.
 
-    Every job's first contender runs before any second one, so a deadline cuts peers before it cuts jlinear.
+    Rivals run back to back, so that they meet the machine in the same state. With a deadline, every job's
+    first contender runs before any second one, so that peers are cut first.
     """
     entries = [
         (rank, job, contender, {"workload": job.name, "size": job.size, "contender": contender.name})
@@ -45,7 +46,7 @@ def run(
                 row["ceiling_share"] = least / row["warm_s"]
         return row
 
-    for rank, job, contender, row in sorted(entries, key=lambda entry: entry[0]):
+    for rank, job, contender, row in entries if deadline is None else sorted(entries, key=lambda e: e[0]):
         row["note"] = contender.note
         if missing := [module for module in contender.needs if not find_spec(module)]:
             row["skipped"] = f"skipped: needs {', '.join(missing)}"

@@ -53,4 +53,4 @@ def resampling(replicates: int) -> Contender:
 LEAST_SQUARES = Contender("scikit-learn", least_squares, compiles=False)
 LOGISTIC = Contender("scikit-learn", logistic, note="newton-cholesky")
 GLUM = Contender("glum", glum, needs=["glum"])
-PERCEPTRON = Contender("scikit-learn", perceptron)
+PERCEPTRON = Contender("scikit-learn", perceptron, note="another rule at z = 0, so another θ")
