@@ -99,6 +99,7 @@ def test_a_mistake_gets_one_line(cli, rows, line, message):
     assert message in done.err
 
 
+@pytest.mark.slow
 def test_gradcheck_passes_the_library_and_fails_a_wrong_gradient(cli):
     library = cli("gradcheck")
     assert (library.code, library.out.count("pass"), library.out.count("kink, consistent")) == (0, 8, 1)

@@ -28,6 +28,7 @@ def test_the_size_of_the_data_does_not_matter(scale):
         jl.assert_gradient(jl.J_l, *data, gradient=lambda *args: -jl.linear.gradient(*args))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [jl.linear, jl.logistic], ids=repr)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_optimum_and_zero_pass_in_mixed_units(model, dtype):

@@ -43,6 +43,7 @@ def test_the_linear_posterior_agrees_with_numerical_integration(known):
     assert_allclose(np.cov(draws.T), covariance, atol=0.015 * covariance.max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "documented"), [(20, [0.086, -0.058, 0.027]), (200, [0.028, -0.0065, 0.0043])]
 )

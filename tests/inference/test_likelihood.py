@@ -78,6 +78,7 @@ def test_logistic_weights_are_counts(errors):
     assert_allclose([fit.log_likelihood, fit.null_deviance, fit.aic], [peer.llf, -2 * peer.llnull, peer.aic])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "errors"), [("linear", "classical"), ("linear", "HC3"), ("logistic", "classical")]
 )

@@ -36,6 +36,7 @@ def test_each_replicate_is_the_fit_to_its_resample_or_says_why_not():
     assert f"{separated.sum()} left out as SEPARATED" in str(summary)
 
 
+@pytest.mark.slow
 def test_a_rare_column_leaves_replicates_rank_deficient():
     X, y, _ = problem("linear")
     X[:, 3] = np.arange(60) == 5
@@ -64,6 +65,7 @@ def test_cross_validation():
     assert "7 of 7 fits were used" in str(found)
 
 
+@pytest.mark.slow
 def test_the_permutation_test_agrees_with_the_f_test():
     X, y, _ = problem("linear")
     noise = np.random.default_rng(3).normal(size=60)

@@ -46,6 +46,7 @@ def test_the_direct_method_on_hard_data(kind, d, degree):
     assert_allclose(fit.slope[CHECKED] * tau, expected[:, 1 : 1 + d] * tau, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["unix", "skewed", "clusters", "sparse"])
 def test_float32_is_centred_before_it_is_narrowed_or_else_warns(kind, recwarn):
     X, y, queries, tau = hard(kind)
@@ -57,6 +58,7 @@ def test_float32_is_centred_before_it_is_narrowed_or_else_warns(kind, recwarn):
     assert kind == "clusters" or error < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("d", "rows", "options"), [(1, 4000, {}), (2, 30_000, {}), (1, 4000, {"span": 0.3, "degree": 2})], ids=str
@@ -77,6 +79,7 @@ def test_the_fast_methods_on_hard_data(kind, d, rows, options, fast_methods):
     assert share > (0.99 if kind == "uniform" else 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"tau": 0.1}, {"span": 0.3}], ids=str)
 def test_standard_errors_use_the_fast_methods(options, fast_methods):
     X, y, queries, _ = hard("gapped", 4000)
@@ -111,6 +114,7 @@ def test_a_narrow_kernel_skips_most_tiles(kernel, tau, monkeypatch):
     assert np.mean(shares) < 0.3
 
 
+@pytest.mark.slow
 def test_groups_of_many_sizes_compile_few_shapes(caplog):
     with jax.log_compiles():
         for rows in range(5, 1000, 5):

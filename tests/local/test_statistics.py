@@ -24,6 +24,7 @@ def test_leverage_degrees_of_freedom_and_sizes_against_the_whole_matrix():
     assert_allclose(fit.stderr**2, L**2 @ ((Y - L @ Y) ** 2 / np.diagonal(M)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variance", ["constant", "robust"])
 @pytest.mark.parametrize("options", [{"tau": 0.1}, {"span": 0.5, "degree": 2}], ids=str)
 def test_bands_cover(variance, options):
@@ -61,6 +62,7 @@ def test_a_span_is_chosen_and_the_end_of_the_range_is_reported():
         jl.LocalRegression().fit(X, 3 * X[:, 0] + (-1) ** np.argsort(np.argsort(X[:, 0])))
 
 
+@pytest.mark.slow
 def test_an_irrelevant_predictor_is_smoothed_away_and_a_linear_one_is_kept():
     X, y, _ = textbook.sample(250, 3)
     model = jl.LocalRegression("each").fit(X, y - np.sin(3 * X[:, 1:]).sum(axis=1) + X[:, 1])

@@ -30,6 +30,7 @@ def test_uneven_shards_give_the_one_device_fit(model, mesh):
     assert_allclose(jl.fit(model, X, y, mesh=mesh).theta, newton(model.name, X, y), rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_gradients_through_a_sharded_fit(mesh):
     X, y, w = problem("linear", rows=61)
     with jax.set_mesh(mesh):
@@ -38,6 +39,7 @@ def test_gradients_through_a_sharded_fit(mesh):
     assert_allclose(gradient, expected, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_sharded_fit_exchanges_nothing_the_size_of_its_rows(mesh):
     X, y, _ = problem("logistic", rows=40_000)
     compiled = jax.jit(lambda X, y: jl.fit(jl.logistic, X, y, mesh=mesh)).lower(*split(mesh, X, y)).compile()
@@ -49,12 +51,14 @@ def test_a_sharded_fit_exchanges_nothing_the_size_of_its_rows(mesh):
     assert_allclose(compiled(*split(mesh, X, y)).theta, newton("logistic", X, y), rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_splits_its_replicates(mesh):
     X, y, _ = problem("linear")
     one, many = (jl.bootstrap(jax.random.key(0), jl.linear, X, y, replicates=7, mesh=m) for m in (None, mesh))
     assert_allclose(many.theta, one.theta, rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"tau": 0.3}, {"span": 0.4}], ids=str)
 def test_lwr_splits_its_queries_or_its_rows(options, mesh):
     X, y, queries = textbook.sample(100, 1, 41)

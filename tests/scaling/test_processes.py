@@ -40,6 +40,7 @@ def launch(*command, seconds):
             process.kill()
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_one_device_fit():
     X, y = map(np.concatenate, zip(*map(runpy.run_path(EXAMPLE)["load_rows"], (0, 1)), strict=True))
     for output, code in launch(EXAMPLE, seconds=180):

@@ -22,6 +22,7 @@ def test_chunks_and_mapped_files_give_the_fit_in_memory(model, tmp_path, capsys)
     assert_allclose(jl.fit(model, np.load(tmp_path / "X.npy", "r"), y, weights=w).theta, expected, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_a_long_float32_stream_loses_no_more_than_a_short_one():
     X, y, _ = (array.astype("float32") for array in problem("linear", rows=50_000))
     expected = newton("linear", X.astype(float), y.astype(float))

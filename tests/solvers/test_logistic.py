@@ -22,6 +22,7 @@ def borderline(seed):
     return X, 1.0 * (X @ THETA * rng.uniform(1, 6) + rng.logistic(size=24) > 0)
 
 
+@pytest.mark.slow
 def test_each_fit_under_vmap_agrees_with_a_linear_program_on_separation():
     X, y = map(np.array, zip(*map(borderline, range(400)), strict=True))
     fits = jax.vmap(lambda X, y: jl.fit(jl.logistic, X, y))(X, y)

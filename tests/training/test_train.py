@@ -137,6 +137,7 @@ def test_vmap_over_rates_and_seeds_gives_each_its_own_status():
     assert_allclose(jax.vmap(run)(rates).theta[0], in_order, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_run_is_differentiable_in_its_rate(dtype):
     data = [array.astype(dtype) for array in (ZERO, X, Y)]

@@ -37,6 +37,7 @@ def auto():
     return Mesh(jax.devices(), ("rows",))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make_mesh", "ambient", "options"),
     [(explicit, False, {"tolerance": 1e-9}), (explicit, True, MINIBATCH), (auto, False, MINIBATCH)],
@@ -51,6 +52,7 @@ def test_uneven_shards_give_the_one_device_run(make_mesh, ambient, options):
     assert_allclose(sharded.history, single.history, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "most"), [({"tolerance": 1e-9}, 3), (MINIBATCH, 50 * 3)])
 def test_rows_that_arrive_sharded_stay_where_they_are(options, most):
     data = jax.device_put((X[:400], Y[:400]), NamedSharding(explicit(), P(("a", "b"))))
@@ -61,6 +63,7 @@ def test_rows_that_arrive_sharded_stay_where_they_are(options, most):
     assert_allclose(program(*data), run(X[:400], Y[:400], **options).theta, rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make_mesh", [explicit, auto])
 def test_gradients_through_a_sharded_run_agree(make_mesh):
     def slope(mesh):

@@ -62,6 +62,7 @@ def test_second_derivatives_and_those_of_standard_errors():
     assert_allclose(bend, differences(lambda t: differences(oracle, t, 1e-3), 1.0, 1e-3), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_lasso_moves_only_its_active_coefficients():
     X, y, _ = problem("linear")
 
@@ -79,6 +80,7 @@ def test_equal_singular_values_give_no_nan():
     assert_allclose(gradient, [-0.25, 0.25, -0.25, 0.25], atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "span"), [(50, None), (700, None), (50, 0.6)])
 def test_lwr_has_derivatives_in_every_argument_even_on_a_row(rows, span):
     X, y, queries = textbook.sample(rows, 2, rows // 5)

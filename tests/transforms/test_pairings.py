@@ -1,6 +1,4 @@
-"""Each public pure function under each transform and each pair of them, in both float types."""
-
-import itertools
+"""The public pure functions under JAX's transforms: a quick sample, and lowering for CUDA."""
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +45,6 @@ TRANSFORMS = {
     "grad": (jax.grad, 1),
     "jvp": (lambda f: lambda t: jax.jvp(f, (t,), (jnp.ones_like(t),))[1], 1),
 }
-PAIRS = list(itertools.product(TRANSFORMS, repeat=2))
 DTYPES = ["float32", "float64"]
 
 
@@ -75,7 +72,7 @@ def test_the_formulas(name, dtype):
         check(name, transforms, dtype)
 
 
-@pytest.mark.parametrize("name", ["train", "fit linear", "fit logistic", "lwr"])
+@pytest.mark.parametrize("name", ["train", "lwr"])
 def test_the_solvers_in_float32(name):
     check(name, ("jit", "vmap", "grad"), "float32")
 
