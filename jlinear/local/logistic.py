@@ -4,6 +4,7 @@ The cost is −J_c / Σ w + ridge · ‖θ‖² / 2. Its terms are centred on th
 bandwidths, so the ridge means the same in any units and for any number of rows.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -40,7 +41,9 @@ def fit_logistic(
     smoother: Smoother, y: np.ndarray, weights: np.ndarray, ridge: float, *points: Any
 ) -> LocalFit:
     """The local log-odds at each point, for labels y (m, 1) of 0 and 1."""
-    sites, frame = smoother.sites, smoother.frame
+    sites = smoother.sites
+    low, high = sites.bounds(sites.x[weights > 0])  # A weightless row must not change the ridge's units.
+    frame = dataclasses.replace(smoother.frame, low=low, high=high)
     tiles = smoother.tiles(Rows(sites.x, sites.at, y, weights / weights.max(), y[:, :0]))
 
     def fit(queries: Queries) -> Any:
