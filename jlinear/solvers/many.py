@@ -70,7 +70,9 @@ def fit_replicates(task: Task, rows: Rows, prior: Prior, seeds: Any, groups: Any
 
 @fit_replicates.defjvp
 def _fit_replicates_jvp(task: Task, primals: Any, tangents: Any) -> Any:
-    return jax.jvp(lambda *args: _careful(task, *args, None), primals, tangents)
+    change = jax.jvp(lambda *args: _careful(task, *args, None), primals, tangents)[1]
+    # `vmap` assumes that a rule puts the batch on the same axis as its function, and `_careful` does not.
+    return fit_replicates(task, *primals), change
 
 
 def _over_mesh(function: Callable, mesh: AnyMesh | None, items: Any, shared: Any) -> Any:

@@ -117,3 +117,17 @@ KEY = jax.random.key(0)
 def test_what_has_no_derivative_says_so(f, message):
     with pytest.raises(NotImplementedError, match=message):
         jax.eval_shape(jax.grad(f), W)
+
+
+@pytest.mark.slow
+def test_a_compiled_batch_of_bootstraps_keeps_its_axes_when_differentiated():
+    """The batch is as long as the replicates, so that swapped axes would raise no error."""
+    X, y, weights = problem("linear")
+
+    def thetas(power):
+        return jl.bootstrap(jax.random.key(0), jl.linear, X, y, weights=weights**power, replicates=2).theta
+
+    batch, powers = jax.jit(jax.vmap(thetas)), jnp.array([0.5, 2.0])
+    value, change = jax.jvp(batch, (powers,), (jnp.ones(2),))
+    assert_allclose(value, batch(powers), rtol=1e-9)
+    assert_allclose(change, (batch(powers + 1e-5) - batch(powers - 1e-5)) / 2e-5, atol=1e-7)

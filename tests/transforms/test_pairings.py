@@ -32,9 +32,9 @@ SOLVERS = {
     "infer": lambda t, X, y, w: jl.infer(jl.linear, X, y, weights=w**t, errors="HC3").interval()[1][1],
     "posterior": lambda t, X, y, w: jl.posterior(jl.linear, X, y, prior=jl.Prior(t)).log_evidence,
     "path": lambda t, X, y, w: jl.path(jl.linear, X, y, 30 * t * w[:2]).loo.sum(),
-    "fit_many": lambda t, X, y, w: jl.fit_many(jl.linear, X, X**2, weights=w**t).theta[1, 1],
+    "fit_many": lambda t, X, y, w: jl.fit_many(jl.linear, X, X**2, weights=w**t).theta[2, 1],
     "bootstrap": lambda t, X, y, w: jl.bootstrap(KEY, jl.linear, X, y, weights=w**t, replicates=3).theta[
-        1, 1
+        0, 1
     ],
     "cross_validate": lambda t, X, y, w: jl.cross_validate(KEY, jl.linear, X, y, weights=w**t, folds=3).loss,
 }
