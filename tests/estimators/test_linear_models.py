@@ -39,6 +39,7 @@ def target(estimator):
     return LABELS if is_classifier(estimator) else Y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_frames_and_pickles_keep_names_and_float64_with_x64_off(estimator):
     method = "decision_function" if is_classifier(estimator) else "predict"

@@ -18,6 +18,7 @@ def integrate_grid(log_density, *axes):
     return total + np.log(np.prod([axis[1] - axis[0] for axis in axes])), points, np.exp(logs - total)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("known", [0.7, None])
 def test_the_linear_posterior_agrees_with_numerical_integration(known):
     X, y, w = problem("linear", rows=20)

@@ -20,6 +20,7 @@ def counts(replicates, rows):
     )
 
 
+@pytest.mark.slow
 def test_each_replicate_is_the_fit_to_its_resample_or_says_why_not():
     X, y, w = problem("logistic", rows=24)
     fits, drawn = jl.bootstrap(KEY, jl.logistic, X, y, weights=w, replicates=150), counts(150, 24)

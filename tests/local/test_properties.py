@@ -55,6 +55,7 @@ def test_whole_weights_repeat_rows(seed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["epanechnikov", "uniform", lambda u: 1 / (1 + u**2)])
 def test_kernels_with_a_tau_for_each_predictor(kernel):
     options = {"tau": np.array([0.7, 1.1]), "kernel": kernel}

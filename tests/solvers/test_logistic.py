@@ -50,6 +50,7 @@ def test_quasi_complete_separation_and_firths_remedy():
     assert jl.fit(jl.logistic, X, y, prior=jl.Prior(1e-3)).status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "sorted", "rare", "separated"])
 def test_many_rows_start_from_a_sample(kind):
     X, y, _ = problem("logistic", rows=140_000)

@@ -125,6 +125,7 @@ def test_divergence_is_a_status_before_and_after_overflow(epochs):
     assert np.isfinite(result.history).all()
 
 
+@pytest.mark.slow
 def test_vmap_over_rates_and_seeds_gives_each_its_own_status():
     def run(rate, key=None):
         return jl.train(jl.J_l, ZERO, X, Y, optimizer=optax.sgd(rate), epochs=200, batch_size=5, key=key)

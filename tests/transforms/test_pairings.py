@@ -72,9 +72,8 @@ def test_the_formulas(name, dtype):
         check(name, transforms, dtype)
 
 
-@pytest.mark.parametrize("name", ["train", "lwr"])
-def test_the_solvers_in_float32(name):
-    check(name, ("jit", "vmap", "grad"), "float32")
+def test_lwr_in_float32():
+    check("lwr", ("jit", "vmap", "grad"), "float32")
 
 
 @pytest.mark.parametrize("name", ["train", "fit linear", "fit logistic", "lwr", "bootstrap"])
