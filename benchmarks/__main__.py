@@ -17,7 +17,7 @@ EXAMPLES = """examples:
   python -m benchmarks --list
   python -m benchmarks dense dense-8
   python -m benchmarks dense --sizes 1000 10000 100000 --only jlinear PyKeOps
-  python -m benchmarks --minutes 7.5       every workload on the current device, in under 8 minutes
+  python -m benchmarks --minutes 7.5       as much as the current device can do in that time
 
 The exit status is 1 if a first contender fails or misses its bound on the error."""
 
