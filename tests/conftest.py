@@ -15,14 +15,27 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session")
-def reference():
-    """The folder of outside answers, which lies beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "reference"
+def shared(name):
+    """A folder that lies beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / name
     if not folder.is_dir():
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("the outside answers in ../shared/reference are absent")
+        give_up(f"../shared/{name} is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of outside answers."""
+    return shared("reference")
+
+
+@pytest.fixture(scope="session")
+def releases():
+    """A folder for each release, with its names and its pickles."""
+    folders = [folder for folder in shared("released").iterdir() if folder.is_dir()]
+    assert folders
+    return folders
 
 
 @pytest.fixture(scope="session")
