@@ -9,6 +9,11 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.dtypes import float0
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 State = TypeVar("State")
 
@@ -42,3 +47,22 @@ def no_derivatives(reason: str, tree: State) -> State:
         raise NotImplementedError(reason)
 
     return same(tree)
+
+
+def is_differentiated(tree: Any) -> Array:
+    """Whether a derivative is being taken in any of these arrays. That is known only after `jit` has traced."""
+    return _differentiated.bind(*jax.tree.leaves(tree))
+
+
+_differentiated = Primitive("is_differentiated")
+_differentiated.def_impl(lambda *_: jnp.zeros((), bool))
+_differentiated.def_abstract_eval(lambda *_: jax.core.ShapedArray((), np.dtype(bool)))
+mlir.register_lowering(_differentiated, mlir.lower_fun(_differentiated.impl, multiple_results=False))
+ad.primitive_jvps[_differentiated] = lambda *_: (
+    jnp.ones((), bool),
+    ad.Zero(jax.core.ShapedArray((), float0)),
+)
+batching.fancy_primitive_batchers[_differentiated] = lambda _, arrays, __: (
+    _differentiated.bind(*arrays),
+    None,
+)

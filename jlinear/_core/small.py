@@ -15,12 +15,13 @@ _UNROLLED = 4
 
 
 def solve(
-    gram: Float[Array, "n n"], rhs: Float[Array, "n k"], floor: Float[Array, " n"]
-) -> tuple[Float[Array, "n k"], Float[Array, " n"]]:
+    gram: Float[Array, "n n *batch"], rhs: Float[Array, "n k *batch"], floor: Float[Array, "n *batch"]
+) -> tuple[Float[Array, "n k *batch"], Float[Array, "n *batch"]]:
     """Solve `gram @ x = rhs` for a positive semi-definite matrix by Gauss-Jordan elimination.
 
     Unknowns are taken in order. One whose pivot is at most its `floor` is given up and set to zero, so
     earlier unknowns have priority. Returns x and the pivots, which are zero for the unknowns given up.
+    A batch goes on the last axes, where a CPU's vector units reach it.
     """
     solution, pivots, _ = _eliminate(gram, rhs, floor)
     return solution, pivots
@@ -44,9 +45,10 @@ def _eliminate(gram: Array, rhs: Array, floor: Array) -> tuple[Array, Array, Arr
         column = jax.lax.dynamic_index_in_dim(system, j, axis=1, allow_negative_indices=False)
         pivot = column[j, 0]
         kept = pivot > floor[j]
-        scaled = jnp.where(kept, row / jnp.where(kept, pivot, 1), 0)
-        system = jnp.where((index == j)[:, None], scaled, system - column * scaled)
+        scaled = jnp.where(kept[None, None], row / jnp.where(kept, pivot, 1)[None, None], 0)
+        system = jnp.where(jnp.expand_dims(index == j, range(1, gram.ndim)), scaled, system - column * scaled)
         return system, (jnp.where(kept, pivot, 0), row[0, n:])
 
-    system, (pivots, rows) = jax.lax.scan(step, jnp.hstack([gram, rhs]), index, unroll=n <= _UNROLLED)
+    system = jnp.concatenate([gram, rhs], axis=1)
+    system, (pivots, rows) = jax.lax.scan(step, system, index, unroll=n <= _UNROLLED)
     return system[:, n:], pivots, rows

@@ -1,6 +1,6 @@
 """What the two local estimators share: their columns, their neighbourhoods and the choice of smoothing."""
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.checks import check_choice, positive_number
 from .._core.status import Status
 from ..local import selection
-from ..local.inputs import Points
+from ..local.geometry import Points
 from ..local.regression import LocalFit, Regression
 from ..local.settings import check_settings, check_tau, column_scales
-from ..local.smoother import Sites, Smoother
-from .boundary import feature_names, query_data, warn
+from ..local.smoother import Smoother
+from .boundary import feature_names, query_data, run, warn
 
 _REMEDIES = {
     "largest": "so a global fit describes these data as well, or there are too few rows to tell",
@@ -41,7 +41,17 @@ class LocalEstimator(BaseEstimator):
         return Status(int(np.argmax(np.bincount(status, status != Status.OK))))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_regression"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_derived"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_derived": {}})
+
+    def _once(self, name: str, compute: Callable[[], Any]) -> Any:
+        """Something that follows from the training set, found when it is first needed."""
+        check_is_fitted(self)
+        if name not in self._derived:
+            self._derived[name] = run(compute)
+        return self._derived[name]
 
     def _fit_at(self, points: Points) -> LocalFit:
         raise NotImplementedError
@@ -67,17 +77,17 @@ class LocalEstimator(BaseEstimator):
         else:
             tau = np.array(check_tau(self.tau, self._points(X).at.shape[1]), float)
             self.tau_ = tau if tau.ndim else float(tau)
-        self._regression = self._build()
+        self._derived: dict[str, Any] = {"regression": run(self._build)}
 
     def _choose(self, name: str, choose: Any, criterion: str) -> None:
         setattr(self, f"{name}_", 1.0)
-        regression = self._build()
-        weights = self._weights
+        smoother, weights, y = self._smoother(), self._weights, self._y.reshape(len(self._X), -1)
+        scale = column_scales(smoother.points.at, weights, smoother.settings.scale)
         with jax.enable_x64(True):
             # Outliers would sway the criterion, so a second choice is made with them weighted down.
-            for again in range(2 if regression.smoother.settings.robust_passes else 1):
+            for again in range(2 if smoother.settings.robust_passes else 1):
                 weights = weights * self._build().robust if again else weights
-                choice = choose(selection.Trial.of(regression.smoother, regression.y, weights, criterion))
+                choice = choose(selection.Trial.of(smoother, scale, y, weights, criterion))
                 setattr(self, f"{name}_", choice.value)
         self.curve_, self.irrelevant_ = choice.curve, choice.irrelevant
         if choice.end:
@@ -87,18 +97,19 @@ class LocalEstimator(BaseEstimator):
         points = self._points(self._X[:1])
         return check_settings(points.x.shape[1], points.at.shape[1], tau=tau, span=span, **self._options)
 
-    def _build(self) -> Regression:
+    def _smoother(self) -> Smoother:
         points, settings = self._points(self._X), self._check_settings(self.tau_, self.span_)
         settings = settings if self.span_ is None else settings.with_span(self.span_, *points.x.shape)
-        sites = Sites(*points, column_scales(points.at, self._weights, settings.scale))
-        return Regression(
-            Smoother(sites, settings, self.tau_), self._y.reshape(len(self._X), -1), self._weights
+        return Smoother.of(
+            points, settings, column_scales(points.at, self._weights, settings.scale), self.tau_
         )
 
-    @functools.cached_property
+    def _build(self) -> Regression:
+        return Regression.of(self._smoother(), self._y.reshape(len(self._X), -1), self._weights)
+
+    @property
     def _regression(self) -> Regression:
-        check_is_fitted(self)
-        return self._build()
+        return self._once("regression", self._build)
 
     def _find_coordinates(self) -> np.ndarray:
         """The positions of the columns that are coordinates, in the order given."""

@@ -8,8 +8,8 @@ from scipy.special import expit
 
 from .._core.checks import positive_number
 from .._core.status import Status
-from ..local.inputs import Points
-from ..local.logistic import fit_logistic
+from ..local.geometry import Points
+from ..local.likelihood import fit_logistic
 from ..local.regression import LocalFit
 from .boundary import BinaryClassifier, binary_data, run, warn_statuses
 from .local_base import LocalEstimator
@@ -74,5 +74,5 @@ class LocalLogisticRegression(BinaryClassifier, LocalEstimator):
 
     def _fit_at(self, points: Points) -> LocalFit:
         rows = self._regression
-        fit = run(fit_logistic, rows.smoother, rows.y, rows.weights, self._ridge, *points)
+        fit = run(fit_logistic, rows.smoother, rows.y, rows.weights, self._ridge, points)
         return fit.squeeze(response=True, predictor=False)

@@ -8,9 +8,9 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from .._core.checks import check_choice
 from ..inference.student import check_level
-from ..local.inputs import Points
+from ..local.geometry import Points
 from ..local.regression import LocalFit
-from ..local.uncertainty import Noise
+from ..local.uncertainty import Noise, residual_df
 from .boundary import regression_data, run, warn, warn_statuses
 from .local_base import LocalEstimator
 
@@ -24,13 +24,13 @@ class LocalRegression(MultiOutputMixin, RegressorMixin, LocalEstimator):
         span: The share of rows in each neighbourhood, or "auto" to choose it.
         degree: 0, 1 or 2.
         kernel: "gaussian" (the default with `tau`), "tricube" (the default with `span`), "epanechnikov",
-            "uniform", or a JAX function of the distance in bandwidths.
+            "triangular", "uniform", a `Kernel`, or a JAX function of the distance in bandwidths.
         robust_passes: How many times to refit with outliers weighted down. R's "symmetric" family is 3.
         scale: Divide each column by its SD ("std"), or by R's trimmed SD ("trimmed"), for distances.
         criterion: "loo", "gcv" or "aicc".
         coordinates: Names or positions of the columns in which distance is measured. The other columns are
             then the predictors, whose coefficients vary over the coordinates.
-        method: "direct" forbids the fast methods for one or two predictors.
+        method: As in `lwr`.
 
     Attributes:
         tau_, span_: The one in use. The other is None.
@@ -108,7 +108,7 @@ class LocalRegression(MultiOutputMixin, RegressorMixin, LocalEstimator):
     @property
     def residual_df_(self) -> float:
         """The degrees of freedom of the residual scale: R's δ₁² / δ₂ up to 2,048 rows, and δ₁ beyond."""
-        return run(lambda: self._regression.residual_df)
+        return self._once("df", lambda: residual_df(self._regression.smoother, self._weights, self._noise))
 
     @property
     def residual_scale_(self) -> Any:
@@ -117,12 +117,13 @@ class LocalRegression(MultiOutputMixin, RegressorMixin, LocalEstimator):
 
     @property
     def _noise(self) -> Noise:
-        return run(lambda: self._regression.noise)
+        return self._once("noise", lambda: self._regression.noise())
 
     def _fit_at(self, points: Points, variance: str | None = None, theta: bool = True) -> LocalFit:
-        return run(self._regression.at, *points, variance, theta).squeeze(
-            response=self._y.ndim == 1, predictor=False
+        fit = run(
+            self._regression.at, points, points.x if theta else None, variance, variance and self._noise
         )
+        return fit.squeeze(response=self._y.ndim == 1, predictor=False)
 
     def _warned(self, fit: LocalFit) -> LocalFit:
         warn_statuses(fit.status)

@@ -7,10 +7,12 @@ import jax
 import numpy as np
 
 from .._core.checks import as_array, check_count, check_finite, positive_number
+from .._core.status import Status
+from ..local.geometry import Points
 from ..local.kernels import LOWESS
 from ..local.robust import robust_weights
 from ..local.settings import Settings
-from ..local.smoother import Sites, Smoother
+from ..local.smoother import Smoother
 
 
 def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iterations: int = 3) -> np.ndarray:
@@ -36,13 +38,13 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
 
     order = np.argsort(x, kind="stable")
     x, y = x[order], y[order, None]
-    smoother = Smoother(Sites(x[:, None], None, np.ones(1), orders=[np.arange(len(x))]), settings)
+    smoother = Smoother.of(Points(x[:, None], None), settings, np.ones(1), None)
     alone = y[np.searchsorted(x, x)]  # Tied rows share the fit of the first.
     with jax.enable_x64(True):
         weights = robust_weights(smoother, y, np.ones(len(x)), alone)
-        at = smoother.own_queries if queries is None else smoother.locate(queries[:, None])
-        fit = smoother.fit(at, y, weights).coefficients[:, 0, 0].copy()
-    empty = np.isnan(fit)
+        at = smoother.locate(smoother.points if queries is None else Points(queries[:, None], None))
+        found = smoother.fit(at, y, weights)
+    fit, empty = found.coefficients[:, 0, 0].copy(), found.status == Status.NO_NEIGHBOURS
     fit[empty] = np.interp(at.x[empty, 0], x, alone[:, 0])
     if queries is None:
         fit[order] = fit.copy()

@@ -8,29 +8,35 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.checks import as_array, check_finite, check_rows, check_weights
-from .._core.precision import narrow
+from .._core.precision import namespace, narrow
 from .._core.status import FitWarning
+from .batches import Numbers, take
+from .geometry import Points, Queries
+from .settings import Settings, column_scales
 from .smoother import Smoother, response_level
-
-
-class Points(NamedTuple):
-    """Where rows or queries lie."""
-
-    x: Any  # (n, d)
-    coordinates: Any  # (n, e), or None where distance is measured in x
-
-    @property
-    def at(self) -> Any:
-        """The coordinates in which distance is measured."""
-        return self.x if self.coordinates is None else self.coordinates
 
 
 class Data(NamedTuple):
     """The training set, as given."""
 
     points: Points
-    y: Any  # (m, r)
-    weights: Any  # (m,)
+    y: Numbers  # (m, r)
+    weights: Numbers  # (m,)
+    number: Numbers | None = None  # each row's place, where that matters
+
+
+class Asked(NamedTuple):
+    """The queries."""
+
+    queries: Queries
+    x: Numbers  # their predictors before any shift of the origin, for θ
+
+
+class Smoothing(NamedTuple):
+    """The settings that may be traced."""
+
+    tau: Numbers | None
+    ridge: Numbers | None
 
 
 def columns(array: Any) -> Any:
@@ -93,24 +99,30 @@ def convert(data: Data, queries: Points, dtype: np.dtype) -> tuple[Data, Points]
     """Everything in the working type, with rows and queries moved to one origin."""
     origins = [origin_of(array, dtype) for array in data.points]
     points, queries = (Points(*map(shift, p, origins, [dtype] * 2)) for p in (data.points, queries))
-    y, weights = data.y, np.ones(len(data.y), dtype) if data.weights is None else data.weights
+    y, weights = data.y, namespace(data.y).ones(len(data.y), dtype) if data.weights is None else data.weights
     if isinstance(y, np.ndarray) and y.itemsize > dtype.itemsize:
         with jax.ensure_compile_time_eval():
             y = np.asarray(narrow("y", y, dtype))
     return Data(points, y.astype(dtype, copy=False), weights.astype(dtype, copy=False)), queries
 
 
-def warn_of_rounding(smoother: Smoother, given: Any) -> None:
+def warn_of_rounding(
+    data: Data, given: Numbers, asked: Asked, tau: Numbers | None, settings: Settings
+) -> None:
     """Warn if narrowing the rows' coordinates moved them by a noticeable part of a bandwidth."""
-    sites, step = smoother.sites, len(given) // 64 + 1
-    if given.itemsize <= sites.at.itemsize:
+    points, every = data.points, slice(None, None, len(given) // 64 + 1)
+    if given.itemsize <= points.at.itemsize:
         return
-    sample = smoother.locate(sites.x[::step], sites.at[::step])
-    exact = shift(given[::step], origin_of(given, sites.at.dtype), np.dtype(float))
-    moved = np.max(np.abs(exact - sample.at) * smoother.frame.metric, axis=1)
-    if np.any((moved > 1e-3 * sample.radius) & (sample.radius > 0)):
+    smoother = Smoother.of(
+        points, settings, column_scales(points.at, data.weights, settings.scale), tau
+    ).unmasked()
+    sample = smoother.locate(take(points, every))
+    each = asked.queries.radius
+    radius = sample.radius if tau is None else 1 if each is None else each.min(axis=0)
+    exact = shift(given[every], origin_of(given, points.at.dtype), np.dtype(float))
+    if np.any((np.abs(exact - sample.at) > 1e-3 * radius * smoother.geometry.tau) & (radius > 0)):
         warnings.warn(
-            f"{sites.at.dtype} rounds X by over 0.1% of the bandwidth. Enable jax_enable_x64 and pass "
+            f"{points.at.dtype} rounds X by over 0.1% of the bandwidth. Enable jax_enable_x64 and pass "
             "float64, or use LocalRegression.",
             FitWarning,
             stacklevel=3,

@@ -1,58 +1,86 @@
-"""Kernels: a row's weight as a function of its squared distance u², in bandwidths, from the query."""
+"""Kernels: a row's weight as a function of its distance u, in bandwidths, from the query."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.polynomial import Chebyshev, Polynomial
 
-from .._core.checks import check_choice
-from .._core.precision import matmul
+from .._core.checks import check_choice, positive_number
+from .._core.exponential import exp2
 
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-    """A weight function, and what the fast methods may assume about it."""
+    """A weight function, with the facts that let a local fit be quick. Each fact is checked on first use.
 
-    weight: Callable[[Array], Array]
-    decreasing: bool = True  # so that a box's nearest point bounds the weights of all its rows
-    powers: tuple[int, int] | None = None  # (a, b), if it is (1 − uᵃ)ᵇ up to some distance, and 0 beyond
+    Args:
+        weight: A JAX function of the distance u ≥ 0, in bandwidths. By default, the polynomial.
+        support: The weight is 0 beyond this distance, so farther rows are skipped.
+        polynomial: The weight's coefficients of 1, u, u², … within a finite support. With one predictor,
+            such a kernel gets the tree.
+        separable: Whether the weight is a product over the axes, as only a · exp(−b u²) is. With up to three
+            predictors, such a kernel gets the grid.
+        squared: Whether `weight` takes u², which saves a square root.
+    """
 
+    weight: Callable[[Array], Array] | None = None
+    _: dataclasses.KW_ONLY
+    support: float = math.inf
+    polynomial: Sequence[float] | None = None
+    separable: bool = False
+    squared: bool = False
 
-# 2^t = 1 + t p(t) from t = −½ to ½, with an error of a few roundings.
-_RISE = Chebyshev.interpolate(lambda t: np.expm1(t * math.log(2)) / t, 9, [-0.5, 0.5])
-_EXP2 = [1.0, *_RISE.convert(kind=Polynomial).coef.tolist()]
+    def __post_init__(self) -> None:
+        if self.support != math.inf:
+            object.__setattr__(self, "support", positive_number("support", self.support))
+        if self.polynomial is not None:
+            if np.ndim(self.polynomial) != 1 or not len(self.polynomial) or self.support == math.inf:
+                raise ValueError("polynomial must list the coefficients of 1, u, u², …, and needs a support")
+            object.__setattr__(self, "polynomial", tuple(map(float, self.polynomial)))
+        if not (callable(self.weight) or (self.weight is None and self.polynomial)):
+            raise ValueError("a Kernel needs a weight, which is a function of the distance, or a polynomial")
 
+    def of_square(self, u2: Array) -> Array:
+        """The weight at squared distances."""
+        if self.support == math.inf:
+            return self._formula(u2)
+        inside = self.reaches(u2)
+        return jnp.where(inside, jnp.maximum(self._formula(jnp.where(inside, u2, 0)), 0), 0)
 
-@jax.custom_jvp
-def _exp2(t: Array) -> Array:
-    """2^t. On a CPU, this polynomial takes under half the time of XLA's float64 exponential."""
-    if t.dtype != jnp.float64:
-        return jnp.exp2(t)
-    return jax.lax.platform_dependent(t, cpu=_polynomial_exp2, default=jnp.exp2)
+    def reaches(self, u2: Array) -> Array:
+        """Whether u² is within the support. A row within rounding of the edge lies on it."""
+        slack = 16 * float(jnp.finfo(u2.dtype).eps)
+        return u2 <= self.support**2 * (1 - slack if self.weightless_edge else 1 + slack)
 
+    @functools.partial(jax.jit, static_argnums=(0, 1))
+    def peak(self, dtype: np.dtype) -> Array:
+        """The weight at the query."""
+        return self._formula(jnp.zeros(1, dtype))[0]
 
-@_exp2.defjvp
-def _exp2_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    value = _exp2(*primals)
-    return value, math.log(2) * value * tangents[0]
+    def rate(self, dtype: np.dtype) -> Array:
+        """The c for which a separable kernel is proportional to exp(−c u² / 2)."""
+        peak, at_one = self._formula(jnp.arange(2, dtype=dtype))
+        return 2 * jnp.log(peak / at_one)
 
+    @functools.cached_property
+    def weightless_edge(self) -> bool:
+        """Whether the weight has fallen to 0 at the edge of its support."""
+        if self.polynomial:
+            return bool(
+                abs(np.polyval(self.polynomial[::-1], self.support)) < 1e-12 * np.abs(self.polynomial).max()
+            )
+        return self.support < math.inf and _probe(self._formula, np.array([self.support**2]))[0] < 1e-6
 
-def _polynomial_exp2(t: Array) -> Array:
-    t = jnp.maximum(t, -1023.0)  # whose exponent bits spell zero
-    whole = jax.lax.round(t, jax.lax.RoundingMethod.TO_NEAREST_EVEN)
-    fraction = t - whole
-    # The even and odd terms are kept apart, so that the processor can overlap them.
-    square = fraction * fraction
-    even, odd = (functools.reduce(lambda p, c: p * square + c, _EXP2[k::2][::-1]) for k in (0, 1))
-    exponent = jax.lax.bitcast_convert_type(whole + (2.0**52 + 1023), jnp.int64) << 52
-    return (even + fraction * odd) * jax.lax.bitcast_convert_type(exponent, jnp.float64)
+    def _formula(self, u2: Array) -> Array:
+        if self.weight is None:
+            u = safe_sqrt(u2)
+            return functools.reduce(lambda value, c: value * u + c, (self.polynomial or ())[::-1], 0 * u)
+        return jnp.asarray(self.weight(u2 if self.squared else safe_sqrt(u2)), u2.dtype)
 
 
 def safe_sqrt(u2: Array) -> Array:
@@ -60,109 +88,61 @@ def safe_sqrt(u2: Array) -> Array:
     return jnp.where(u2 > 0, jnp.sqrt(jnp.where(u2 > 0, u2, 1)), 0)
 
 
-def _slack(u2: Array) -> float:
-    """A row this close to the edge lies on it, whichever way its distance was rounded."""
-    return 16 * float(jnp.finfo(u2.dtype).eps)
-
-
 def _gaussian(u2: Array) -> Array:
-    return _exp2(u2 * (-0.5 / math.log(2)))
+    return exp2(u2 * (-0.5 / math.log(2)))
 
 
-def _tricube(u2: Array) -> Array:
-    inside = u2 < 1 - _slack(u2)
-    u2 = jnp.where(inside, u2, 1)
-    return (1 - u2 * safe_sqrt(u2)) ** 3
+def _tricube(u: Array) -> Array:
+    return (1 - u**3) ** 3  # Near the edge, this keeps digits that the expanded polynomial would lose.
 
 
-def _epanechnikov(u2: Array) -> Array:
-    return jnp.where(u2 < 1 - _slack(u2), 1 - u2, 0)
+def _lowess(u: Array) -> Array:
+    return jnp.where(u <= 0.001, 1, _tricube(u))
 
 
-def _uniform(u2: Array) -> Array:
-    return (u2 <= 1 + _slack(u2)).astype(u2.dtype)
-
-
-def _lowess(u2: Array) -> Array:
-    return jnp.where(u2 <= 0.001**2, 1, jnp.where(u2 <= 0.999**2, _tricube(u2), 0))
-
-
-GAUSSIAN = Kernel(_gaussian)
+_TRICUBE = 1, 0, 0, -3, 0, 0, 3, 0, 0, -1
 KERNELS = {
-    "gaussian": GAUSSIAN,
-    "tricube": Kernel(_tricube, powers=(3, 3)),
-    "epanechnikov": Kernel(_epanechnikov, powers=(2, 1)),
-    "uniform": Kernel(_uniform, powers=(1, 0)),
+    "gaussian": Kernel(_gaussian, separable=True, squared=True),
+    "tricube": Kernel(_tricube, support=1, polynomial=_TRICUBE),
+    "epanechnikov": Kernel(lambda u2: 1 - u2, support=1, polynomial=(1, 0, -1), squared=True),
+    "triangular": Kernel(support=1, polynomial=(1, -1)),
+    "uniform": Kernel(support=1, polynomial=(1,)),
 }
 # R's lowess rounds tricube off at both ends. Its flat top is within 3e-9 of the polynomial.
-LOWESS = Kernel(_lowess, powers=(3, 3))
+LOWESS = Kernel(_lowess, support=0.999, polynomial=_TRICUBE)
 
 
-@dataclasses.dataclass(frozen=True)
-class _OfDistance:
-    """A user's function of u. Two wrappers of one function are equal, so compiled code is reused."""
+def _probe(function: Callable[[Array], Array], u2: np.ndarray) -> np.ndarray:
+    with jax.ensure_compile_time_eval():
+        weights = function(jnp.asarray(u2))
+    if isinstance(weights, jax.core.Tracer):
+        raise ValueError("kernel must not close over traced values; put what varies into tau or coordinates")
+    if weights.shape != u2.shape:
+        raise ValueError("kernel must act on each entry of an array of distances, and keep its shape")
+    return np.asarray(weights)
 
-    function: Callable[[Array], Array]
 
-    def __call__(self, u2: Array) -> Array:
-        return jnp.asarray(self.function(safe_sqrt(u2)), u2.dtype)
-
-
-def find_kernel(kernel: str | Callable[[Array], Array]) -> Kernel:
-    """The kernel with this name, or one made from a user's function of the distance in bandwidths."""
-    if not callable(kernel):
+def find_kernel(kernel: str | Kernel | Callable[[Array], Array]) -> Kernel:
+    """The kernel with this name, or a user's. One that described itself wrongly would give wrong fits."""
+    if not isinstance(kernel, Kernel) and not callable(kernel):
         check_choice("kernel", kernel, tuple(KERNELS))
         return KERNELS[kernel]
-    distances = np.concatenate([np.linspace(0, 2, 41), np.geomspace(2, 1e4, 23)]).reshape(8, 8)
-    with jax.ensure_compile_time_eval():
-        sample: Any = kernel(jnp.asarray(distances))
-    if isinstance(sample, jax.core.Tracer):
-        raise ValueError("kernel must not close over traced values; put what varies into tau or coordinates")
-    sample = np.asarray(sample, float)
-    if sample.shape != distances.shape:
-        raise ValueError("kernel must act on each entry of an array of distances, and keep its shape")
-    if not (np.all(np.isfinite(sample) & (sample >= 0)) and sample.any()):
+    kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
+    far = np.concatenate([np.linspace(0, 2, 201), np.geomspace(2, 1e4, 55)])
+    u = far if kernel.support == math.inf else np.linspace(0, 0.999 * kernel.support, len(far))
+    weights = _probe(kernel._formula, u.reshape(16, 16) ** 2).ravel()
+    rounding = 64 * np.finfo(weights.dtype).eps * np.abs(weights).max()
+    if not (np.all(np.isfinite(weights)) and np.all(weights >= -rounding) and np.any(weights > 0)):
         raise ValueError("kernel must give a finite weight, at least 0, for every distance, and some above 0")
-    return Kernel(_OfDistance(kernel), decreasing=False)
-
-
-def sharpness(radius: Array) -> Array:
-    """1 / radius². A radius of zero leaves weight only for rows that coincide with the query."""
-    huge = math.sqrt(jnp.finfo(radius.dtype).max)
-    return jnp.where(radius > 0, 1 / jnp.where(radius > 0, radius, 1) ** 2, huge)
-
-
-@jax.custom_jvp
-def squared_distances(rows: Array, queries: Array, metric: Array, factor: Array) -> Array:
-    """u² for rows (e, R) and queries (e, Q), as (R, Q). `metric` scales each axis, `factor` each query."""
-    # Subtracting before scaling keeps the digits of coordinates such as timestamps.
-    squares = (((r[:, None] - q[None, :]) * m) ** 2 for r, q, m in zip(rows, queries, metric, strict=True))
-    if len(metric) <= 12:
-        return sum(squares) * factor[None, :]
-    gaps = (rows[:, :, None] - queries[:, None, :]) * metric[:, None, None]
-    return jnp.sum(gaps**2, axis=0) * factor[None, :]
-
-
-@jax.custom_jvp
-def expanded_distances(rows: Array, queries: Array, metric: Array, factor: Array) -> Array:
-    """The same as |a|² − 2 a·b + |b|² about the queries' centre: one matrix product, but off by ε |b|²."""
-    left, right = _expand(rows, queries, metric, factor)
-    return jnp.maximum(matmul(left.T, right), 0)  # Rounding must not make a weight overflow.
-
-
-def _expand(rows: Array, queries: Array, metric: Array, factor: Array) -> tuple[Array, Array]:
-    """Two matrices, of which `left.T @ right` is u²."""
-    centre = jax.lax.stop_gradient(queries.mean(axis=1, keepdims=True))
-    a, b = (rows - centre) * metric[:, None], (queries - centre) * metric[:, None]
-    left = jnp.vstack([a, jnp.sum(a**2, axis=0), jnp.ones_like(a[0])])
-    return left, jnp.vstack([-2 * b, jnp.ones_like(b[0]), jnp.sum(b**2, axis=0)]) * factor[None, :]
-
-
-def _distances_jvp(distances: Callable, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """Differentiate the expanded form, whose backward pass is matrix products and not slow reductions."""
-    (left, right), (left_change, right_change) = jax.jvp(_expand, primals, tangents)
-    return distances(*primals), matmul(left_change.T, right) + matmul(left.T, right_change)
-
-
-squared_distances.defjvp(functools.partial(_distances_jvp, squared_distances))
-expanded_distances.defjvp(functools.partial(_distances_jvp, expanded_distances))
+    if kernel.polynomial:
+        claimed, size = (np.polyval(c[::-1], u) for c in (kernel.polynomial, np.abs(kernel.polynomial)))
+        if np.any(np.abs(claimed - weights) > rounding * (1 + size / weights.max())):
+            raise ValueError(
+                "the kernel's polynomial is not its weight; list the coefficients of 1, u, u², …"
+            )
+    if kernel.separable:
+        peak, at_one = weights[[0, 100]].tolist()
+        falls = kernel.support == math.inf and peak > at_one > 0
+        if not falls or np.any(np.abs(peak * (at_one / peak) ** u**2 - weights) > 16 * rounding):
+            raise ValueError("only a · exp(−b u²), with no support, is separable; leave separable out")
+    return kernel

@@ -1,5 +1,6 @@
 """Locally weighted regression as a pure function."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +15,12 @@ from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.streams import Stream, is_stream
 from . import inputs
-from .regression import LocalFit, Regression, about_origin
-from .settings import check_settings, check_tau, column_scales
-from .smoother import Sites, Smoother
+from .geometry import Points, Queries
+from .guarded import fit_data, fit_guarded
+from .kernels import Kernel
+from .regression import LocalFit
+from .settings import check_ridge, check_settings, check_tau
 from .streamed import fit_streamed
-from .traced import fit_traced
 
 
 def lwr(
@@ -29,7 +31,7 @@ def lwr(
     tau: Any = None,
     span: float | None = None,
     degree: int = 1,
-    kernel: str | Callable[[Array], Array] | None = None,
+    kernel: str | Kernel | Callable[[Array], Array] | None = None,
     weights: ArrayLike | None = None,
     scale: str | None = None,
     robust_passes: int = 0,
@@ -37,29 +39,36 @@ def lwr(
     stderr: str | None = None,
     method: str = "auto",
     mesh: AnyMesh | None = None,
+    leave_out: bool = False,
+    causal: bool = False,
+    ridge: ArrayLike = 0.0,
 ) -> LocalFit:
     """At each query x, minimise Σ wᵢ (yᵢ − θᵀxᵢ)² with wᵢ = exp(−‖xᵢ − x‖² / (2τ²)), and return θᵀx.
 
-    It works under `jit`, `vmap`, `grad` and `jvp`. To have τ chosen for you, use `LocalRegression`.
+    It is as quick under `jit`, `vmap`, `grad` and `jvp`. To have τ chosen for you, use `LocalRegression`.
 
     Args:
         X: The predictors, (m,) or (m, d), with no column of ones. With a fixed `tau` it may be a
             memory-mapped array, or a source of chunks `(X, y)` or `(X, y, weights)` with `y=None`.
         y: The response, (m,), or several that share the weights, (m, r).
         queries: Where to fit, (q,) or (q, d).
-        tau: A fixed bandwidth: one number, or one for each predictor.
+        tau: A fixed bandwidth: one number, one for each predictor, or a row for each query, (q, d) or (q, 1).
         span: In place of `tau`, the share of rows in each neighbourhood, as in R's loess.
         degree: 0, 1 or 2.
         kernel: "gaussian" (the default with `tau`), "tricube" (the default with `span`), "epanechnikov",
-            "uniform", or a JAX function of the distance in bandwidths.
+            "triangular", "uniform", a `Kernel`, or a JAX function of the distance in bandwidths.
         weights: Row weights, which multiply the kernel. For standard errors they are precisions.
         scale: Divide each column by its SD ("std"), or by R's trimmed SD ("trimmed"), for distances.
         robust_passes: How many times to refit with outliers weighted down. R's "symmetric" family is 3.
         coordinates: The rows' and the queries' positions, if distance is measured in something other than
             the predictors. The local coefficients then vary over those positions.
         stderr: "constant" for R's standard errors, or "robust" for noise whose size varies.
-        method: "direct" forbids the fast methods for one or two predictors.
+        method: "auto" chooses. "direct" forbids the grid and the tree. "grid", "tree" and "tiled" start with
+            that method, and pass on what it cannot vouch for. "exact" is the lecture's formula alone.
         mesh: Devices over which to split the queries. Rows that arrive split stay so.
+        leave_out: Query i does not see row i.
+        causal: Query i sees rows 0 … i, or with `leave_out` 0 … i − 1.
+        ridge: Adds ridge · θⱼ² to the sum for each term but the intercept, with xᵢ − x in bandwidths.
 
     Returns:
         A `LocalFit`, with a value, a slope and a status for each query.
@@ -75,51 +84,98 @@ def lwr(
         "scale": scale,
         "robust_passes": robust_passes,
         "method": method,
+        "leave_out": leave_out,
+        "causal": causal,
     }
 
     if is_stream(X, y):
-        extras = [span, scale, robust_passes or None, coordinates, stderr, mesh]
-        if all(extra is None for extra in extras) and is_concrete(queries, tau):
-            return _from_stream(
-                Stream(Rows(X, y, weights), X_axes=(1, 2), y_axes=(1, 2)), queries, tau, options
-            )
+        extras = {
+            "span": span,
+            "scale": scale,
+            "robust_passes": robust_passes or None,
+            "coordinates": coordinates,
+        }
+        extras |= {"stderr": stderr, "mesh": mesh, "leave_out": leave_out or None, "causal": causal or None}
+        extras[f"method={method!r}"] = method in ("grid", "tree") or None
+        extras["JAX transform"] = None if is_concrete(queries, tau, ridge) else True
+        refused = [name for name, extra in extras.items() if extra is not None]
+        if not refused:
+            stream = Stream(Rows(X, y, weights), X_axes=(1, 2), y_axes=(1, 2))
+            return _from_stream(stream, queries, tau, ridge, options)
         if y is None:
             raise ValueError(
-                "a source of chunks takes a fixed tau, and no span, scale, robust_passes, coordinates, "
-                "stderr, mesh or JAX transform; for those, pass arrays"
+                f"a source of chunks takes a fixed tau, and no {refused[0]}; for that, pass arrays"
             )
     X, y = as_array("X", X, (1, 2)), as_array("y", y, (1, 2))
-    given, asked = inputs.check_data(X, y, weights, queries, coordinates)
+    given, points = inputs.check_data(X, y, weights, queries, coordinates)
     (rows, predictors), axes = given.points.x.shape, given.points.at.shape[1]
     settings = check_settings(predictors, axes, tau=tau, span=span, **options)
     settings = settings if span is None else settings.with_span(span, rows, predictors)
-    dtype = working_dtype(*jax.tree.leaves((given, asked)))
-    tau = None if tau is None else check_tau(tau, axes).astype(dtype)
+    settings = dataclasses.replace(settings, weighted=weights is not None)
 
-    mesh = find_mesh(mesh, X) or find_mesh(None, queries)
-    if mesh is None and is_concrete(given, asked, tau):
-        given, asked, tau = inputs.to_host((given, asked, tau))
-        data, moved = inputs.convert(given, asked, dtype)
-        sites = Sites(*data.points, column_scales(data.points.at, data.weights, settings.scale))
-        smoother = Smoother(sites, settings, tau)
-        inputs.warn_of_rounding(smoother, given.points.at)
-        fit = Regression(smoother, data.y, data.weights).at(*moved, stderr)
+    dtype, mesh = (
+        working_dtype(*jax.tree.leaves((given, points))),
+        find_mesh(mesh, X) or find_mesh(None, queries),
+    )
+    on_host = mesh is None and is_concrete(given, points, tau, ridge)
+    given, points = inputs.to_host((given, points)) if on_host else (given, points)
+    data, moved = inputs.convert(given, points, dtype)
+    asked, smoothing = _asked(moved, points.x, tau, ridge, dtype)
+    if asked.queries.radius is not None and (robust_passes or stderr):
+        raise ValueError(
+            "robust_passes and stderr fit the rows too, so they need one tau for all queries, or a span"
+        )
+    if leave_out or causal:
+        _check_masks(rows, len(points.x), robust_passes)
+        data = data._replace(number=np.arange(rows, dtype=np.int32))
+        asked = asked._replace(queries=asked.queries._replace(number=data.number))
+
+    if on_host:
+        asked, smoothing = inputs.to_host((asked, smoothing))
+        inputs.warn_of_rounding(data, given.points.at, asked, smoothing.tau, settings)
+        fit = fit_data(data, asked, smoothing, settings, stderr)
     else:
-        data, moved = inputs.convert(given, asked, dtype)
-        fit = fit_traced(data, moved, tau, settings, stderr, mesh, mesh is not None and _split_rows(X, mesh))
-    if inputs.origin_of(given.points.x, dtype) is not None:
-        fit = fit._replace(theta=about_origin(fit.coefficients, asked.x.astype(dtype), settings.degree))
+        fit = fit_guarded(
+            data, asked, smoothing, settings, stderr, mesh, mesh is not None and _split_rows(X, mesh)
+        )
     fit = fit.squeeze(response=y.ndim == 1, predictor=X.ndim == 1)
-    return jax.device_put(fit) if isinstance(fit.value, np.ndarray) else fit
+    return jax.device_put(fit) if on_host else fit
 
 
-def _from_stream(stream: Stream, queries: Any, tau: Any, options: dict[str, Any]) -> LocalFit:
+def _asked(
+    points: Points, x: Any, tau: Any, ridge: Any, dtype: np.dtype
+) -> tuple[inputs.Asked, inputs.Smoothing]:
+    """The queries and the smoothing. A τ for each query becomes its radius."""
+    tau, radius = None if tau is None else check_tau(tau, points.at.shape[1], len(x)), None
+    if tau is not None and tau.ndim == 2:
+        tau, radius = np.ones(()), tau
+    x, tau, radius, ridge = jax.tree.map(
+        lambda a: a.astype(dtype, copy=False), (x, tau, radius, check_ridge(ridge))
+    )
+    return inputs.Asked(Queries(*points, radius), x), inputs.Smoothing(tau, ridge)
+
+
+def _check_masks(rows: int, queries: int, robust_passes: int) -> None:
+    if queries != rows:
+        raise ValueError(
+            f"leave_out and causal pair query i with row i, but there are {queries} queries and {rows} rows"
+        )
+    if robust_passes:
+        raise ValueError(
+            "robust_passes would weigh each row by residuals that leave_out or causal should hide; drop it, or "
+            "pass weights of your own"
+        )
+
+
+def _from_stream(stream: Stream, queries: Any, tau: Any, ridge: Any, options: dict[str, Any]) -> LocalFit:
     X, y, _, offset = stream.first
     if offset is not None:
         raise ValueError("a local fit has no offset; its chunks are (X, y) or (X, y, weights)")
     settings = check_settings(X.size, X.size, tau=tau, span=None, **options)
-    tau, queries = np.asarray(check_tau(tau, X.size), stream.dtype), inputs.check_queries(queries, X.size)
-    fit = fit_streamed(stream, np.asarray(queries), tau, settings)
+    queries = np.asarray(inputs.check_queries(queries, X.size))
+    fit = fit_streamed(
+        stream, *inputs.to_host(_asked(Points(queries, None), queries, tau, ridge, stream.dtype)), settings
+    )
     return jax.device_put(fit.squeeze(response=y.ndim == 1, predictor=X.ndim == 1))
 
 

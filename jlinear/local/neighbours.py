@@ -1,7 +1,6 @@
-"""Which points lie near each other: an order that makes tiles compact, and nearest-neighbour radii."""
+"""A span's radius: each query's distance to its k-th nearest row, ties included."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,85 +8,59 @@ import numpy as np
 from jax import Array
 
 from .._core.precision import namespace
+from .._core.sorting import order_of
 from .._core.threads import on_cpu
-from .batches import in_batches, in_order
-from .kernels import safe_sqrt, squared_distances
+from .batches import Numbers, in_batches
+from .geometry import Geometry, Queries, plain_distances
+from .kernels import safe_sqrt
 
 
-def spatial_order(points: Any, metric: Any, tile: int) -> Any:
-    """The order of a k-d tree's leaves, in which each run of `tile` points fills a small box."""
-    xp = namespace(points, metric)
-    if xp is np and points.shape[1] == 1:
-        return np.argsort(points[:, 0])
-    if len(points) <= tile:
-        return xp.arange(len(points))
-    if xp is jnp:
-        return _traced_order(*jax.lax.stop_gradient((points, metric)), tile)
+def kth_distance(
+    geometry: Geometry, rows: Numbers, number: Numbers | None, queries: Queries, k: Numbers
+) -> Numbers:
+    """The radius, in units of `geometry.tau`, among the rows that a query sees.
 
-    def halve(index: np.ndarray) -> list[np.ndarray]:
-        if len(index) <= tile:
-            return [index]
-        sample = points[index[:: len(index) // 64 + 1]]
-        axis = np.argmax(np.ptp(sample, axis=0) * metric)
-        middle = -(-len(index) // tile) // 2 * tile
-        index = index[np.argpartition(points[index, axis], middle)]
-        return halve(index[:middle]) + halve(index[middle:])
-
-    return np.concatenate(halve(np.arange(len(points))))
-
-
-def _traced_order(points: Array, metric: Array, tile: int) -> Array:
-    """The same tree, a level at a time: every group of tiles is sorted along its widest axis."""
-    n, tiles = len(points), -(-len(points) // tile)
-    index = jnp.arange(n, dtype=jnp.int32)
-    levels = 1 if points.shape[1] == 1 else (tiles - 1).bit_length()
-    groups = jnp.asarray((np.arange(tiles) << np.arange(levels)[:, None]) // tiles, jnp.int32)
-
-    def sort_level(order: Array, group_of_tile: Array) -> tuple[Array, None]:
-        group, placed = group_of_tile[index // tile], points[order]
-        extent = jax.ops.segment_max(placed, group, tiles) - jax.ops.segment_min(placed, group, tiles)
-        key = placed[index, jnp.argmax(extent * metric[None, :], axis=1).astype(jnp.int32)[group]]
-        return jax.lax.sort((group, key, order), num_keys=2)[2], None
-
-    return jax.lax.scan(sort_level, index, groups)[0]
-
-
-def kth_distance(rows: Any, queries: Any, metric: Any, k: int, axes: Any = (), counted: Any = None) -> Any:
-    """Each query's distance to its k-th nearest row, ties included.
-
-    Traced rows may be split over mesh `axes`, with padding that is not `counted`.
+    k is a number, or with `causal` one for each query. A row whose `number` is negative only pads a shard.
     """
-    traced = namespace(rows, queries, metric) is jnp
-    if not traced and rows.shape[1] == 1:
-        return _on_a_line(np.sort(rows[:, 0]), queries[:, 0], k) * metric[0]
-    if traced or not on_cpu():
-        most = 2 ** max((20 if on_cpu() else 27) - len(rows).bit_length(), 0)
-        rows = jnp.asarray(rows)
-        return in_batches(
-            lambda batch: _by_bisection(rows, batch, metric, k, axes, counted), queries, most, 1
-        )
-    return _by_selection(rows, queries, metric, k)
+    xp, at, metric = namespace(rows, queries, geometry.tau), queries.at, 1 / geometry.tau
+    whole = not (geometry.causal or geometry.axes)
+    if whole and rows.shape[1] == 1:
+        x = np.sort(rows[:, 0]) if xp is np else jnp.asarray(rows)[order_of(rows[:, 0]), 0]
+        radius = _on_a_line(x, at[:, 0], k)
+        if geometry.leave_out and k < len(
+            x
+        ):  # If the query's own row is among the k nearest, one more is taken.
+            own = xp.abs(xp.asarray(rows)[queries.number, 0] - at[:, 0])
+            radius = xp.where(own <= radius, _on_a_line(x, at[:, 0], k + 1), radius)
+        return radius * metric[0]
+    if whole and xp is np and on_cpu() and not geometry.leave_out:
+        return _by_selection(rows, at, metric, k)
+    most = 2 ** max((20 if on_cpu() else 27) - len(rows).bit_length(), 0)
+    each = jax.tree.map(xp.asarray, (queries, xp.broadcast_to(xp.asarray(k, np.int32), len(at))))
+    return in_batches(lambda batch: _by_bisection(geometry, rows, number, *batch), each, min(most, len(at)))
 
 
-def _on_a_line(rows: np.ndarray, queries: np.ndarray, k: int) -> np.ndarray:
+def _on_a_line(rows: Numbers, queries: Numbers, k: int) -> Numbers:
     """The k nearest are a window of the sorted rows, which slides on as the query passes its middle."""
-    first = np.searchsorted((rows[: len(rows) - k] + rows[k:]) / 2, queries)
+    xp = namespace(rows, queries)
+    first = xp.searchsorted(rows[: len(rows) - k] / 2 + rows[k:] / 2, queries)
     # The midpoints are rounded, so the windows on either side are tried too.
-    starts = (np.clip(first + step, 0, len(rows) - k) for step in (-1, 0, 1))
-    return np.min([np.maximum(queries - rows[s], rows[s + k - 1] - queries) for s in starts], axis=0)
+    starts = (xp.clip(first + step, 0, len(rows) - k) for step in (-1, 0, 1))
+    return functools.reduce(
+        xp.minimum, [xp.maximum(queries - rows[s], rows[s + k - 1] - queries) for s in starts]
+    )
 
 
 def _by_selection(rows: np.ndarray, queries: np.ndarray, metric: np.ndarray, k: int) -> np.ndarray:
+    """NumPy selects dozens of times faster than XLA on a CPU."""
     from scipy.spatial import KDTree, distance  # slow to load, and seldom needed
 
+    origin = np.median(rows, axis=0).astype(float)
     if 40 * k < len(rows):
-        centre = np.median(rows, axis=0).astype(float)
-        tree = KDTree((rows - centre) * metric)
-        kth = tree.query((queries - centre) * metric, [k], workers=-1)[1][:, 0]
+        kth = KDTree((rows - origin) * metric).query((queries - origin) * metric, [k], workers=-1)[1][:, 0]
         return np.linalg.norm((rows[kth] - queries) * metric, axis=1)
 
     rows64, weights = rows.astype(float), metric.astype(float) ** 2
-    size = min(max(2**22 // len(rows), 1), 32)
 
     def distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
         return distance.cdist(points, others, "euclidean", w=weights)
@@ -104,17 +77,18 @@ def _by_selection(rows: np.ndarray, queries: np.ndarray, metric: np.ndarray, k: 
         ring.partition(rank, axis=1)
         return ring[:, rank].astype(rows.dtype)
 
-    order = spatial_order(queries, metric, size)
-    return in_order(lambda ordered: in_batches(select, ordered, size, threads=True), queries, order)
+    order, radii = KDTree((queries - origin) * metric).indices, np.empty(len(queries), rows.dtype)
+    radii[order] = in_batches(select, queries[order], min(max(2**22 // len(rows), 1), 32))
+    return radii
 
 
-@functools.partial(jax.jit, static_argnames="axes")
-def _by_bisection(
-    rows: Array, queries: Array, metric: Array, k: Array, axes: Any, counted: Array | None
-) -> Array:
+@jax.jit
+def _by_bisection(geometry: Geometry, rows: Array, number: Array | None, queries: Queries, k: Array) -> Array:
     """Find the k-th smallest square bit by bit: floats above zero sort as their bits do."""
-    squares = squared_distances(rows.T, queries.T, metric, jnp.ones_like(queries[:, 0]))
-    squares = squares if counted is None else jnp.where(counted[:, None], squares, jnp.inf)
+    squares, axes = plain_distances(rows.T, queries.at.T, geometry.sharpness(queries).T), geometry.axes
+    if number is not None:
+        seen = queries.number is None or geometry.sees(queries.number[None, :], number[:, None])
+        squares = jnp.where((number >= 0)[:, None] & seen, squares, jnp.inf)
     width = 8 * squares.dtype.itemsize
     bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(squares), jnp.dtype(f"int{width}"))
 
@@ -125,8 +99,8 @@ def _by_bisection(
     each_bit = jnp.asarray(1 << np.arange(width - 2, -1, -1), bits.dtype)
     found, _ = jax.lax.scan(try_bit, jnp.zeros_like(bits[0]), each_bit)
     # Reading the value from the rows that have it gives the radius its derivative.
-    hit = bits == found[None, :]
+    square = jax.lax.bitcast_convert_type(found, squares.dtype)
+    hit = (bits == found[None, :]) & jnp.isfinite(square)[None, :]
     total, count = jnp.sum(jnp.where(hit, squares, 0), axis=0), jnp.sum(hit, axis=0, dtype=squares.dtype)
-    mean = jax.lax.psum(total, axes) / jax.lax.psum(count, axes)
-    square = jax.lax.bitcast_convert_type(found, squares.dtype) + (mean - jax.lax.stop_gradient(mean))
-    return safe_sqrt(square)
+    mean = jax.lax.psum(total, axes) / jnp.maximum(jax.lax.psum(count, axes), 1)
+    return safe_sqrt(jnp.where(jnp.isfinite(square), square, 0) + (mean - jax.lax.stop_gradient(mean)))

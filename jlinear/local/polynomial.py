@@ -3,11 +3,13 @@
 import functools
 import itertools
 import math
-from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from .._core.precision import namespace
+from .batches import Numbers
 
 
 def count_terms(predictors: int, degree: int) -> int:
@@ -34,7 +36,7 @@ def products(predictors: int, degree: int) -> np.ndarray:
     return np.array([[position[tuple(sorted(a + b))] for b in terms] for a in terms], np.int32)
 
 
-def monomials(x: Any, degree: int) -> Any:
+def monomials(x: Numbers, degree: int) -> Numbers:
     """The terms at x, whose first axis is the predictor: (predictors, ...) becomes (terms, ...)."""
     xp = namespace(x)
     one = xp.ones_like(x[:1])
@@ -44,7 +46,28 @@ def monomials(x: Any, degree: int) -> Any:
     return functools.reduce(xp.multiply, (padded[column] for column in factors(len(x), degree).T))
 
 
-def recentre(coefficients: Any, shift: Any, degree: int) -> Any:
+def bounded(u: Array, degree: int) -> Array:
+    """Offsets whose moments stay finite. A row that is pulled in has no weight, but 0 · ∞ would be NaN."""
+    far = jnp.finfo(u.dtype).max ** (1 / (2 * degree + 1))
+    return jnp.clip(u, -far, far)
+
+
+def local_terms(x: Numbers, centre: Array, unit: Array, degree: int) -> Array:
+    """The terms of (x − centre) / unit for rows x, as (terms, rows)."""
+    return monomials(bounded((x.T - centre[:, None]) / unit[:, None], degree), degree)
+
+
+def powers(t: Array, count: int, axis: int = 0) -> Array:
+    """1, t, t², … along a new axis. Each comes from its exponent's bits, so none waits for the last."""
+    t = jnp.expand_dims(t, axis)
+    exponent = np.arange(count).reshape([count if a == axis else 1 for a in range(t.ndim)])
+    factors = (
+        jnp.where(exponent & 2**bit > 0, t**2**bit, 1) for bit in range(max(count - 1, 1).bit_length())
+    )
+    return functools.reduce(jnp.multiply, factors)
+
+
+def recentre(coefficients: Numbers, shift: Numbers, degree: int) -> Numbers:
     """The coefficients of u ↦ p(shift + u), from those of p.
 
     `coefficients` is (terms, ...), and `shift` is (predictors, ...) with as many axes.

@@ -1,17 +1,18 @@
 """A smoother with its responses: the value, slope and standard error at any query."""
 
-import dataclasses
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from .._core.precision import namespace
+from .._core.status import Status
 from . import polynomial
-from .batches import in_batches, power_of_two
+from .batches import Numbers
+from .geometry import Points, Queries
 from .robust import robust_weights
 from .smoother import Smoother
-from .uncertainty import Noise, measure_noise, residual_df, unit_variances
+from .uncertainty import Noise, measure_noise, root, unit_variances
 
 
 class LocalFit(NamedTuple):
@@ -31,14 +32,14 @@ class LocalFit(NamedTuple):
         effective_size: (q,) the neighbourhood's effective sample size, (Σ w)² / Σ w².
     """
 
-    value: Any
-    slope: Any
-    status: Any
-    theta: Any
-    coefficients: Any
-    stderr: Any = None
-    noise: Any = None
-    effective_size: Any = None
+    value: Numbers
+    slope: Numbers
+    status: Numbers
+    theta: Numbers
+    coefficients: Numbers
+    stderr: Numbers = None
+    noise: Numbers = None
+    effective_size: Numbers = None
 
     def squeeze(self, response: bool, predictor: bool) -> "LocalFit":
         """Drop the axis of a single response, and the slope's axis of a single predictor."""
@@ -47,81 +48,76 @@ class LocalFit(NamedTuple):
         return fit._replace(slope=fit.slope[:, 0]) if predictor else fit
 
 
-def describe(coefficients: Any, status: Any, x: Any, degree: int, theta: bool = True) -> LocalFit:
-    """The polynomials about the queries x, in the terms that a user sees."""
-    xp, value = namespace(coefficients), coefficients[:, 0]
-    slope = (
-        coefficients[:, 1 : 1 + x.shape[1]] if degree else 0 * value[:, None] * xp.ones_like(x)[:, :, None]
+def describe(
+    coefficients: Numbers, status: Numbers, x: Numbers | None, d: int, degree: int, **others: Numbers
+) -> LocalFit:
+    """The polynomials in the terms that a user sees. θ is found only if the queries x are given."""
+    xp = namespace(coefficients, x)
+    slope = coefficients[:, 1 : 1 + d] if degree else xp.repeat(0 * coefficients, d, axis=1)
+    theta = None
+    if x is not None:
+        theta = polynomial.recentre(coefficients.swapaxes(0, 1), -x.T[:, :, None], degree).swapaxes(0, 1)
+    fit = LocalFit(coefficients[:, 0], slope, None, theta, coefficients, **others)
+    return blank(fit, status == Status.NO_NEIGHBOURS.value)._replace(status=status)
+
+
+def blank(fit: LocalFit, where: Numbers) -> LocalFit:
+    """NaN for these queries' numbers. It comes last, so that no derivative passes through a NaN."""
+    xp = namespace(fit, where)
+    if xp is np and not where.any():
+        return fit
+    numbers = fit._replace(status=None)
+    numbers = jax.tree.map(
+        lambda a: xp.where(xp.expand_dims(where, tuple(range(1, a.ndim))), xp.nan, a), numbers
     )
-    return LocalFit(
-        value, slope, status, about_origin(coefficients, x, degree) if theta else None, coefficients
-    )
+    return numbers._replace(status=fit.status)
 
 
-def about_origin(coefficients: Any, x: Any, degree: int) -> Any:
-    """Polynomials in u − x, (q, terms, r), as polynomials in u."""
-    return polynomial.recentre(coefficients.swapaxes(0, 1), -x.T[:, :, None], degree).swapaxes(0, 1)
-
-
-@dataclasses.dataclass(frozen=True)
-class Regression:
-    """Responses (m, r) and row weights at a smoother's sites. The residuals are found on demand."""
+class Regression(NamedTuple):
+    """Responses (m, r) and row weights at a smoother's rows."""
 
     smoother: Smoother
-    y: Any
-    weights: Any
+    y: Numbers
+    weights: Numbers
+    robust: Numbers | None  # each row's robust weight, or None without robust passes
 
-    def __post_init__(self) -> None:
-        if self.smoother.settings.robust_passes and self.y.shape[1] > 1:
+    @classmethod
+    def of(cls, smoother: Smoother, y: Numbers, weights: Numbers) -> "Regression":
+        """The regression, after any robust passes."""
+        if not smoother.settings.robust_passes:
+            return cls(smoother, y, weights, None)
+        if y.shape[1] > 1:
             raise ValueError("robust_passes gives each response its own weights; fit each column of y alone")
+        return cls(smoother, y, weights, robust_weights(smoother, y, weights))
 
-    @functools.cached_property
-    def robust(self) -> Any | None:
-        """Each row's robust weight, or None without robust passes."""
-        return (
-            robust_weights(self.smoother, self.y, self.weights)
-            if self.smoother.settings.robust_passes
-            else None
-        )
-
-    @functools.cached_property
     def noise(self) -> Noise:
         """The leverages and the scale of the residuals."""
-        return measure_noise(self.smoother, self.y, self.weights, self.robust)
-
-    @functools.cached_property
-    def residual_df(self) -> float:
-        """The degrees of freedom of that scale."""
-        return residual_df(self.smoother, self.weights, self.noise)
+        return measure_noise(self.smoother.unmasked(), self.y, self.weights, self.robust)
 
     def at(
-        self, x: Any, coordinates: Any = None, variance: str | None = None, theta: bool = True
+        self,
+        queries: Points | Queries,
+        x: Numbers | None,
+        variance: str | None = None,
+        noise: Noise | None = None,
     ) -> LocalFit:
-        """The fit at new points, with standard errors if a kind of `variance` is named."""
-        xp, smoother = namespace(x), self.smoother
+        """The fit at the queries, with standard errors if a kind of `variance` is named.
+
+        θ is for the queries' positions `x`, before any shift, and is left out if that is None.
+        """
+        xp, smoother = namespace(self.y, queries), self.smoother
         weights = self.weights if self.robust is None else self.weights * self.robust
-        noise = self.noise if variance else None
+        noise = (noise or self.noise()) if variance else None
         columns = None if noise is None else unit_variances(self.weights)
         if noise is not None and variance == "robust":
             columns = xp.hstack([columns, noise.variances])
-
-        def fit_batch(batch: tuple[Any, Any]) -> LocalFit:
-            solution = smoother.fit(smoother.locate(*batch), self.y, weights, columns)
-            fit = describe(solution.coefficients, solution.status, batch[0], smoother.settings.degree, theta)
-            if noise is None:
-                return fit
-            per_unit = solution.variance[:, 1:2]
+        fit, others = smoother.fit(smoother.locate(queries), self.y, weights, columns), {}
+        if noise is not None:
+            per_unit = fit.variance[:, 1:2]
             scale = noise.scale[None, :] + 0 * per_unit
             if variance == "robust":
-                scale = 0 * scale + xp.sqrt(solution.variance[:, 2:] / per_unit)
-            return fit._replace(
-                stderr=scale * xp.sqrt(per_unit), noise=scale, effective_size=solution.size[:, 0]
-            )
-
-        # A batch bounds the working memory. It passes over the rows, so it is no shorter than they are.
-        most = max(2**21 // power_of_two(smoother.frame.terms * self.y.shape[1]), len(self.y))
-        if xp is not np and len(x) > most:
-            smoother.order  # noqa: B018  What is cached must be found outside the loop.
-        return (
-            fit_batch((x, coordinates)) if len(x) <= most else in_batches(fit_batch, (x, coordinates), most)
+                scale = 0 * scale + root(fit.variance[:, 2:] / xp.where(per_unit > 0, per_unit, 1))
+            others = {"stderr": scale * root(per_unit), "noise": scale, "effective_size": fit.size[:, 0]}
+        return describe(
+            fit.coefficients, fit.status, x, queries.x.shape[1], smoother.settings.degree, **others
         )

@@ -1,31 +1,27 @@
 """Robust passes as in R: refit with weights that fall to zero for large residuals."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 from .._core.precision import namespace
+from .._core.status import Status
+from .batches import Numbers
+from .equations import Polynomials
 from .smoother import Smoother
 
 
-def residuals(smoother: Smoother, y: Any, weights: Any, alone: Any = None) -> Any:
-    """y less its fit at each row."""
-    return residuals_from(y, smoother.fit(smoother.own_queries, y, weights).coefficients[:, 0], alone)
+def residuals(y: Numbers, fit: Polynomials, alone: Numbers | None = None) -> Numbers:
+    """y less its fit at each row. A row without neighbours is fitted by `alone`, or else by itself."""
+    empty = (fit.status == Status.NO_NEIGHBOURS.value)[:, None]
+    return y - namespace(y, fit).where(empty, y if alone is None else alone, fit.coefficients[:, 0])
 
 
-def residuals_from(y: Any, fit: Any, alone: Any = None) -> Any:
-    """y less a fit. A row without neighbours is fitted by `alone`, or else by itself."""
-    xp = namespace(y, fit)
-    return y - xp.where(xp.isnan(fit), y if alone is None else alone, fit)
-
-
-def robust_weights(smoother: Smoother, y: Any, weights: Any, alone: Any = None) -> Any:
+def robust_weights(smoother: Smoother, y: Numbers, weights: Numbers, alone: Numbers | None = None) -> Numbers:
     """Each row's weight from 0 to 1 after the passes. y is (m, 1)."""
-    xp = namespace(y, weights)
+    xp, own = namespace(y, weights), smoother.locate(smoother.points)
 
-    def one_pass(robust: Any, _: None) -> tuple[Any, None]:
-        size = xp.abs(residuals(smoother, y, weights * robust, alone)[:, 0])
+    def one_pass(robust: Numbers, _: None) -> tuple[Numbers, None]:
+        size = xp.abs(residuals(y, smoother.fit(own, y, weights * robust), alone)[:, 0])
         cutoff = 6 * _median(size, weights)
         # Once most rows are fitted exactly, further weights would be set by rounding alone.
         rounding = 16 * xp.finfo(y.dtype).eps * _median(xp.abs(y[:, 0]), weights)
@@ -36,7 +32,6 @@ def robust_weights(smoother: Smoother, y: Any, weights: Any, alone: Any = None) 
 
     robust = xp.ones_like(weights)
     if xp is not np:
-        smoother.own_queries, smoother.order  # noqa: B018  What is cached must be found outside the loop.
         return jax.lax.scan(one_pass, robust, length=smoother.settings.robust_passes)[0]
     for _ in range(smoother.settings.robust_passes):
         previous, (robust, _) = robust, one_pass(robust, None)
@@ -45,7 +40,7 @@ def robust_weights(smoother: Smoother, y: Any, weights: Any, alone: Any = None) 
     return robust
 
 
-def inflation(errors: Any, weights: Any, robust: Any) -> Any:
+def inflation(errors: Numbers, weights: Numbers, robust: Numbers) -> Numbers:
     """R's factor 1 / mean ψ′, by which down-weighted residuals are scaled back up to the noise."""
     xp = namespace(errors, weights)
     size = xp.abs(errors[:, 0]) * xp.sqrt(xp.where(weights > 0, weights, 1))
@@ -55,6 +50,6 @@ def inflation(errors: Any, weights: Any, robust: Any) -> Any:
     return 1 / xp.mean(slope, where=weights > 0)
 
 
-def _median(values: Any, weights: Any) -> Any:
+def _median(values: Numbers, weights: Numbers) -> Numbers:
     xp = namespace(values, weights)
     return xp.nanmedian(xp.where(weights > 0, values, xp.nan))

@@ -1,16 +1,23 @@
 """Choosing τ or the span by a criterion that needs one fit, and no refits, for each candidate."""
 
-import dataclasses
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
-from .robust import residuals_from
+from .._core.precision import namespace
+from . import chain
+from .batches import Numbers, take
+from .equations import Polynomials
+from .geometry import Geometry, Points, Queries
+from .robust import residuals
 from .settings import Settings, column_scales
-from .smoother import Sites, Smoother
+from .smoother import Smoother
 from .uncertainty import leverages
 
 CRITERIA = ("loo", "gcv", "aicc")
@@ -37,7 +44,7 @@ class Curve(NamedTuple):
 class Choice(NamedTuple):
     """The smoothing that a criterion favours."""
 
-    value: Any
+    value: float | np.ndarray
     curve: Curve
     end: str | None  # "smallest" or "largest", if the best candidate was that
     irrelevant: np.ndarray | None = None
@@ -46,16 +53,40 @@ class Choice(NamedTuple):
 class Score(NamedTuple):
     """How one candidate fared."""
 
-    log: float  # the logarithm of the criterion, or AICc itself
-    leverage: float  # the mean
-    losses: np.ndarray  # each row's part of the leave-one-out error
+    log: Numbers  # the logarithm of the criterion, or AICc itself
+    leverage: Numbers  # the mean
+    losses: Numbers  # each row's part of the leave-one-out error
 
 
-@dataclasses.dataclass(frozen=True)
-class Trial:
+def _judge(criterion: str, geometry: Geometry, fit: Polynomials, y: Numbers, weights: Numbers) -> Score:
+    """The criterion, from the fit at the rows. With several responses, it is their geometric mean."""
+    xp, w, n = namespace(fit), weights[:, None], len(y)
+    errors, leverage = residuals(y, fit), leverages(geometry, fit, weights)[:, None]
+    # Leaving a row out divides its residual by 1 − Lᵢᵢ. A row that fits itself is judged by the mean.
+    alone, df = leverage > 1 - 1e-7, leverage.sum()
+    left_out = xp.where(alone, y - xp.mean(w * y, axis=0)[None], errors / xp.where(alone, 1, 1 - leverage))
+    # Below this, errors are rounding, and all candidates tie.
+    floor = 1e-22 * xp.var(y, axis=0) + 1e-30 * xp.mean(y**2, axis=0) + 1e-300
+    squares = w * (left_out if criterion == "loo" else errors) ** 2
+    usable = (20 * alone.sum() <= n) & (df < (n - 2 if criterion == "aicc" else n))
+    log, df = xp.log(xp.maximum(squares.mean(axis=0), floor)).mean(), xp.where(usable, df, 0)
+    if criterion == "gcv":
+        log -= 2 * xp.log(1 - df / n)
+    elif criterion == "aicc":
+        log += 1 + 2 * (df + 1) / xp.where(usable, n - df - 2, 1)
+    return Score(
+        xp.where(usable, log, np.inf), leverage.mean(), xp.sum(w * left_out**2 / floor[None], axis=1)
+    )
+
+
+_compiled_judge = jax.jit(_judge, static_argnums=0)
+
+
+class Trial(NamedTuple):
     """The rows on which candidates are scored."""
 
-    sites: Sites
+    points: Points
+    scale: np.ndarray
     y: np.ndarray
     weights: np.ndarray
     settings: Settings
@@ -63,45 +94,48 @@ class Trial:
     shrink: float  # the best bandwidth for all the rows, over the best for these
 
     @classmethod
-    def of(cls, whole: Smoother, y: np.ndarray, weights: np.ndarray, criterion: str) -> "Trial":
+    def of(
+        cls, whole: Smoother, scale: np.ndarray, y: np.ndarray, weights: np.ndarray, criterion: str
+    ) -> "Trial":
         """The rows that have weight, or a seeded sample of them, in float64."""
-        sites, rows = whole.sites, np.flatnonzero(weights)
-        count, most = len(rows), SAMPLE_ROWS["fast" if whole.fast_method(len(rows)) else "direct"]
+        rows, settings, axes = np.flatnonzero(weights), whole.settings, len(scale)
+        count, most = len(rows), min(len(rows), SAMPLE_ROWS["fast"])
+        like = Queries(*take(whole.points, rows[:most]), np.ones((most, 1)) if settings.neighbours else None)
+        first = chain.choose(settings.method, whole.geometry, most, 1 + y.shape[1], like)[0]
+        # In three dimensions, even the grid is too slow to score that many rows dozens of times.
+        most = most if first.blind and axes < 3 else SAMPLE_ROWS["direct"]
         if count > most:
             rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-        x, at, y, weights = (a[rows].astype(float) for a in (sites.x, sites.at, y, weights))
-        sample = Sites(x, None if sites.coordinates is None else at, sites.scale.astype(float))
+        points, y, weights = jax.tree.map(lambda a: a[rows].astype(float), (whole.points, y, weights))
         # Squared bias grows as τ⁴, or τ⁸ at degree 2, and variance falls as 1 / (n τᵈ).
-        shrink = (len(rows) / count) ** (1 / (at.shape[1] + (8 if whole.settings.degree == 2 else 4)))
-        return cls(sample, y, weights / weights.mean(), whole.settings, criterion, shrink)
+        shrink = (len(rows) / count) ** (1 / (axes + (8 if settings.degree == 2 else 4)))
+        return cls(points, scale.astype(float), y, weights / weights.mean(), settings, criterion, shrink)
 
-    @property
-    def extents(self) -> np.ndarray:
-        """The range of each coordinate, in the units of τ."""
-        return np.ptp(self.sites.at, axis=0) / self.sites.scale
+    def bulk(self) -> np.ndarray:
+        """The coordinates in the units of τ, with any gap closed that dwarfs the rest, as an outlier's does."""
+        closed = np.empty_like(self.points.at)
+        for column, values in zip(closed.T, self.points.at.T, strict=True):
+            order = np.argsort(values)
+            gaps = np.diff(values[order], prepend=values.min())
+            sizes = np.sort(gaps[gaps > 0])
+            huge = sizes[1:][
+                (sizes[1:] > 100 * np.cumsum(sizes)[:-1]) & (np.arange(1, len(sizes)) > len(sizes) / 2)
+            ]
+            column[order] = np.cumsum(np.where(gaps < huge.min(initial=np.inf), gaps, 0))
+        return closed / self.scale
 
-    def score(self, tau: Any = None, span: float | None = None) -> Score:
-        """The criterion for a fixed τ or a span. With several responses, it is their geometric mean."""
-        y, w, n = self.y, self.weights[:, None], len(self.y)
-        settings = self.settings if span is None else self.settings.with_span(span, n, self.sites.x.shape[1])
-        smoother = Smoother(self.sites, settings, tau)
-        fit = smoother.fit(smoother.own_queries, y, self.weights)
-        errors = residuals_from(y, fit.coefficients[:, 0])
-        leverage = leverages(smoother, fit.influence, self.weights)[:, None]
-        # Leaving a row out divides its residual by 1 − Lᵢᵢ. A row that fits itself is judged by the mean.
-        alone = leverage > 1 - 1e-7
-        left_out = np.where(alone, y - np.mean(w * y, axis=0), errors / np.where(alone, 1, 1 - leverage))
-        # Below this, errors are rounding, and all candidates tie.
-        floor = 1e-22 * np.var(y, axis=0) + 1e-30 * np.mean(y**2, axis=0) + 1e-300
-        squares = w * (left_out if self.criterion == "loo" else errors) ** 2
-        log, df = np.log(np.maximum(squares.mean(axis=0), floor)).mean(), leverage.sum()
-        if alone.mean() > 0.05 or (self.criterion == "aicc" and df >= n - 2):
-            log = np.inf
-        elif self.criterion == "gcv":
-            log -= 2 * math.log(1 - df / n)
-        elif self.criterion == "aicc":
-            log += 1 + 2 * (df + 1) / (n - df - 2)
-        return Score(float(log), df / n, np.sum(w * left_out**2 / floor, axis=1))
+    def score(self, tau: Numbers = None, span: float | None = None) -> Score:
+        """The criterion for a fixed τ or a span."""
+        settings = self.settings if span is None else self.settings.with_span(span, *self.points.x.shape)
+        smoother = Smoother.of(self.points, settings, self.scale, tau)
+        fit = smoother.fit(smoother.locate(self.points), self.y, self.weights)
+        judge = _judge if namespace(fit) is np else _compiled_judge
+        return judge(self.criterion, smoother.geometry, fit, self.y, self.weights)
+
+    def slopes(self, tau: np.ndarray) -> tuple[float, np.ndarray]:
+        """The criterion, and its derivative in each log τ, by autodiff."""
+        log, gradient = jax.value_and_grad(lambda tau: self.score(tau).log)(jnp.asarray(tau))
+        return float(log), tau * np.asarray(gradient)
 
     def curve(self, parameter: str, logs: dict[float, float], best: float, factor: float) -> Curve:
         """Scores by the logarithm of their candidate, as a user sees them."""
@@ -112,27 +146,51 @@ class Trial:
 
 def choose_tau(trial: Trial) -> Choice:
     """One τ for all the predictors."""
-    logs, best, end = _search(lambda log: trial.score(math.exp(log)), *_tau_range(trial.extents))
+
+    def score(log: float) -> Score:
+        return trial.score(math.exp(log))
+
+    def refine(start: float, bounds: tuple[float, float]) -> tuple[float, float]:
+        ones = np.ones((len(trial.scale), 1))
+        found, value, flat = _descend(trial, 0 * ones[:, 0], ones, np.array([start]), [bounds])
+        # A kernel that is a step, such as the uniform one, has no slope to follow.
+        return _bracket(score, 1e-4, start, bounds) if flat else (found[0], value)
+
+    logs, best, end = _search(score, refine, *_tau_range(np.ptp(trial.bulk(), axis=0)))
     curve = trial.curve("tau", logs, best, 1.0 if end == "largest" else trial.shrink)
     return Choice(curve.best, curve, end)
 
 
 def choose_span(trial: Trial) -> Choice:
     """The share of rows in each neighbourhood."""
-    (n, d), axes = trial.sites.x.shape, trial.sites.at.shape[1]
+    (n, d), axes = trial.points.x.shape, len(trial.scale)
     least = min((trial.settings.least_neighbours(d) + 1) / n, 1)
-    logs, best, end = _search(lambda log: trial.score(span=math.exp(log)), math.log(least), 0, 0.01)
+
+    def score(log: float) -> Score:
+        return trial.score(span=math.exp(log))
+
+    logs, best, end = _search(score, functools.partial(_bracket, score, 0.01), math.log(least), 0)
     curve = trial.curve("span", logs, best, 1.0 if end == "largest" else trial.shrink**axes)
     return Choice(curve.best, curve, end)
 
 
 def choose_each_tau(trial: Trial) -> Choice:
     """One τ for each predictor, by L-BFGS on log τ from the best common multiple of their SDs."""
-    spread = column_scales(trial.sites.at, trial.weights, "std") / trial.sites.scale
-    flat = _FLAT * np.where(trial.extents > 0, trial.extents, 1)
-    low, high = _tau_range(trial.extents / spread)
-    logs = _scan(lambda log: trial.score(spread * math.exp(log)), low, high)
-    tau = _descend(trial, spread * math.exp(min(logs, key=logs.__getitem__)), flat, trial.extents > 0)
+    bulk = trial.bulk()
+    spread, extents = column_scales(bulk, trial.weights, "std"), np.ptp(bulk, axis=0)
+    flat = _FLAT * np.where(extents > 0, extents, 1)
+
+    def tune(tau: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """Tune the free entries of τ, and smooth the other predictors away."""
+        fixed, moves, start = np.where(free, 0, np.log(flat)), np.eye(len(tau))[:, free], np.log(tau[free])
+        bounds = list(zip(start - 8, np.log(flat[free]), strict=True))
+        return np.exp(
+            fixed + moves @ (_descend(trial, fixed, moves, start, bounds)[0] if free.any() else start)
+        )
+
+    logs = _scan(lambda log: trial.score(spread * math.exp(log)), *_tau_range(extents / spread))
+    found = [tune(spread * math.exp(start), extents > 0) for start, _ in _valleys(logs)]
+    tau = min(found, key=lambda tau: trial.score(tau).log)
 
     # A huge τ alone proves nothing: a linear effect has one too. So each column is also left out in turn.
     irrelevant, kept = np.zeros(len(tau), bool), trial.score(tau)
@@ -142,10 +200,10 @@ def choose_each_tau(trial: Trial) -> Choice:
         if math.isfinite(kept.log) and change.mean() <= 2 * change.std() / math.sqrt(len(change)):
             irrelevant[j], kept = True, without
     if np.any(tau[irrelevant] < 0.999 * flat[irrelevant]):
-        tau = _descend(trial, tau, flat, ~irrelevant & (trial.extents > 0))
+        tau = tune(tau, ~irrelevant & (extents > 0))
 
-    logs = {log: trial.score(tau * math.exp(log)).log for log in _STEP * np.arange(-2, 4)}
-    end = "largest" if np.all(tau >= 2 * trial.extents) else None if logs[-_STEP] < np.inf else "smallest"
+    logs = {log: float(trial.score(tau * math.exp(log)).log) for log in _STEP * np.arange(-2, 4)}
+    end = "largest" if np.all(tau >= 2 * extents) else None if logs[-_STEP] < np.inf else "smallest"
     return Choice(tau * trial.shrink, trial.curve("multiple of tau", logs, 0, 1.0), end, irrelevant)
 
 
@@ -160,7 +218,7 @@ def _scan(score: Callable[[float], Score], low: float, high: float) -> dict[floa
     logs: dict[float, float] = {}
     leverage = 0.0
     for log in np.append(np.arange(high, low, -_STEP), low).tolist():
-        previous, (logs[log], leverage, _) = leverage, score(log)
+        previous, (logs[log], leverage) = leverage, map(float, score(log)[:2])
         worse = logs[log] > min(logs.values())
         # Tied rows are never fitted one by one, so there the leverage stops growing instead.
         stalled = len(logs) > 8 and 0 <= leverage - previous < 1e-9 * leverage and log < high - 20
@@ -169,49 +227,60 @@ def _scan(score: Callable[[float], Score], low: float, high: float) -> dict[floa
     return logs
 
 
+def _valleys(logs: dict[float, float]) -> list[tuple[float, tuple[float, float]]]:
+    """Each local minimum of a scan that could win, with the candidates on either side of it."""
+    at = [log for log, value in logs.items() if value < np.inf] or [max(logs)]
+    at, best, found = [at[0], *at, at[-1]], min(logs.values()), []
+    for wider, here, narrower in zip(at, at[1:], at[2:], strict=False):
+        lowest = (here == wider or logs[here] < logs[wider]) and logs[here] <= logs[narrower]
+        # A convex valley dips at most its rise below its best candidate. A narrow one gets room beyond that.
+        rise = max(logs[wider], logs[narrower]) - logs[here]
+        if lowest and (logs[here] == best or logs[here] - 3 * rise < best):
+            found.append((here, (narrower, wider)))
+    return found
+
+
 def _search(
-    score: Callable[[float], Score], low: float, high: float, tolerance: float = 1e-4
+    score: Callable[[float], Score], refine: Callable, low: float, high: float
 ) -> tuple[dict[float, float], float, str | None]:
-    """Scan, then refine between the best candidate's neighbours."""
+    """Scan, then refine each valley."""
     logs = _scan(score, low, high)
-    usable = [log for log, value in logs.items() if value < np.inf] or [high]
-    i = int(np.argmin([logs[log] for log in usable]))
-    if i in (0, len(usable) - 1):
-        return logs, usable[i], "smallest" if i else "largest"
+    last = min((log for log, value in logs.items() if value < np.inf), default=high)
+    for start, bounds in _valleys(logs) if last < high else []:
+        log, value = refine(start, bounds)
+        if value < logs[start] - 1e-12:
+            logs[log] = value
+    best = min(logs, key=logs.__getitem__)
+    return logs, best, "largest" if best == high else "smallest" if best == last else None
+
+
+def _bracket(
+    score: Callable[[float], Score], tolerance: float, start: float, bounds: tuple[float, float]
+) -> tuple[float, float]:
+    """The least score between two candidates, where there is no derivative."""
     found = minimize_scalar(
-        lambda log: min(score(log).log, 1e3),
-        bounds=(usable[i + 1], usable[i - 1]),
-        options={"xatol": tolerance},
+        lambda log: min(float(score(log).log), 1e3), bounds=bounds, options={"xatol": tolerance}
     )
-    logs[found.x] = found.fun
-    return logs, min(logs, key=logs.__getitem__), None
+    return found.x, found.fun
 
 
-def _descend(trial: Trial, tau: np.ndarray, flat: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """Tune the free entries of τ, and smooth the other predictors away."""
+def _descend(
+    trial: Trial, fixed: np.ndarray, moves: np.ndarray, start: np.ndarray, bounds: list
+) -> tuple[np.ndarray, float, bool]:
+    """L-BFGS on t, where log τ = fixed + moves @ t. Gives t, its score, and whether the start had no slope."""
+    seen: list[tuple[float, np.ndarray]] = []
 
-    def full(logs: np.ndarray) -> np.ndarray:
-        result = flat.copy()
-        result[free] = np.exp(logs)
-        return result
+    def objective(t: np.ndarray) -> tuple[float, np.ndarray]:
+        seen.append(trial.slopes(np.exp(fixed + moves @ t)))
+        log, slopes = seen[-1]
+        return (log, slopes @ moves) if log < np.inf else (min(seen[0][0] + 1, 1e3), 0 * t)
 
-    start = np.log(tau[free])
-    worst = trial.score(full(start)).log + 1
-    if not free.any() or worst == np.inf:
-        return full(start)
-    # Differences reuse the compiled fit and its fast methods, where autodiff would compile for seconds.
-    found = minimize(
-        lambda logs: min(trial.score(full(logs)).log, worst),
-        start,
-        method="L-BFGS-B",
-        bounds=list(zip(start - 8, np.log(flat[free]), strict=True)),
-        options={"eps": 1e-6, "ftol": 1e-10, "gtol": 1e-5, "maxiter": 50},
-    )
-    return full(found.x)
+    options = {"ftol": 1e-11, "gtol": 1e-7, "maxiter": 50}
+    found = minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
+    return found.x, found.fun, not seen[0][1].any()
 
 
 def _without(trial: Trial, columns: np.ndarray) -> Trial:
     """The trial with these coordinates made constant."""
-    at = np.where(columns, 0, trial.sites.at)
-    field = "x" if trial.sites.coordinates is None else "coordinates"
-    return dataclasses.replace(trial, sites=dataclasses.replace(trial.sites, **{field: at}, orders=[]))
+    field = "x" if trial.points.coordinates is None else "coordinates"
+    return trial._replace(points=trial.points._replace(**{field: np.where(columns, 0, trial.points.at)}))

@@ -9,13 +9,16 @@ import numpy as np
 
 from .._core.checks import as_array, check_choice, check_count, positive_number
 from .._core.precision import namespace
-from .kernels import KERNELS, Kernel, find_kernel
+from .batches import Numbers
+from .kernels import Kernel, find_kernel
 from .polynomial import count_terms
 
+METHODS = ("auto", "direct", "exact", "tiled", "grid", "tree")
 MAX_COLUMNS = 1000
 MAX_TERMS = 256
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """Everything about a local fit that is fixed when it is compiled."""
@@ -24,19 +27,34 @@ class Settings:
     kernel: Kernel
     scale: str | None = None
     robust_passes: int = 0
-    direct: bool = False
+    method: str = "auto"
+    leave_out: bool = False
+    causal: bool = False
+    weighted: bool = False  # whether the user gave weights, of which a few may be huge
+    span: float = 0.0
+    rows: int = 0  # how many the span is a share of
     neighbours: int = 0  # rows in a neighbourhood, where a span sets it
-    stretch: float = 1.0  # what the distance to the last of them is multiplied by
     least_spread: float = 0.0
 
     def least_neighbours(self, predictors: int) -> int:
         """One row for each term, and one more if the farthest row has no weight."""
-        weightless_edge = self.kernel in (KERNELS["tricube"], KERNELS["epanechnikov"])
-        return count_terms(predictors, self.degree) + weightless_edge
+        return count_terms(predictors, self.degree) + self.kernel.weightless_edge
+
+    @property
+    def stretch(self) -> float:
+        """What the distance to the last of the neighbours is multiplied by."""
+        return math.sqrt(max(self.span, 1))
+
+    def causal_neighbours(self, predictors: int) -> np.ndarray:
+        """For each query, the span's share of the rows that it sees, and no fewer than a fit needs."""
+        seen = np.arange(self.rows + 1) + (not self.leave_out)
+        return np.minimum(
+            np.maximum(np.floor(seen * self.span + 1e-5), self.least_neighbours(predictors)), seen
+        )
 
     def with_span(self, span: Any, rows: int, predictors: int) -> "Settings":
         """These settings with R's reading of a span."""
-        span = positive_number("span", span)
+        span, rows = positive_number("span", span), rows - self.leave_out
         neighbours, least = min(rows, math.floor(rows * span + 1e-5)), self.least_neighbours(predictors)
         if neighbours < least <= rows:
             raise ValueError(
@@ -44,7 +62,7 @@ class Settings:
                 f"{least}; raise span to {math.ceil(1e4 * least / rows) / 1e4:g} or lower the degree"
             )
         neighbours = neighbours if least <= rows else rows  # No span would do, so the statuses must tell.
-        return dataclasses.replace(self, neighbours=neighbours, stretch=math.sqrt(max(span, 1)))
+        return dataclasses.replace(self, neighbours=max(neighbours, 1), span=span, rows=rows)
 
 
 def check_settings(
@@ -58,6 +76,8 @@ def check_settings(
     scale: Any,
     robust_passes: Any = 0,
     method: Any = "auto",
+    leave_out: Any = False,
+    causal: Any = False,
 ) -> Settings:
     """Settings from a user's arguments. The values of `tau` and `span` are checked apart."""
     if tau is not None and span is not None:
@@ -67,7 +87,9 @@ def check_settings(
     check_count("degree", degree, least=0)
     check_choice("degree", int(degree), (0, 1, 2))
     check_choice("scale", scale, (None, "std", "trimmed"))
-    check_choice("method", method, ("auto", "direct"))
+    check_choice("method", method, METHODS)
+    check_choice("leave_out", leave_out, (False, True, np.False_, np.True_))
+    check_choice("causal", causal, (False, True, np.False_, np.True_))
     check_count("robust_passes", robust_passes, least=0)
     if max(predictors, coordinates) > MAX_COLUMNS:
         raise ValueError(
@@ -79,23 +101,42 @@ def check_settings(
             f"at most {MAX_TERMS}; lower the degree or drop columns"
         )
     kernel = find_kernel(("gaussian" if span is None else "tricube") if kernel is None else kernel)
-    return Settings(int(degree), kernel, scale, int(robust_passes), method == "direct")
+    return Settings(int(degree), kernel, scale, int(robust_passes), method, bool(leave_out), bool(causal))
 
 
-def check_tau(tau: Any, coordinates: int) -> Any:
-    """τ as an array with no axes, or one entry for each coordinate. A traced τ gets a status instead."""
+def check_tau(tau: Any, coordinates: int, queries: int | None = None) -> Numbers:
+    """τ with no axes, an entry for each coordinate, or a row for each query. A traced τ gets a status."""
     if isinstance(tau, list | tuple) and namespace(tau) is not np:
         tau = jax.numpy.asarray(tau)
-    tau = as_array("tau", tau, (0, 1))
-    if tau.ndim and len(tau) != coordinates:
-        raise ValueError(
-            f"tau must be one number or {coordinates}, one for each column, but it has {len(tau)}"
+    tau = as_array("tau", tau, (0, 1) if queries is None else (0, 1, 2))
+    if coordinates == 1 and tau.shape == (queries,) != (1,):
+        tau = tau[:, None]
+    if tau.shape not in [(), (coordinates,), (queries, 1), (queries, coordinates)]:
+        each = (
+            ""
+            if queries is None
+            else f"; for a tau at each query, give {(queries, 1)} or {(queries, coordinates)}"
         )
-    if not isinstance(tau, jax.core.Tracer) and not np.all(
-        np.isfinite(given := np.asarray(tau)) & (given > 0)
-    ):
-        raise ValueError(f"tau must be finite and above 0, but it is {tau}")
+        raise ValueError(
+            f"tau must be one number or {coordinates}, one for each column, but its shape is {tau.shape}{each}"
+        )
+    if not isinstance(tau, jax.core.Tracer):
+        given = np.asarray(tau)
+        if (bad := given[~(np.isfinite(given) & (given > 0))]).size:
+            raise ValueError(
+                f"tau must be finite and above 0, but it {'holds' if tau.ndim else 'is'} {bad[0]}"
+            )
     return tau
+
+
+def check_ridge(ridge: Any) -> Numbers | None:
+    """The ridge as an array with no axes, or None if it is known to be 0. A traced one gets a status."""
+    ridge = as_array("ridge", ridge, (0,))
+    if isinstance(ridge, jax.core.Tracer):
+        return ridge
+    if not 0 <= (value := np.asarray(ridge).item()) < math.inf:
+        raise ValueError(f"ridge must be finite and at least 0, but it is {value}")
+    return ridge if value else None
 
 
 def column_scales(at: Any, weights: Any, scale: str | None) -> Any:

@@ -1,4 +1,4 @@
-"""A fixed-τ local fit to rows that do not fit in memory. Each stage of the direct method is one pass."""
+"""A fixed-τ local fit to rows that do not fit in memory. Each sum over the rows is one pass."""
 
 import functools
 from collections.abc import Callable
@@ -8,46 +8,65 @@ import jax
 import numpy as np
 
 from .._core.streams import Stream
-from . import inputs
-from .moments import Rows
+from . import chain, inputs
+from .batches import pad, padded_length, take
+from .geometry import Points, Queries, Sample
+from .methods.exact import EXACT
+from .methods.tiled import TILED
+from .methods.tiles import make_tiles
 from .regression import LocalFit, describe
 from .settings import Settings
-from .smoother import Sites, Smoother, fit_directly, response_level, restore
-from .tiles import Tiles
+from .smoother import Smoother, response_level
 
 # Rows are sorted and tiled about this many entries at a time.
 _PIECE = 2**19
 
 
-def fit_streamed(stream: Stream, queries: np.ndarray, tau: Any, settings: Settings) -> LocalFit:
-    """The fit at each query, (q, d). One pass finds the rows' bounds, and more follow for each batch."""
-    dtype, corners = stream.dtype, None
+def fit_streamed(
+    stream: Stream, asked: inputs.Asked, smoothing: inputs.Smoothing, settings: Settings
+) -> LocalFit:
+    """The fit at each query. One pass finds the rows' bounds, and more follow for each batch of queries."""
+    dtype, corners, (q, d) = stream.dtype, None, asked.x.shape
     for chunk in stream:
         weights = np.ones(1) if chunk.weights is None else chunk.weights
         parts = inputs.columns(chunk.X), inputs.columns(chunk.y), weights
         parts = parts if corners is None else jax.tree.map(lambda *both: np.concatenate(both), parts, corners)
         corners = tuple(np.stack([part.min(axis=0), part.max(axis=0)]) for part in parts)
     assert corners is not None
-    origin, level = inputs.origin_of(corners[0], dtype), response_level(*corners[1]).astype(dtype)
-    heaviest, scale = dtype.type(corners[2][1]), np.ones(queries.shape[1], dtype)
-    smoother = Smoother(Sites(inputs.shift(corners[0], origin, dtype), None, scale), settings, tau)
+    origin = inputs.origin_of(corners[0], dtype)
+    scales = chain.Scales(response_level(*corners[1]).astype(dtype), dtype.type(corners[2][1]))
+    box, ridge = Points(inputs.shift(corners[0], origin, dtype), None), smoothing.ridge
+    ridge = None if ridge is None else ridge / scales.weight
+    geometry = Smoother.of(box, settings, np.ones(d, dtype), smoothing.tau, ridge).geometry
+    queries = pad(
+        Queries(inputs.shift(asked.queries.x, origin, dtype), None, asked.queries.radius), padded_length(q)
+    )
 
-    def tiles_of(piece: Any) -> Tiles:
+    def prepared(piece: Any) -> tuple:
         x, y = (
-            inputs.shift(inputs.columns(piece.X), origin, dtype),
-            inputs.shift(inputs.columns(piece.y), level, dtype),
+            inputs.shift(inputs.columns(a), by, dtype)
+            for a, by in [(piece.X, origin), (piece.y, scales.level)]
         )
         # Padding moves into the rows' box, where it stretches no tile.
-        x = np.clip(x, smoother.frame.low, smoother.frame.high)
-        rows = Rows(x, x, y, (piece.weights / heaviest).astype(dtype), y[:, :0])
-        return Smoother(Sites(x, None, scale), settings, tau).tiles(rows)
+        x, weights = np.clip(x, geometry.low, geometry.high), np.minimum(piece.weights / scales.weight, 1)
+        rows = Sample(x, None, y, weights.astype(dtype), y[:, :0])
+        return rows, make_tiles(geometry, rows, queries, None)
 
-    def over_rows(stage: Callable[[Tiles], Any], merge: Callable[[Any], Any]) -> Any:
-        pieces = stream.pieces(1 << (_PIECE // queries.shape[1]).bit_length() - 1, np.dtype(float))
-        parts = (jax.device_get(stage(tiles_of(piece))) for piece in pieces)
-        return functools.reduce(lambda *two: merge(jax.tree.map(lambda *p: np.stack(p), *two)), parts)
+    def over_rows(stage: Callable[..., Any], *args: Any, merge: Callable | None = None) -> Any:
+        def combine(*two: Any) -> Any:
+            if merge is None:
+                return jax.tree.map(lambda a, b: a + b, *two)
+            return merge(jax.tree.map(lambda *both: jax.numpy.stack(both), *two))
+
+        pieces = stream.pieces(
+            min(1 << (_PIECE // d).bit_length() - 1, padded_length(stream.count)), np.dtype(float)
+        )
+        return functools.reduce(
+            combine, (jax.block_until_ready(stage(*prepared(piece), *args)) for piece in pieces)
+        )
 
     y = corners[1].astype(dtype)
-    located, like = smoother.locate(inputs.shift(queries, origin, dtype)), Rows(None, None, y, None, y[:, :0])
-    solution = restore(fit_directly(over_rows, smoother.frame, like, located, None, False), level, heaviest)
-    return describe(solution.coefficients, solution.status, queries.astype(dtype), settings.degree)
+    methods = (EXACT,) if settings.method == "exact" else (TILED, EXACT)
+    like, live = Sample(None, None, y, None, y[:, :0]), np.arange(len(queries.x)) < q
+    fit = take(chain.settle(methods, geometry, scales, like, queries, live, over_rows), slice(q))
+    return describe(fit.coefficients, fit.status, asked.x.astype(dtype), d, settings.degree)

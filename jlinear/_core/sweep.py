@@ -1,0 +1,217 @@
+"""A sum whose terms are chosen at run time, and which every JAX transform accepts.
+
+A `while_loop` skips what is not needed but has no reverse mode, and a `scan` pays for every step. Here a
+step reads parts of some arrays, and adds its results into parts of others. The derivative of such a loop is
+another one, with the reads and the writes swapped. So nothing is stored, and nothing skipped is paid for.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+
+class At(NamedTuple):
+    """Parts of an array, on its leading axes. What lies outside reads as zero, and is not written."""
+
+    starts: Array  # (..., k)
+    sizes: tuple[int | None, ...]  # for each of the k axes, a window's length, or None for one entry
+
+
+WHOLE = None
+
+
+def entries(index: Array) -> At:
+    """What `array[index]` holds."""
+    return At(index.astype(jnp.int32)[..., None], (None,))
+
+
+def sweep(walk: Callable, plan: Any, term: Callable, inputs: dict, outputs: dict) -> dict:
+    """Add up `term` over the steps of a `walk`. Neither function may close over traced values.
+
+    Args:
+        walk: `walk(plan, visit, totals)` loops as it likes, with `totals = visit(totals, places, hint)` at
+            each step. `places` has an `At`, or WHOLE, for each name in `inputs` and `outputs`.
+        plan: The arrays that steer the walk. They have no derivatives.
+        term: `term(hint, **parts)` gives a part for each name in `outputs`.
+        inputs: Pytrees of arrays, by name.
+        outputs: Pytrees of shapes and types, by name. Each total starts from zero.
+    """
+    plan_leaves, plan_tree = jax.tree.flatten(lax.stop_gradient(plan))
+    leaves, in_tree = jax.tree.flatten(inputs)
+    shapes, out_tree = jax.tree.flatten(outputs)
+
+    def flat_walk(plan: Sequence[Array], visit: Callable, totals: list[Array]) -> list[Array]:
+        def by_name(totals: list[Array], places: dict[str, At | None], hint: Any = ()) -> list[Array]:
+            return visit(totals, places.__getitem__, hint)
+
+        return walk(plan_tree.unflatten(plan), by_name, totals)
+
+    def flat_term(hint: Any, parts: Sequence[Array], _: Any) -> list[Array]:
+        return out_tree.flatten_up_to(term(hint, **in_tree.unflatten(parts)))
+
+    reads, writes = (
+        tuple(path[0].key for path, _ in jax.tree.leaves_with_path(t)) for t in (inputs, outputs)
+    )
+    results = tuple(jax.core.ShapedArray(shape.shape, shape.dtype) for shape in shapes)
+    loop = _Loop(flat_walk, flat_term, len(plan_leaves), reads, writes, results)
+    return out_tree.unflatten(_sweep.bind(*map(jnp.asarray, (*plan_leaves, *leaves)), loop=loop))
+
+
+class _Loop(NamedTuple):
+    """A sweep over flat lists. The operands are the plan's `steering` arrays, and then the inputs."""
+
+    walk: Callable
+    term: Callable  # (hint, the inputs' parts, the shapes of the outputs' parts) -> those parts
+    steering: int
+    reads: tuple[Hashable, ...]  # the name of each input's place
+    writes: tuple[Hashable, ...]
+    results: tuple[jax.core.ShapedArray, ...]
+
+
+def _axes(array: Array, at: At) -> tuple[tuple[int, ...], ...]:
+    """The part's axes that come from the array, the array's axes that are dropped, and those indexed."""
+    dropped = tuple(axis for axis, size in enumerate(at.sizes) if size is None)
+    first = at.starts.ndim - 1
+    return tuple(range(first, first + array.ndim - len(dropped))), dropped, tuple(range(len(at.sizes)))
+
+
+def _read(array: Array, at: At | None) -> Array:
+    if at is WHOLE:
+        return array
+    sizes = (*(size or 1 for size in at.sizes), *array.shape[len(at.sizes) :])
+    numbers = lax.GatherDimensionNumbers(*_axes(array, at))
+    return lax.gather(array, at.starts, numbers, sizes, mode="fill", fill_value=array.dtype.type(0).item())
+
+
+def _add(array: Array, at: At | None, part: Array) -> Array:
+    if at is WHOLE:
+        return array + part
+    return lax.scatter_add(
+        array, at.starts, part, lax.ScatterDimensionNumbers(*_axes(array, at)), mode="drop"
+    )
+
+
+def _run(*operands: Array, loop: _Loop) -> list[Array]:
+    inputs = operands[loop.steering :]
+
+    def visit(totals: list[Array], place: Callable, hint: Any) -> list[Array]:
+        parts = [_read(array, place(name)) for array, name in zip(inputs, loop.reads, strict=True)]
+        targets = list(zip(totals, map(place, loop.writes), strict=True))
+        found = loop.term(hint, parts, lambda k: jax.eval_shape(lambda: _read(*targets[k])))
+        return [_add(*target, part) for target, part in zip(targets, found, strict=True)]
+
+    return loop.walk(operands[: loop.steering], visit, [jnp.zeros(r.shape, r.dtype) for r in loop.results])
+
+
+def _pick(items: Sequence, chosen: Sequence[int]) -> tuple:
+    return tuple(items[k] for k in chosen)
+
+
+def _place(values: Sequence, chosen: Sequence[int], others: Sequence) -> list:
+    """`others`, with `values` at the chosen positions."""
+    found = dict(zip(chosen, values, strict=True))
+    return [found.get(k, other) for k, other in enumerate(others)]
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence, *, loop: _Loop) -> tuple[list, list]:
+    tangents, count = tangents[loop.steering :], len(loop.reads)
+    moving = [k for k, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    real = [k for k, result in enumerate(loop.results) if jnp.issubdtype(result.dtype, jnp.floating)]
+
+    def term(hint: Any, parts: Sequence[Array], shape: Callable) -> tuple[Array, ...]:
+        def of_moving(*varied: Array) -> tuple[Array, ...]:
+            return _pick(loop.term(hint, _place(varied, moving, parts[:count]), shape), real)
+
+        return jax.jvp(of_moving, _pick(parts, moving), tuple(parts[count:]))[1]
+
+    linear = _Loop(
+        loop.walk,
+        term,
+        loop.steering,
+        loop.reads + _pick(loop.reads, moving),
+        _pick(loop.writes, real),
+        _pick(loop.results, real),
+    )
+    changes = _sweep.bind(*primals, *_pick(tangents, moving), loop=linear)
+    zeros = [ad.Zero(result.to_tangent_aval()) for result in loop.results]
+    return _sweep.bind(*primals, loop=loop), _place(changes, real, zeros)
+
+
+def _transpose(cotangents: Sequence, *operands: Any, loop: _Loop) -> list:
+    plan, inputs = operands[: loop.steering], operands[loop.steering :]
+    linear = [k for k, array in enumerate(inputs) if ad.is_undefined_primal(array)]
+    known = [k for k in range(len(inputs)) if k not in linear]
+    given = [k for k, cotangent in enumerate(cotangents) if not isinstance(cotangent, ad.Zero)]
+
+    def term(hint: Any, parts: Sequence[Array], shape: Callable) -> tuple[Array, ...]:
+        fixed, pulled = _place(parts[: len(known)], known, inputs), tuple(parts[len(known) :])
+
+        def forward(*varied: Array) -> tuple[Array, ...]:
+            found = loop.term(hint, _place(varied, linear, fixed), lambda k: pulled[given.index(k)])
+            return _pick(found, given)
+
+        return jax.linear_transpose(forward, *map(shape, range(len(linear))))(pulled)
+
+    backward = _Loop(
+        loop.walk,
+        term,
+        loop.steering,
+        _pick(loop.reads, known) + _pick(loop.writes, given),
+        _pick(loop.reads, linear),
+        tuple(inputs[k].aval.update(weak_type=False) for k in linear),
+    )
+    found = _sweep.bind(*plan, *_pick(inputs, known), *_pick(cotangents, given), loop=backward)
+    return [None] * len(plan) + _place(found, linear, [None] * len(inputs))
+
+
+def _batch(axis: Any, operands: Sequence[Array], axes: Sequence, *, loop: _Loop) -> tuple[list, list]:
+    """Each member of the batch takes its own walk in turn, so none waits for the steps of another."""
+    mapped = [a is not None for a in axes]
+    if not any(mapped):
+        return _sweep.bind(*operands, loop=loop), [None] * len(loop.results)
+    operands = [
+        array if a is None else jnp.moveaxis(array, a, 0) for array, a in zip(operands, axes, strict=True)
+    ]
+    members = axis.size
+
+    def walk(plan: Sequence[Array], visit: Callable, totals: list[Array]) -> list[Array]:
+        def one(member: Array, totals: list[Array]) -> list[Array]:
+            def within(place: Callable, name: tuple[Hashable, bool]) -> At | None:
+                at = place(name[0])
+                if not name[1]:
+                    return at
+                if at is WHOLE:
+                    return entries(member)
+                first = jnp.broadcast_to(member, (*at.starts.shape[:-1], 1))
+                return At(jnp.concatenate([first, at.starts], axis=-1), (None, *at.sizes))
+
+            own = [array[member] if its else array for array, its in zip(plan, mapped, strict=False)]
+            return loop.walk(
+                own, lambda t, place, hint: visit(t, functools.partial(within, place), hint), totals
+            )
+
+        return lax.fori_loop(jnp.int32(0), jnp.int32(members), one, totals)
+
+    batched = loop._replace(
+        walk=walk,
+        reads=tuple(zip(loop.reads, mapped[loop.steering :], strict=True)),
+        writes=tuple((name, True) for name in loop.writes),
+        results=tuple(jax.core.ShapedArray((members, *r.shape), r.dtype) for r in loop.results),
+    )
+    return _sweep.bind(*operands, loop=batched), [0] * len(loop.results)
+
+
+_sweep = Primitive("sweep")
+_sweep.multiple_results = True
+_sweep.def_impl(_run)
+_sweep.def_abstract_eval(lambda *_, loop: loop.results)
+mlir.register_lowering(_sweep, mlir.lower_fun(_run, multiple_results=True))
+ad.primitive_jvps[_sweep] = _jvp
+ad.primitive_transposes[_sweep] = _transpose
+batching.fancy_primitive_batchers[_sweep] = _batch

@@ -1,0 +1,244 @@
+"""Which methods suit a problem, and the one loop that passes each query down them until one vouches for it.
+
+Every stage is compiled. Under a transform they join the caller's program. With concrete values, Python
+calls the same stages, in threads, and never compiles a method that has nothing left to do.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._core import flow
+from .._core.checks import is_concrete
+from .._core.sweep import WHOLE, entries, sweep
+from .._core.threads import for_each, on_cpu
+from .batches import Numbers, power_of_two, take
+from .equations import Polynomials
+from .geometry import Geometry, Queries, Sample
+from .methods.exact import EXACT
+from .methods.grid import FORCED_GRID, GRID
+from .methods.method import Method, OverRows, State
+from .methods.tiled import SCATTERED, TILED
+from .methods.tree import TREE
+from .moments import DOUBTFUL
+from .ordering import find_twins
+
+# In row-query pairs. Up to the first, the lecture's formula takes all the rows at once. Below the second,
+# by the count of predictors, a fast method would take longer to compile than the tiled one takes to run.
+FEW_PAIRS = 2**16
+MANY_PAIRS = {1: 2**26, 2: 2**26, 3: 2**30}
+_WHOLE_ROWS = EXACT._replace(prepare=None)
+
+
+class Scales(NamedTuple):
+    """What was taken from the responses, and what the weights were divided by."""
+
+    level: Numbers
+    weight: Numbers
+
+
+def obstacle(name: str, geometry: Geometry, queries: Queries) -> str | None:
+    """Why the grid or the tree cannot serve, if it cannot."""
+    d, kernel, grid = queries.x.shape[1], geometry.kernel, name == "grid"
+    needs = {
+        "a separable kernel, such as the Gaussian": not grid or kernel.separable,
+        "a kernel with a polynomial, such as tricube": grid or kernel.polynomial,
+        "at most three predictors" if grid else "one predictor": d <= (3 if grid else 1),
+        "one tau for all the queries, and no span": not grid or queries.radius is None,
+        "distances in X, and no coordinates": queries.coordinates is None,
+        "causal=False": not geometry.causal,
+        "X whole on each device for leave_out": not (geometry.leave_out and geometry.axes),
+    }
+    return next((need for need, met in needs.items() if not met), None)
+
+
+def choose(name: str, geometry: Geometry, rows: int, columns: int, queries: Queries) -> tuple[Method, ...]:
+    """The chain of methods, from static shapes and the kernel's description."""
+    (q, d), fast = queries.x.shape, {"grid": GRID if name == "auto" else FORCED_GRID, "tree": TREE}
+    if name in fast:
+        if need := obstacle(name, geometry, queries):
+            raise ValueError(f"method={name!r} needs {need}; use method='auto'")
+        return fast[name], SCATTERED, EXACT
+    if name != "tiled" and rows * q * max(1, geometry.terms / 8) <= FEW_PAIRS:
+        return (_WHOLE_ROWS,)
+    # A fast method holds every column's sums for the whole range of x at once.
+    if name == "auto" and rows * q >= MANY_PAIRS.get(d, np.inf) and columns <= (32 if d < 3 else 4):
+        for method in fast.values():
+            if not obstacle(method.name, geometry, queries):
+                return method, SCATTERED, EXACT
+    return (EXACT,) if name == "exact" else (TILED, EXACT)
+
+
+def _batch_size(method: Method, geometry: Geometry, responses: int, q: int) -> int:
+    """A power of two that bounds the memory, and leaves several batches for threads to share."""
+    most = method.batch * (1 if on_cpu() else 32)
+    most = min(
+        most, 2**22 * (1 if on_cpu() else 32) // power_of_two(geometry.terms * (geometry.terms + responses))
+    )
+    return max(32, min(most, max(power_of_two(q) // 8, min(256, power_of_two(q)))))
+
+
+def fit_batch(
+    method: Method,
+    over_rows: OverRows,
+    geometry: Geometry,
+    scales: Scales,
+    batch: Queries,
+    live: Array,
+    own: Any,
+) -> Polynomials:
+    """One batch, in the user's scales. A DOUBTFUL query has only zeros, so that results can be added."""
+    return _settled(method.fit(over_rows, geometry, batch, live, own), scales)
+
+
+@jax.jit
+def _settled(fit: Polynomials, scales: Scales) -> Polynomials:
+    fit = fit._replace(
+        coefficients=fit.coefficients.at[:, 0].add(scales.level[None, :]),
+        influence=fit.influence / scales.weight,
+        status=fit.status - DOUBTFUL,
+    )
+    return jax.tree.map(lambda a: jnp.where(jnp.expand_dims(fit.status > 0, range(1, a.ndim)), a, 0), fit)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _in_memory(
+    method: Method, shared: tuple[Geometry, Scales, Sample, State], batch: Queries, live: Array
+) -> Polynomials:
+    geometry, scales, rows, state = shared
+
+    def over_rows(stage: Callable[..., Any], *args: Any, merge: Callable | None = None) -> Any:
+        part = stage(rows, state, *args)
+        if not geometry.axes:
+            return part
+        return merge(jax.lax.all_gather(part, geometry.axes)) if merge else jax.lax.psum(part, geometry.axes)
+
+    own = take(rows, batch.number) if method.blind and geometry.leave_out else None
+    return fit_batch(method, over_rows, geometry, scales, batch, live, own)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _traced_batches(
+    method: Method, size: int, shared: tuple, queries: Queries, order: Array, count: Array
+) -> Polynomials:
+    def walk(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
+        order, count = plan
+
+        def step(i: Array, totals: list) -> list:
+            place = i * size + jnp.arange(size, dtype=jnp.int32)
+            index, live = order[jnp.minimum(place, count - 1)], place < count
+            places = {
+                "shared": WHOLE,
+                "batch": entries(index),
+                "fit": entries(jnp.where(live, index, len(order))),
+            }
+            return visit(totals, places, live)
+
+        return jax.lax.fori_loop(jnp.int32(0), -(-count // size), step, totals)
+
+    def term(live: Array, shared: tuple, batch: Queries) -> dict:
+        return {"fit": _in_memory(method, shared, batch, live)}
+
+    inputs = {"shared": shared, "batch": queries}
+    return sweep(walk, (order, count), term, inputs, {"fit": _shapes(shared[0], shared[2], len(order))})[
+        "fit"
+    ]
+
+
+def _shapes(geometry: Geometry, rows: Sample, q: int) -> Polynomials:
+    shapes = (geometry.terms, rows.y.shape[1]), (geometry.terms,), rows.noise.shape[1:], rows.noise.shape[1:]
+    numbers = (jax.ShapeDtypeStruct((q, *shape), rows.y.dtype) for shape in shapes)
+    return Polynomials(*numbers, jax.ShapeDtypeStruct((q,), np.int32))
+
+
+def _host_batches(
+    fit: Callable, size: int, queries: Queries, order: np.ndarray, into: Polynomials, each: Callable
+) -> None:
+    def one(first: int) -> None:
+        index = order[first : first + size]
+        found = fit(
+            take(queries, np.pad(index, (0, size - len(index)), "edge")), np.arange(size) < len(index)
+        )
+        for leaf, part in zip(into, jax.device_get(found), strict=True):
+            leaf[index] = part[: len(index)]
+
+    each(one, range(0, len(order), size))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _arranged(
+    method: Method, geometry: Geometry, state: State, queries: Queries, live: Array
+) -> tuple[Array, Array]:
+    return method.arrange(geometry, state, queries, live)
+
+
+def _if_any(pending: Numbers, function: Callable, *args: Any) -> Any:
+    """A function's result, which has no derivative, or zeros at no cost if no query is pending."""
+    if not isinstance(pending, jax.core.Tracer):
+        return function(*args)
+    args = jax.lax.stop_gradient(args)
+    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *args))
+    return flow.when(pending.any(), lambda: function(*args), zeros)
+
+
+def settle(
+    chain: tuple[Method, ...],
+    geometry: Geometry,
+    scales: Scales,
+    rows: Sample,
+    queries: Queries,
+    pending: Numbers,
+    stream: OverRows | None = None,
+) -> Polynomials:
+    """Fit the pending queries. With a `stream`, `rows` only shows the columns."""
+    q, on_host = len(pending), is_concrete(geometry, rows, queries)
+    xp = np if on_host else jnp
+    if chain == (_WHOLE_ROWS,) and not on_host:
+        fit = _in_memory(_WHOLE_ROWS, (geometry, scales, rows, None), queries, pending)
+        return fit._replace(status=fit.status + DOUBTFUL)
+    total = jax.tree.map(lambda leaf: xp.zeros(leaf.shape, leaf.dtype), _shapes(geometry, rows, q))
+    rows, twin, state, prepared = jax.device_put(rows) if on_host else rows, None, None, None
+
+    for method in chain:
+        if not isinstance(pending, jax.core.Tracer) and not np.any(pending):
+            break
+        if twin is None and method.name != "grid" and method.prepare and queries.number is None:
+            # Tied queries are fitted once, unless each needs a derivative of its own.
+            tied = pending if on_host else pending & ~flow.is_differentiated(queries)
+            twin = xp.asarray(_if_any(pending, find_twins, queries, tied))
+            twinned = pending & (twin != xp.arange(q, dtype=np.int32))
+            pending = pending & ~twinned
+        if method.prepare is not prepared and not stream:
+            prepared, given = method.prepare, (geometry, rows, queries, pending)
+            state = prepared(*given) if method is chain[0] else _if_any(pending, prepared, *given)
+        shared, size = (geometry, scales, rows, state), _batch_size(method, geometry, rows.y.shape[1], q)
+        if method is _WHOLE_ROWS:
+            order, count = np.arange(q), pending.sum()
+        else:
+            order, count = _if_any(
+                pending, functools.partial(_arranged, method), geometry, state, queries, pending
+            )
+
+        if not on_host:
+            total = jax.tree.map(jnp.add, total, _traced_batches(method, size, shared, queries, order, count))
+        elif (
+            stream
+        ):  # Each batch is a pass or three over the stream, so batches are long and come one by one.
+            fit = functools.partial(fit_batch, method, stream, geometry, scales, own=None)
+            size = _batch_size(TILED, geometry, rows.y.shape[1], 8 * int(count))
+            _host_batches(
+                fit, size, queries, np.asarray(order)[: int(count)], total, lambda *a: list(map(*a))
+            )
+        else:
+            fit = functools.partial(_in_memory, method, jax.device_put(shared))
+            _host_batches(fit, size, queries, np.asarray(order)[: int(count)], total, for_each)
+        pending = pending & (total.status == 0)
+
+    if twin is not None and (not on_host or twinned.any()):
+        total = take(total, xp.where(twinned, twin, xp.arange(q, dtype=np.int32)))
+    return total._replace(status=total.status + DOUBTFUL)

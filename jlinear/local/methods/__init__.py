@@ -1,0 +1,1 @@
+"""Ways to find a local fit's weighted sums. Each has the interface in method.py."""
