@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .labels import check_number_columns, check_present, unmasked
+
 
 def is_concrete(*trees: Any) -> bool:
     """Whether the values can be read now: none is traced, and no enclosing `jit` would trace a result."""
@@ -24,12 +26,14 @@ def as_array(name: str, value: Any, ndim: tuple[int, ...]) -> Any:
     if hasattr(value, "todense"):
         raise ValueError(f"{name} is sparse, and jlinear needs dense data; convert it with .toarray()")
     if not isinstance(value, jax.Array):
-        if np.ma.is_masked(value):
-            raise ValueError(f"{name} has masked entries; remove or fill those rows")
+        check_number_columns(name, value)
+        value = unmasked(name, value)
         try:
             value = np.asarray(value)
             value = value.astype(float) if value.dtype == object else value
         except (TypeError, ValueError) as error:
+            if isinstance(value, np.ndarray):
+                check_present(name, value)
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
         raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
@@ -60,6 +64,18 @@ def check_finite(**arrays: Any) -> None:
             if not finite.all():
                 row = xp.argmin(finite.all(axis=tuple(range(1, finite.ndim))))
                 raise ValueError(f"{name} holds NaN or infinity, first in row {row}")
+
+
+def each_row(name: str, value: Any, like: jax.Array, positive: bool = False) -> jax.Array:
+    """One finite number, or one for each entry of `like`, in its type. Under a trace a bad one is NaN."""
+    array = as_array(name, value, (0, 1))
+    if array.shape not in ((), like.shape):
+        raise ValueError(f"{name} has {len(array)} rows, but X has {len(like)}")
+    check_finite(**{name: array})
+    array = jnp.asarray(array, like.dtype)
+    if positive and is_concrete(array) and (array <= 0).any():
+        raise ValueError(f"{name} must be above 0, but row {np.argmax(array <= 0)} is not")
+    return jnp.where(array > 0, array, jnp.nan) if positive else array
 
 
 def check_weights(weights: Any, name: str = "weights") -> None:

@@ -1,6 +1,5 @@
 """Which float type a call works in, and products that keep all of its digits."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .status import FitWarning
+from .status import warn
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -39,11 +38,12 @@ def narrow(name: str, array: Any, dtype: np.dtype) -> Array:
         if array.dtype.itemsize > dtype.itemsize and array.ndim and array.size:
             spread, size = np.ptp(array, axis=0), np.max(np.abs(array), axis=0)
             if np.any((spread > 0) & (spread < 1e3 * np.finfo(dtype).eps * size)):
-                warnings.warn(
+                remedy = "pass every array as float64" + " with jax_enable_x64 on" * (
+                    not jax.config.jax_enable_x64
+                )
+                warn(
                     f"{name} keeps under three digits of its variation in {dtype}. Subtract a typical value "
-                    "from it, or enable jax_enable_x64 and pass float64.",
-                    FitWarning,
-                    stacklevel=3,
+                    f"from it, or {remedy}."
                 )
         # NumPy converts first, because JAX would wrap int64 to int32 on the way.
         array = array.astype(dtype, copy=False)

@@ -18,6 +18,7 @@ from jax.sharding import PartitionSpec as P
 from jax.typing import ArrayLike
 
 from .checks import as_array, check_rows
+from .labels import check_indexes
 from .precision import narrow, working_dtype
 
 AnyMesh = Mesh | AbstractMesh
@@ -78,6 +79,7 @@ def distribute(
     Returns:
         X, y, weights and any offset by name, for `jl.fit(model, **arrays)`.
     """
+    check_indexes(X=X, y=y, weights=weights, offset=offset)
     X, y = as_array("X", X, (2,)), as_array("y", y, (1,))
     given = {"weights": weights, "offset": offset}
     vectors = {"y": y} | {name: as_array(name, a, (1,)) for name, a in given.items() if a is not None}

@@ -1,6 +1,10 @@
 """What became of a fit or a query, and what to do about it."""
 
 import enum
+import inspect
+import traceback
+import warnings
+from pathlib import Path
 
 import jax.numpy as jnp
 from jax import Array
@@ -29,7 +33,8 @@ class Status(enum.IntEnum):
 _MESSAGES = {
     Status.OK: "the fit succeeded",
     Status.MAX_STEPS: "the solver used all its steps before it converged; allow more",
-    Status.DIVERGED: "the cost grew without bound; lower the learning rate or rescale the columns",
+    Status.DIVERGED: "the cost grew, or fell without bound; lower the learning rate or rescale the columns, "
+    "or if it is a likelihood such as jl.J_c, minimise its negative, such as jl.logistic.cost",
     Status.RANK_DEFICIENT: "the data do not determine every coefficient; drop a column or add rows",
     Status.SEPARATED: "the classes are separated, so no finite maximum exists; use a prior or firth=True",
     Status.NO_NEIGHBOURS: "no row has weight at the query; widen tau or use a span",
@@ -41,6 +46,14 @@ _MESSAGES = {
 
 class FitWarning(UserWarning):
     """A result is doubtful. The text gives the cause and the remedy."""
+
+
+def warn(text: str) -> None:
+    """Issue a `FitWarning` that points at the user's line."""
+    package = str(Path(__file__).parents[1])
+    frames = enumerate(traceback.walk_stack(inspect.currentframe()), start=1)
+    level = next((n for n, (frame, _) in frames if not frame.f_code.co_filename.startswith(package)), 1)
+    warnings.warn(text, FitWarning, stacklevel=level)
 
 
 def first_status(*cases: tuple[ArrayLike, ArrayLike]) -> Array:

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from . import blocks
 from .blocks import Rows, Table, Totals
 from .checks import as_array, check_finite, check_rows, check_weights
+from .labels import check_indexes, check_labels, column_labels
 from .precision import working_dtype
 from .sharding import AnyMesh, shard
 
@@ -111,12 +112,14 @@ class Stream:
 
     def _read(self) -> Iterator[tuple[str, Rows]]:
         """Each chunk that has rows, with its position in words."""
-        start = 0
+        start, labels = 0, None
         for index, given in enumerate(self._source):
             place = f"the rows from {start} on" if self._mapped else f"chunk {index}"
             try:
                 if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
                     raise ValueError(f"y is missing, so X must be a source of chunks {_FORMS}")
+                labels = labels or column_labels(given[0])
+                check_labels("X", column_labels(given[0]), labels, "the first chunk")
                 chunk = jax.tree.map(np.asarray, self._shaped(Rows(*given)))
             except ValueError as error:
                 raise ValueError(f"in {place}: {error}") from None
@@ -127,6 +130,7 @@ class Stream:
     def _shaped(self, rows: Rows) -> Rows:
         if rows.y is None:
             raise ValueError("y is missing")
+        check_indexes(**rows._asdict())
         named = zip(Rows._fields, rows, self._axes, strict=True)
         rows = Rows(*(None if a is None else as_array(name, a, axes) for name, a, axes in named))
         if len(rows.X) or len(rows.y):

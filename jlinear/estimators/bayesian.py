@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import as_array, check_choice
@@ -12,7 +11,7 @@ from ..inference.bayes import Posterior, Predictive, posterior
 from ..inference.paths import best_strength
 from ..models.linear import linear
 from ..models.priors import Prior
-from .boundary import query_data, regression_data, run, warn, warn_statuses
+from .boundary import Regressor, query_data, query_weights, regression_data, run, warn, warn_statuses
 from .linear_base import LinearEstimator, key_of
 from .summary import Summary, tabulate
 
@@ -25,7 +24,7 @@ _IMPROPER = (
 )
 
 
-class BayesianLinearRegression(RegressorMixin, LinearEstimator):
+class BayesianLinearRegression(Regressor, LinearEstimator):
     """Conjugate Bayesian linear regression. The intercept has a flat prior, and weights are precisions.
 
     Args:
@@ -74,14 +73,16 @@ class BayesianLinearRegression(RegressorMixin, LinearEstimator):
         """The predictive mean, and with `return_std` the SD of a new y, noise included."""
         if not return_std:
             return self._margins(X)
-        return self._margins(X), run(lambda: self._posterior.predict(query_data(self, X)).std)
+        return self._margins(X), run(lambda: Posterior(**self._parts).predict(query_data(self, X)).std)
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "confidence"
+        self, X: Any, level: float = 0.95, kind: str = "confidence", *, sample_weight: Any = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The ends of a credible interval: for the mean, or for a new row ("prediction")."""
+        """The ends of a credible interval: for the mean, or for a new row ("prediction") of that weight."""
         check_choice("kind", kind, ("confidence", "prediction"))
-        return run(lambda: self._posterior.predict(query_data(self, X), kind == "prediction").interval(level))
+        rows = query_data(self, X)
+        noise, weights = kind == "prediction", query_weights(sample_weight, X, rows)
+        return run(lambda: Posterior(**self._parts).predict(rows, noise, weights).interval(level))
 
     def sample(self, count: int, random_state: Any = 0) -> np.ndarray:
         """Draws of the coefficients from the posterior, the intercept first."""
@@ -104,4 +105,5 @@ class BayesianLinearRegression(RegressorMixin, LinearEstimator):
     @property
     def _posterior(self) -> Posterior:
         check_is_fitted(self)
-        return Posterior(**self._parts)
+        found = Posterior(**self._parts)
+        return found._replace(theta=self._from_zero(found.theta), root=self._from_zero(found.root.T).T)

@@ -1,25 +1,39 @@
 """What every estimator does on the way in and out: validation, float64, NumPy results and warnings."""
 
-import inspect
-import traceback
-import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from scipy.sparse import issparse
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from .._core.checks import check_rows, check_weights
+from .._core.labels import (
+    check_indexes,
+    check_labels,
+    check_present,
+    column_labels,
+    unmasked,
+)
 from .._core.precision import narrow
-from .._core.status import FitWarning, Status
+from .._core.status import Status, warn
+from .encoding import FLOATS, Column, Encoding, Table, finite, learn, read_table, tick_of
 
-# Anything else, such as integers, booleans or float16, becomes the first of these.
-_FLOATS = (np.float64, np.float32)
+_ANY_ROWS = {"ensure_2d": False, "ensure_min_samples": 0}
+
+
+class Regressor(RegressorMixin):
+    """A regressor whose `score` reads its arguments as `fit` does."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² on these rows."""
+        check_indexes(X=X, y=y, sample_weight=sample_weight)
+        predicted, y = self.predict(X), responses(y, getattr(self, "_target", None))[0]
+        check_rows(predicted, y=y)
+        return r2_score(y, predicted, sample_weight=row_weights(sample_weight, predicted))
 
 
 class BinaryClassifier(ClassifierMixin):
@@ -34,6 +48,16 @@ class BinaryClassifier(ClassifierMixin):
         """The second class where the decision function is at least 0, as in the lectures."""
         positive = self.decision_function(X, **options) >= 0
         return self.classes_[positive.astype(int)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of these rows whose class is predicted."""
+        return self._accuracy(X, y, sample_weight)
+
+    def _accuracy(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> float:
+        check_indexes(X=X, y=y, sample_weight=sample_weight)
+        predicted, y = self.predict(X, **options), class_labels("y", y)
+        check_rows(predicted, y=y)
+        return accuracy_score(y, predicted, sample_weight=row_weights(sample_weight, np.empty(len(y))))
 
 
 def run(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -54,20 +78,24 @@ def regression_data(
     *,
     multi_output: bool = False,
     reset: bool = True,
-    **options: Any,
+    **options: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Checked X, y and weights in one float type: float32 if X is, and otherwise float64.
+    """Encoded X, y and weights in one float type: float32 if X is, and otherwise float64.
 
-    `options` go to scikit-learn's `check_array` for X: `copy=True` suits an estimator that keeps X, and
-    `ensure_all_finite=False` one whose solver finds NaN on its own pass.
+    Among the `options`, `copy=True` suits an estimator that keeps X, `ensure_all_finite=False` one whose
+    solver finds NaN on its own pass, and `partial=True` one that will get more rows.
     """
-    X = _features(estimator, X, y, reset, options)
-    y = check_array(y, dtype=_FLOATS, ensure_2d=False, ensure_min_samples=0, input_name="y")
+    X, learned = _features(estimator, X, y, sample_weight, reset, **options)
+    y, target = responses(y, None if reset else getattr(estimator, "_target", None))
     y = y if multi_output else column_or_1d(y, warn=True)
     check_rows(X, y=y)
     # `narrow` warns when float32 cannot hold y's variation.
     y = run(narrow, "y", y, X.dtype) if y.itemsize > X.itemsize else y.astype(X.dtype)
-    return X, y, _weights(sample_weight, X)
+    weights = row_weights(sample_weight, X)
+    if learned:
+        _remember(estimator, *learned)
+        estimator._target = target
+    return X, y, weights
 
 
 def binary_data(
@@ -78,53 +106,103 @@ def binary_data(
     *,
     classes: Any = None,
     reset: bool = True,
-    **options: Any,
+    **options: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """As `regression_data`, for two classes. Sets `classes_`; y comes back as 1 for the second, else 0."""
-    X = _features(estimator, X, y, reset, options)
-    y = column_or_1d(y, warn=True)
+    X, learned = _features(estimator, X, y, sample_weight, reset, **options)
+    y = class_labels("y", y)
     check_rows(X, y=y)
-    y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
-    estimator.classes_ = _two_classes(y if classes is None else np.asarray(classes))
-    positive = y == estimator.classes_[1]
-    unknown = ~positive & (y != estimator.classes_[0])
+    classes = _two_classes(y if classes is None else class_labels("classes", classes))
+    positive = y == classes[1]
+    unknown = ~positive & (y != classes[0])
     if unknown.any():
-        label = y[unknown].tolist()[0]
-        raise ValueError(f"y holds {label!r}, which is not among the classes {estimator.classes_.tolist()}")
-    return X, positive.astype(X.dtype), _weights(sample_weight, X)
+        raise ValueError(
+            f"y holds {y[unknown].tolist()[0]!r}, which is not among the classes {classes.tolist()}"
+        )
+    weights = row_weights(sample_weight, X)
+    if learned:
+        _remember(estimator, *learned)
+    estimator.classes_ = classes
+    return X, positive.astype(X.dtype), weights
 
 
-def query_data(estimator: Any, X: Any) -> np.ndarray:
-    """Checked new rows for a fitted estimator, with the columns that it was fitted on."""
+def query_data(estimator: Any, X: Any, **options: bool) -> np.ndarray:
+    """New rows for a fitted estimator, encoded as the rows that it was fitted on."""
     check_is_fitted(estimator)
-    _refuse_sparse(X)
-    return validate_data(estimator, X, reset=False, dtype=_FLOATS)
+    table = read_table("X", X)
+    if not hasattr(estimator, "_columns"):  # A pickle from before the encoder took everything as numbers.
+        X = validate_data(estimator, X, reset=False, dtype=FLOATS, ensure_all_finite=False)
+        if not table.numeric:
+            table.columns()  # Reading them refuses NaT, which has become a number.
+        return finite("X", X)
+    _check_names(estimator, table, reset=False)
+    return encoding_of(estimator).encode(table, **options)
+
+
+def query_weights(sample_weight: Any, X: Any, rows: np.ndarray) -> np.ndarray:
+    """The precision of each new row, for a prediction interval. `rows` is X as `query_data` gave it."""
+    check_indexes(X=X, sample_weight=sample_weight)
+    weights = row_values("sample_weight", sample_weight, rows)
+    if weights is None:
+        return np.ones(len(rows), rows.dtype)
+    if (weights <= 0).any():
+        raise ValueError(f"sample_weight must be above 0, but row {np.argmax(weights <= 0)} is not")
+    return weights
+
+
+def responses(y: Any, target: dict[str, Any] | None) -> tuple[np.ndarray, dict[str, Any]]:
+    """y as numbers, and its column names and ticks. If those are given, y is held to them."""
+    numbers = _numbers("y", y)
+    lone = numbers.size == len(numbers)
+    labels, unit = (None, tick_of(y)) if lone else (column_labels(y), "")
+    if target is None:
+        return numbers, {"labels": labels, "unit": unit}
+    check_labels("y", labels, target["labels"])
+    if unit and target["unit"]:
+        numbers = numbers * Column("y", unit=target["unit"]).ticks(np.ones(1, f"m8[{unit}]")[0])
+    return numbers, target
+
+
+def class_labels(name: str, labels: Any) -> np.ndarray:
+    """One axis of labels, none of which is missing."""
+    labels = unmasked(name, labels)
+    # In a list of text, NumPy would spell NaN as a label.
+    array = np.array(labels, object) if isinstance(labels, list | tuple) else np.asarray(labels)
+    check_present(name, array)
+    labels = check_array(column_or_1d(labels, warn=True), dtype=None, ensure_all_finite=False, **_ANY_ROWS)
+    return finite(name, labels) if labels.dtype.kind == "f" else labels
 
 
 def row_values(name: str, values: Any, X: np.ndarray) -> np.ndarray | None:
     """One finite number for each row of X, as a new array in X's float type. One number serves all rows."""
     if values is None:
         return None
-    values = np.full(len(X), values) if np.isscalar(values) else values
-    values = check_array(values, dtype=X.dtype, ensure_2d=False, copy=True, input_name=name)
+    lone = np.isscalar(values) or getattr(values, "shape", None) == ()
+    values = _numbers(name, np.full(len(X), unmasked(name, values)) if lone else values)
     if values.ndim != 1:
         raise ValueError(f"{name} must have one number for each row, but its shape is {values.shape}")
     check_rows(X, **{name: values})
-    return values
+    return values.astype(X.dtype)
+
+
+def row_weights(sample_weight: Any, X: np.ndarray) -> np.ndarray | None:
+    """`row_values` that are not negative, and not all zero."""
+    weights = row_values("sample_weight", sample_weight, X)
+    check_weights(weights, "sample_weight")
+    return weights
+
+
+def encoding_of(estimator: Any) -> Encoding:
+    """What each column meant at `fit`. In a pickle from before the encoder, all are numbers."""
+    if hasattr(estimator, "_columns"):
+        return Encoding([Column(**column) for column in estimator._columns], estimator._labels)
+    default = [f"x{j}" for j in range(estimator.n_features_in_)]
+    return Encoding([Column(str(name)) for name in getattr(estimator, "feature_names_in_", default)])
 
 
 def feature_names(estimator: Any) -> list[str]:
-    """The data frame's column names, or x0, x1 and so on."""
-    default = [f"x{j}" for j in range(estimator.n_features_in_)]
-    return [str(name) for name in getattr(estimator, "feature_names_in_", default)]
-
-
-def warn(text: str) -> None:
-    """Issue a `FitWarning` that points at the user's line."""
-    package = str(Path(__file__).parents[1])
-    frames = enumerate(traceback.walk_stack(inspect.currentframe()), start=1)
-    level = next((n for n, (frame, _) in frames if not frame.f_code.co_filename.startswith(package)), 1)
-    warnings.warn(text, FitWarning, stacklevel=level)
+    """The encoded columns' names: the data frame's, or x0, x1 and so on, with a level for an indicator."""
+    return encoding_of(estimator).names
 
 
 def warn_statuses(status: Any, noun: str = "queries", messages: dict[Status, str] | None = None) -> None:
@@ -143,33 +221,50 @@ def warn_statuses(status: Any, noun: str = "queries", messages: dict[Status, str
         warn(". ".join(lines))
 
 
-def _features(estimator: Any, X: Any, y: Any, reset: bool, options: dict[str, Any]) -> np.ndarray:
+def _features(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, reset: bool, partial: bool = False, **options: bool
+) -> tuple[np.ndarray, tuple[Table, Encoding] | None]:
+    """X encoded, and what was learned from it. That is kept only once all the input has proved sound."""
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
-    _refuse_sparse(X)
-    if np.ma.is_masked(X) or np.ma.is_masked(y):
-        raise ValueError("X or y has masked entries; remove or fill those rows")
-    if 0 in getattr(X, "shape", ())[:1] or (isinstance(X, list | tuple) and not X):
-        raise ValueError("X is empty: it has no rows")
-    return validate_data(estimator, X, reset=reset, dtype=_FLOATS, **options)
+    check_indexes(X=X, y=y, sample_weight=sample_weight)
+    if not reset:
+        return query_data(estimator, X, **options), None
+    table, intercept = read_table("X", X), bool(getattr(estimator, "fit_intercept", True))
+    shift = not getattr(estimator, "_needs_origin", False)
+    encoding = learn(table, intercept=intercept, shift=shift, unused=partial)
+    return encoding.encode(table, **options), (table, encoding)
 
 
-def _refuse_sparse(X: Any) -> None:
-    if issparse(X):
-        raise ValueError("X is sparse, and jlinear needs dense data; convert it with .toarray()")
+def _remember(estimator: Any, table: Table, encoding: Encoding) -> None:
+    _check_names(estimator, table, reset=True)
+    # Plain dictionaries, so that a pickle names none of the encoder's classes.
+    estimator._columns, estimator._labels = [column._asdict() for column in encoding.columns], encoding.labels
 
 
-def _weights(sample_weight: Any, X: np.ndarray) -> np.ndarray | None:
-    weights = row_values("sample_weight", sample_weight, X)
-    check_weights(weights, "sample_weight")
-    return weights
+def _check_names(estimator: Any, table: Table, reset: bool) -> None:
+    """Set or check `n_features_in_` and `feature_names_in_`. scikit-learn knows only names that are text."""
+    named = table.labels and all(type(label) is str for label in table.labels)
+    shown = table.data if named else np.empty((0, table.data.shape[1]))
+    validate_data(estimator, shown, reset=reset, skip_check_array=True)
+
+
+def _numbers(name: str, values: Any) -> np.ndarray:
+    values = unmasked(name, values)
+    if not hasattr(values, "todense"):
+        check_present(name, np.asarray(values))
+    try:
+        array = check_array(values, dtype=FLOATS, ensure_all_finite=False, input_name=name, **_ANY_ROWS)
+    except ValueError as error:
+        raise ValueError(f"{name} must hold real numbers: {error}") from None
+    return finite(name, array, column_labels(values))
 
 
 def _two_classes(labels: np.ndarray) -> np.ndarray:
     try:
         classes = np.unique(labels)
     except TypeError:
-        raise ValueError("y mixes labels of different types, or has missing labels") from None
+        raise ValueError("y mixes labels of different types") from None
     # Numbers that are not whole are a regression target. A few suffice, and many would draw a warning.
     check_classification_targets(classes[:20])
     if len(classes) > 2:

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 
 from .._core.blocks import Rows
 from .._core.status import Status
@@ -15,11 +15,11 @@ from ..solvers.compress import compress, rows_of, stack
 from ..solvers.fit import fit
 from ..solvers.inputs import read_prior
 from ..solvers.optimum import Fit
-from .boundary import query_data, regression_data, row_values, run, warn_statuses
+from .boundary import Regressor, query_data, query_weights, regression_data, run, warn_statuses
 from .linear_base import LikelihoodEstimator
 
 
-class LinearRegression(MultiOutputMixin, RegressorMixin, LikelihoodEstimator):
+class LinearRegression(MultiOutputMixin, Regressor, LikelihoodEstimator):
     """Least squares, with the output of R's `lm`. Weights are precisions.
 
     Args:
@@ -42,21 +42,21 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, LikelihoodEstimator):
             self._learn(Rows(X, y, weights))
         elif y.shape[1] == 1:
             self._learn(Rows(X, y[:, 0], weights))
-            self._keep(self._theta[None], self.status_)
+            self._keep(self._fit["theta"][None], self.status_)
         else:
             fits = run(fit_many, linear, X, y, weights=weights, **self._options())
             self._keep(fits.theta, fits.status)
             self._fit, self.n_iter_ = None, int(fits.steps.max())
             self.__dict__.pop("_inference", None)
-            warn_statuses(fits.status, "responses")
+            warn_statuses(fits.status, "responses", self._remedies())
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows of one response. The result is that of `fit` on all the rows so far."""
         first, intercept = not hasattr(self, "coef_"), bool(self.fit_intercept)
-        X, y, weights = self._data(X, y, sample_weight, reset=first)
         if self.errors != "classical":
             raise ValueError(f"errors={self.errors!r} needs all the rows at once; use fit")
+        X, y, weights = self._data(X, y, sample_weight, reset=first, partial=True)
         design = np.hstack([np.ones((len(X), int(intercept))), X])
         rows = Rows(design, y.astype(float), None if weights is None else weights.astype(float))
         seen, base = compress(rows), baseline(linear, rows, intercept)
@@ -79,13 +79,11 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, LikelihoodEstimator):
         self, X: Any, level: float = 0.95, kind: str = "confidence", *, sample_weight: Any = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of an interval: for the mean, or for a new row ("prediction")."""
-        X = query_data(self, X)
+        rows = query_data(self, X)
         if self._penalised:
             raise ValueError("a fit with a prior has no confidence intervals; use BayesianLinearRegression")
-        weights = row_values("sample_weight", sample_weight, X)
-        if weights is None or (weights <= 0).any():
-            raise ValueError("sample_weight must be above 0 for each new row")
-        return run(self._inference.predict_interval, X, level, kind, weights)
+        inference = self._inference if self._level is None else self._infer(lambda theta: theta)
+        return run(inference.predict_interval, rows, level, kind, query_weights(sample_weight, X, rows))
 
     def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
         return regression_data(self, X, y, sample_weight, **options)

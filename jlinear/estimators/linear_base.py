@@ -1,24 +1,27 @@
 """What the global estimators share: coefficients, standard errors, paths and resamples."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.blocks import Rows
 from .._core.checks import check_choice
-from .._core.status import Status
+from .._core.labels import check_indexes
+from .._core.status import Status, warn
 from ..inference import likelihood, paths, resampling
 from ..inference.baseline import Baseline, baseline
 from ..inference.student import check_level
 from ..models.model import Model
 from ..solvers.fit import fit
 from ..solvers.optimum import Fit
-from .boundary import feature_names, query_data, run, warn_statuses
+from .base import Estimator, Unavailable
+from .boundary import encoding_of, feature_names, query_data, row_values, run, warn_statuses
 from .summary import Summary, summarise
 
 
@@ -26,19 +29,30 @@ def key_of(random_state: Any) -> jax.Array:
     return jax.random.key(int(check_random_state(random_state).randint(2**31 - 1)))
 
 
-class LinearEstimator(BaseEstimator):
+class LinearEstimator(Estimator):
     """An estimator whose decision function is θᵀx."""
 
     fit_intercept: bool
     _model: Model
+    _level: Any = None  # the intercept at the encoder's origins, if it has moved any
 
     def _keep(self, theta: Any, status: Any) -> None:
         """Store θ, whose last axis is the coefficient."""
         theta = theta[None] if hasattr(self, "classes_") else theta  # scikit-learn's shape for two classes
-        self._intercept = theta.shape[-1] > self.n_features_in_
+        origins = encoding_of(self).origins
+        self._intercept = theta.shape[-1] > len(origins)
+        self._level = theta[..., 0] if origins.any() else None
+        theta = self._from_zero(theta)
         self.coef_ = theta[..., int(self._intercept) :]
         self.intercept_ = (theta[..., 0] if self._intercept else np.zeros_like(theta[..., 0]))[()]
         self.status_ = Status(int(np.argmax(np.bincount(np.ravel(status), np.ravel(status) != Status.OK))))
+
+    def _from_zero(self, theta: Any) -> Any:
+        """θ as it is reported: with the intercept where each column is 0, not at the encoder's origins."""
+        origins = encoding_of(self).origins
+        if not origins.any():
+            return theta
+        return np.concatenate([theta[..., :1] - theta[..., 1:] @ origins[:, None], theta[..., 1:]], axis=-1)
 
     @property
     def _theta(self) -> np.ndarray:
@@ -54,7 +68,7 @@ class LinearEstimator(BaseEstimator):
         return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
     def _margins(self, X: Any) -> np.ndarray:
-        z = query_data(self, X) @ self.coef_.T + self.intercept_
+        z = query_data(self, X) @ self.coef_.T + (self.intercept_ if self._level is None else self._level)
         return z[:, 0] if hasattr(self, "classes_") else z
 
 
@@ -64,6 +78,7 @@ class LikelihoodEstimator(LinearEstimator):
     prior: Any
     errors: str
     _fit: Any
+    _had_offset = False
 
     def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
         raise NotImplementedError
@@ -90,23 +105,48 @@ class LikelihoodEstimator(LinearEstimator):
     def _causes(self) -> dict[Status, str]:
         aliased, separating = self._fit["aliased"], self._fit["separating"] != 0
         separating[: int(self._intercept)] &= separating.sum() == 1
-        return {
+        return self._remedies() | {
             Status.RANK_DEFICIENT: f"earlier columns explain {self._named(aliased)}, so those coefficients "
-            "are set to 0; drop the columns, add rows or use a prior",
+            "are set to 0; drop the columns"
+            + (" or add rows" if self._firth else ", add rows or use a prior"),
             Status.SEPARATED: f"separation of the classes by {self._named(separating)} leaves no finite "
-            "maximum, so the coefficients are arbitrary; use a prior or firth=True",
+            f"maximum, so the coefficients are arbitrary; {self._against_separation}",
         }
+
+    def _remedies(self) -> dict[Status, str]:
+        """The messages whose usual remedy an estimator does not offer."""
+        return {
+            Status.MAX_STEPS: "the solver did not converge; drop columns that others nearly explain",
+            Status.SEPARATED: "the classes are separated, so no finite maximum exists; "
+            + self._against_separation,
+        }
+
+    @property
+    def _firth(self) -> bool:
+        return bool(self._options().get("firth"))
+
+    @property
+    def _against_separation(self) -> str:
+        return (
+            "use a prior or firth=True" if self.prior is None else "let the prior bear on every coefficient"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_inference"}
 
     @functools.cached_property
     def _inference(self) -> Any:
+        return self._infer(self._from_zero)
+
+    def _infer(self, move: Callable[[Any], Any]) -> likelihood.Inference:
+        """The statistics of `move(θ)`, which must be linear."""
         check_is_fitted(self)
         if self._fit is None:
-            raise ValueError("standard errors and summaries are for one response; fit one column of y")
+            raise Unavailable("standard errors and summaries are for one response; fit one column of y")
         root = np.full_like(self._fit["factor"], np.nan) if self._penalised else self._root
+        root = None if root is None else move(root.T).T
         result, base = Fit(**self._fit), Baseline(**self._baseline)
+        result = result._replace(theta=move(result.theta), factor=move(result.factor.T).T)
         base = jax.tree.map(result.theta.dtype.type, base)
         return run(likelihood.conclude, self._model, result, base, self._intercept, root)
 
@@ -128,13 +168,16 @@ class LikelihoodEstimator(LinearEstimator):
         bounds = run(inference.interval, level)
         return summarise(self._model.name, self._names, inference, bounds, level, errors, note)
 
-    def path(self, X: Any, y: Any, strengths: Any, sample_weight: Any = None) -> paths.Path:
+    def path(
+        self, X: Any, y: Any, strengths: Any, sample_weight: Any = None, *, offset: Any = None
+    ) -> paths.Path:
         """`jl.path` for this estimator's prior, or for ridge if it has none. θ has the intercept first."""
-        X, y, weights = clone(self)._data(X, y, sample_weight)
+        other, rows = self._afresh(X, y, sample_weight, offset)
         options = {"prior": self.prior, "intercept": bool(self.fit_intercept)}
-        result = run(paths.path, self._model, X, y, strengths, weights=weights, **options)
-        warn_statuses(result.status, "fits")
-        return result
+        result = run(paths.path, self._model, strengths=strengths, **rows._asdict(), **options)
+        weak = "the classes are separated, so no finite maximum exists; use strengths above 0 on every column"
+        warn_statuses(result.status, "fits", self._remedies() | {Status.SEPARATED: weak})
+        return result._replace(theta=other._from_zero(result.theta))
 
     def bootstrap(
         self,
@@ -145,10 +188,28 @@ class LikelihoodEstimator(LinearEstimator):
         replicates: int = 2000,
         level: float = 0.95,
         random_state: Any = 0,
+        offset: Any = None,
     ) -> resampling.Spread:
         """The summary of `jl.bootstrap` with this estimator's settings, the intercept first."""
-        X, y, weights = clone(self)._data(X, y, sample_weight)
-        options = {"replicates": replicates, "weights": weights, **self._options()}
-        fits = run(resampling.bootstrap, key_of(random_state), self._model, X, y, **options)
-        warn_statuses(fits.status, "replicates")
-        return run(fits.summary, level)
+        check_level(level)
+        other, rows = self._afresh(X, y, sample_weight, offset)
+        options = {"replicates": replicates, **rows._asdict(), **self._options()}
+        fits = run(resampling.bootstrap, key_of(random_state), self._model, **options)
+        warn_statuses(fits.status, "replicates", self._remedies())
+        return run(fits._replace(theta=other._from_zero(fits.theta)).summary, level)
+
+    def _afresh(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Self, Rows]:
+        """The rows as an unfitted copy reads them, and that copy."""
+        other = clone(self)
+        rows = Rows(*other._data(X, y, sample_weight))
+        return other, rows._replace(offset=self._offsets(offset, X, rows.X))
+
+    def _offsets(self, offset: Any, X: Any, rows: np.ndarray) -> np.ndarray | None:
+        """The offset of each row. To leave it out after a fit that had one is most often a slip."""
+        if offset is None and self._had_offset:
+            warn(
+                "the model was fitted with an offset and this call has none; pass offset=, or offset=0 if "
+                "none is meant. In scikit-learn's searches, enable metadata routing and leave scoring=None"
+            )
+        check_indexes(X=X, offset=offset)
+        return row_values("offset", offset, rows)

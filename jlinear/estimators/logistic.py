@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from .._core.blocks import Rows
+from .._core.labels import check_indexes
 from .._core.status import Status
 from ..inference.bayes import check_noise, mean_probability
 from ..inference.decisions import Decision, decide
@@ -13,6 +14,8 @@ from ..models.logistic import logistic
 from ..models.priors import Prior
 from .boundary import BinaryClassifier, binary_data, query_data, row_values, run
 from .linear_base import LikelihoodEstimator
+
+_OFFSET = {"offset": True}
 
 
 class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
@@ -28,6 +31,9 @@ class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
     """
 
     _model = logistic
+    # An offset is part of the model, so wherever one is routed it is wanted.
+    __metadata_request__fit = __metadata_request__score = __metadata_request__predict = _OFFSET
+    __metadata_request__predict_proba = __metadata_request__decision_function = _OFFSET
 
     def __init__(
         self,
@@ -41,14 +47,28 @@ class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the log-odds of the second class. An offset is added to each row's."""
-        X, y, weights = self._data(X, y, sample_weight, ensure_all_finite=False)
-        self._learn(Rows(X, y, weights, row_values("offset", offset, X)))
+        rows = Rows(*self._data(X, y, sample_weight, ensure_all_finite=False))
+        check_indexes(X=X, offset=offset)
+        if not hasattr(X, "iloc"):
+            check_indexes(y=y, offset=offset)
+        offset = row_values("offset", offset, rows.X)
+        self._had_offset = offset is not None and bool(offset.any())
+        self._learn(rows._replace(offset=offset))
         return self
+
+    def predict(self, X: Any, offset: Any = None, **options: Any) -> np.ndarray:
+        """The second class where the log-odds are at least 0, as in the lectures."""
+        return super().predict(X, offset=offset, **options)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The share of these rows whose class is predicted."""
+        return self._accuracy(X, y, sample_weight, offset=offset)
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
         """The log-odds of the second class."""
         z = self._margins(X)
-        return z if offset is None else z + row_values("offset", offset, z)
+        offset = self._offsets(offset, X, z)
+        return z if offset is None else z + offset
 
     def predict_proba(self, X: Any, offset: Any = None, *, posterior: bool = False) -> np.ndarray:
         """The probability of each class, in the order of `classes_`.
@@ -60,7 +80,7 @@ class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
             return np.column_stack([expit(-z), expit(z)])
         check_noise(logistic, self.prior, None)
         if self.status_ != Status.OK:
-            raise ValueError(f"the fit is {self.status_.name}, so the posterior is improper; give a prior")
+            raise ValueError(f"the fit is {self.status_.name}, so the posterior is improper; use a prior")
         X = query_data(self, X)
         design = np.hstack([np.ones((len(X), int(self._intercept)), X.dtype), X])
         sd = np.linalg.norm(design @ self._fit["factor"], axis=1)

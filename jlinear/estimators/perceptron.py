@@ -13,11 +13,6 @@ from .boundary import BinaryClassifier, binary_data, run, warn_statuses
 from .linear_base import LinearEstimator, key_of
 from .summary import Summary, tabulate
 
-_UNFINISHED = (
-    "mistakes remained after the last epoch, so the classes may not be separable; raise max_epochs, scale "
-    "the columns, or use the averaged or pocket rule"
-)
-
 
 class Perceptron(BinaryClassifier, LinearEstimator):
     """The lectures' rule θ ← θ + α w (y − h) x, row by row from θ = 0, until a pass makes no mistake.
@@ -32,6 +27,7 @@ class Perceptron(BinaryClassifier, LinearEstimator):
     """
 
     _model = perceptron
+    _needs_origin = True  # The rule's path depends on where each column is 0.
 
     def __init__(
         self,
@@ -52,7 +48,7 @@ class Perceptron(BinaryClassifier, LinearEstimator):
         data = binary_data(self, X, y, sample_weight, ensure_all_finite=False)
         self.n_iter_ = self.updates_ = 0
         self._learn(*data, None, self.max_epochs)
-        warn_statuses(self.status_, messages={Status.MAX_STEPS: _UNFINISHED})
+        warn_statuses(self.status_, messages={Status.MAX_STEPS: self._unfinished()})
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -63,7 +59,7 @@ class Perceptron(BinaryClassifier, LinearEstimator):
         if not first and classes is not None and not np.array_equal(np.unique(classes), self.classes_):
             raise ValueError(f"classes is {classes}, but the classes so far are {self.classes_.tolist()}")
         data = binary_data(
-            self, X, y, sample_weight, classes=classes if first else self.classes_, reset=first
+            self, X, y, sample_weight, classes=classes if first else self.classes_, reset=first, partial=True
         )
         if first:
             self.n_iter_ = self.updates_ = 0
@@ -79,8 +75,15 @@ class Perceptron(BinaryClassifier, LinearEstimator):
         check_is_fitted(self)
         about = {"model": "perceptron", "status": self.status_.name}
         facts = {"epochs": self.n_iter_, "updates": self.updates_}
-        notes = [] if self.status_ == Status.OK else [f"{self.status_.name}: {_UNFINISHED}."]
+        notes = [] if self.status_ == Status.OK else [f"{self.status_.name}: {self._unfinished()}."]
         return tabulate("Perceptron", about, self._names, {"estimate": self._theta}, facts, notes)
+
+    def _unfinished(self) -> str:
+        other = "use the averaged or pocket rule" if self.rule == "last" else "use logistic regression"
+        return (
+            "mistakes remained after the last epoch, so the classes may not be separable; raise max_epochs, "
+            f"scale the columns, or {other}"
+        )
 
     def _learn(self, X: np.ndarray, y: np.ndarray, weights: Any, start: Any, epochs: int) -> None:
         rate = positive_number("learning_rate", self.learning_rate)

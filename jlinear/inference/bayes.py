@@ -9,7 +9,9 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, ndtr
 
-from .._core.checks import as_array, check_count, is_concrete
+from .._core.checks import as_array, check_count, each_row, is_concrete
+from .._core.labels import check_indexes
+from .._core.limits import check_memory
 from .._core.precision import matmul
 from .._core.status import Status, first_status
 from ..models.logistic import logistic
@@ -67,21 +69,26 @@ class Posterior(NamedTuple):
     def sample(self, key: Array, count: int) -> Array:
         """Draws of θ, (count, n)."""
         check_count("count", count)
+        check_memory(4 * int(count) * self.theta.nbytes, f"{count:,} draws", "lower count")
         first, second = jax.random.split(key)
         dtype, df = self.theta.dtype, jnp.where(self.df < jnp.inf, self.df, 1)
         draws = matmul(jax.random.normal(first, (count, len(self.theta)), dtype), self.root.T)
         stretch = jnp.sqrt(df / jax.random.chisquare(second, df, (count, 1), dtype))
         return self.theta[None] + jnp.where(self.df < jnp.inf, stretch, 1) * draws
 
-    def predict(self, X: Any, noise: bool = True) -> Predictive:
-        """The distribution of a new y of unit weight at each row, or without `noise` of θᵀx."""
+    def predict(self, X: Any, noise: bool = True, weights: Any = 1.0) -> Predictive:
+        """The distribution of a new y of this weight at each row, or without `noise` of θᵀx."""
+        check_indexes(X=X, weights=weights)
         mean, variance = project(self.theta, self.root, X)
-        return Predictive(mean, jnp.sqrt(variance + (self.noise_variance if noise else 0)), self.df)
+        if noise:
+            variance += self.noise_variance / each_row("weights", weights, mean, positive=True)
+        return Predictive(mean, jnp.sqrt(variance), self.df)
 
     def probability(self, X: Any, offset: Any = 0.0) -> Array:
         """A logistic model's P(y = 1) at each row, averaged over the posterior."""
+        check_indexes(X=X, offset=offset)
         mean, variance = project(self.theta, self.root, X)
-        return mean_probability(mean + jnp.asarray(offset, mean.dtype), jnp.sqrt(variance))
+        return mean_probability(mean + each_row("offset", offset, mean), jnp.sqrt(variance))
 
 
 def posterior(

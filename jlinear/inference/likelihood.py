@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.blocks import Rows, Table, Totals
-from .._core.checks import as_array, check_choice, check_finite
+from .._core.checks import as_array, check_choice, check_finite, each_row
+from .._core.labels import check_indexes
 from .._core.precision import matmul, narrow
 from .._core.status import is_usable
 from ..models.model import Model, with_intercept
@@ -72,12 +73,17 @@ class Inference(NamedTuple):
     def predict_interval(
         self, X: Any, level: Any = 0.95, kind: str = "confidence", weights: Any = 1.0
     ) -> tuple[Array, Array]:
-        """The ends of an interval for θᵀx, or with "prediction" for a linear model's new y of this weight."""
+        """The ends of an interval for θᵀx, or with "prediction" for a linear model's new y of this weight.
+
+        For a logistic model they are log-odds, with no offset. `jl.logistic.h` makes them probabilities.
+        """
         check_level(level)
         check_choice("kind", kind, ("confidence", "prediction"))
         z, variance = project(self.theta, self.root, X)
         if kind == "prediction":
-            variance += jnp.where(self.df < jnp.inf, self.sigma**2, jnp.nan) / jnp.asarray(weights, z.dtype)
+            check_indexes(X=X, weights=weights)
+            noise = jnp.where(self.df < jnp.inf, self.sigma**2, jnp.nan)
+            variance += noise / each_row("weights", weights, z, positive=True)
         half = critical_value(level, self.df) * jnp.sqrt(variance)
         return z - half, z + half
 

@@ -10,6 +10,7 @@ from jax import Array
 from .._core.blocks import Rows
 from .._core.checks import check_count
 from .._core.flow import no_derivatives
+from .._core.limits import check_memory
 from .._core.precision import matmul, working_dtype
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.status import Status, is_usable
@@ -124,7 +125,7 @@ def bootstrap(
     """
     given = read_rows(X, y, weights, options.pop("offset", None))
     task, rows, prior = _prepare(model, given, _resampled, **options)
-    return _run(task._replace(near=True), rows, prior, _keys(key, replicates), given)
+    return _run(task._replace(near=True), rows, prior, _keys(key, replicates, prior), given)
 
 
 def permutation_test(
@@ -136,7 +137,7 @@ def permutation_test(
     given = no_derivatives("a permutation test has no derivatives", read_rows(X, y, weights, None))
     task, rows, prior = _prepare(model, given, _shuffled, **options)
     check_count("replicates", replicates)
-    seeds = _keys(key, replicates + 1), jnp.arange(replicates + 1) > 0
+    seeds = _keys(key, replicates + 1, prior), jnp.arange(replicates + 1) > 0
     fits = _run(task, rows, prior, seeds, given)
     costs = _costs(model, _shuffled, rows, seeds, fits.theta)[0]
     used = jnp.isin(fits.status, jnp.array(_COMPARABLE, jnp.int32))
@@ -193,8 +194,10 @@ def _run(task: Task, rows: Rows, prior: Prior, seeds: Any, given: Rows, groups: 
     return fits
 
 
-def _keys(key: Array, replicates: int) -> Array:
+def _keys(key: Array, replicates: int, prior: Prior) -> Array:
     check_count("replicates", replicates)
+    # Each has a key, a status and θ, and θ is copied on its way to a summary.
+    check_memory(int(replicates) * (48 + 4 * prior.mean.nbytes), "so many replicates", "lower replicates")
     if not isinstance(key, Array):
         raise ValueError(f"key must be a JAX random key, such as jax.random.key(0), but it is {key!r}")
     return _fold_in(key, np.arange(replicates, dtype=np.uint32))

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from .._core.checks import as_array, check_finite, check_rows, check_weights, is_concrete
+from .._core.labels import check_indexes
 from .._core.precision import matmul, narrow, working_dtype
 
 
@@ -82,6 +83,7 @@ class Model:
 
     def _prepare(self, theta: Any, X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, Array]:
         """X, z, y and the weights, checked and in one float type."""
+        check_indexes(X=X, y=y, weights=weights)
         theta, X, y = as_array("theta", theta, (1,)), as_array("X", X, (2,)), as_array("y", y, (1,))
         weights = None if weights is None else as_array("weights", weights, (1,))
         check_rows(X, y=y, weights=weights)

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from .._core.checks import as_array, is_concrete
-from .._core.precision import matmul
+from .._core.precision import matmul, working_dtype
 
 
 class Prior(NamedTuple):
@@ -27,16 +28,16 @@ class Prior(NamedTuple):
     mean: Any = 0.0
     l1: Any = None
 
-    def cost(self, theta: Array) -> Array:
+    def cost(self, theta: ArrayLike) -> Array:
         """The penalty at θ."""
-        prior = self._broadcast(len(theta), theta.dtype)
+        prior, theta = self._at(theta)
         away = theta - prior.mean
         gaussian = matmul(away, matmul(prior.precision, away)) / 2
         return gaussian if prior.l1 is None else gaussian + matmul(prior.l1, jnp.abs(away))
 
-    def gaussian_gradient(self, theta: Array) -> Array:
+    def gaussian_gradient(self, theta: ArrayLike) -> Array:
         """The gradient of the Gaussian part."""
-        prior = self._broadcast(len(theta), theta.dtype)
+        prior, theta = self._at(theta)
         return matmul(prior.precision, theta - prior.mean)
 
     def expand(self, n: int, dtype: np.dtype, intercept: bool = False) -> "Prior":
@@ -58,11 +59,20 @@ class Prior(NamedTuple):
         gaussian = jnp.diagonal(self.precision) != 0
         return gaussian if self.l1 is None else gaussian | (self.l1 != 0)
 
+    def _at(self, theta: ArrayLike) -> tuple["Prior", Array]:
+        """The prior and θ in one float type. Whole numbers for θ must not round the prior."""
+        given = as_array("theta", theta, (1,))
+        floating = isinstance(given, jax.Array) and given.dtype in (np.float32, np.float64)
+        dtype = given.dtype if floating else working_dtype(given)
+        return self._broadcast(len(given), dtype), jnp.asarray(given, dtype)
+
     def _shaped(self, n: int) -> "Prior":
         def shaped(name: str, value: Any, axes: tuple[int, ...]) -> Any:
             array = as_array(f"the prior's {name}", value, axes)
             if any(size != n for size in array.shape):
-                raise ValueError(f"the prior's {name} has shape {array.shape}, but X has {n} columns")
+                raise ValueError(
+                    f"the prior's {name} has shape {array.shape}, but there are {n} coefficients"
+                )
             return array
 
         l1 = None if self.l1 is None else shaped("l1", self.l1, (0, 1))

@@ -6,6 +6,9 @@ import numpy as np
 from matplotlib import dates
 
 from .._core.checks import as_array
+from .._core.labels import check_indexes, check_labels, column_labels, unmasked
+from ..estimators.boundary import encoding_of
+from ..estimators.encoding import read_table
 
 
 class Column(NamedTuple):
@@ -50,9 +53,11 @@ def read_columns(argument: str, table: Any, count: int, names: Any) -> list[Colu
 
 
 def read_predictors(model: Any, X: Any, count: int, shown: Any) -> list[Column]:
-    columns = read_columns(
-        "X", X, count, getattr(model, "feature_names_in_", ["x"] if count == 1 else ["x0", "x1"])
-    )
+    names = getattr(model, "feature_names_in_", None)
+    check_labels("X", column_labels(X), getattr(model, "_labels", None if names is None else tuple(names)))
+    check_indexes(X=X, shown=shown)
+    names = (["x"] if count == 1 else ["x0", "x1"]) if names is None else names
+    columns = _encoded(model, X, count) or read_columns("X", X, count, names)
     if shown is None:
         return columns
     labels = read_columns("shown", shown, count, [column.name for column in columns])
@@ -60,8 +65,26 @@ def read_predictors(model: Any, X: Any, count: int, shown: Any) -> list[Column]:
     return [label._replace(values=column.values) for label, column in zip(labels, columns, strict=True)]
 
 
+def _encoded(model: Any, X: Any, count: int) -> list[Column]:
+    """X in the model's own ticks, if it was fitted on dates or durations. Otherwise nothing."""
+    meanings = encoding_of(model).columns if hasattr(model, "_columns") else []
+    if grouped := [meaning.name for meaning in meanings if meaning.kind == "category"]:
+        raise ValueError(f"{grouped[0]!r} holds categories, which have no axis; use jl.plot.residuals")
+    if len(meanings) != count or not any(meaning.unit for meaning in meanings):
+        return []
+    columns = []
+    table = read_table("X", X if np.ndim(X) == 2 else np.asarray(X)[:, None])
+    for meaning, cells in zip(meanings, table.columns(), strict=True):
+        values, is_date = meaning.encode(cells)[:, 0].astype(float) + meaning.origin, cells.kind == "date"
+        name = f"{meaning.name} ({meaning.unit_name})" if meaning.kind == "duration" else meaning.name
+        columns.append(Column(name, values, dates.date2num(cells.values) if is_date else values, is_date))
+    return columns
+
+
 def read_target(model: Any, y: Any, X: Any) -> Column:
     """y as numbers. For a classifier it is 1 for the second class, else 0."""
+    check_indexes(X=X, y=y)
+    y = unmasked("y", y)
     if hasattr(model, "classes_"):
         if not np.isin(y, model.classes_).all():
             raise ValueError(f"y holds labels other than the model's classes, {model.classes_.tolist()}")

@@ -11,6 +11,7 @@ from jax import Array
 from .._core import blocks
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, check_rows, check_weights, is_concrete
+from .._core.labels import check_indexes
 from .._core.status import Status
 from ..models.model import Model
 from ..models.priors import Prior
@@ -40,6 +41,7 @@ def read_rows(X: Any, y: Any, weights: Any, offset: Any, axes: tuple[int, ...] =
     """Arrays of matching shapes. `axes` is how many y and the weights may have."""
     if y is None:
         raise ValueError("y is missing")
+    check_indexes(X=X, y=y, weights=weights, offset=offset)
     named = zip(Rows._fields, (X, y, weights, offset), ((2,), axes, axes, (1,)), strict=True)
     rows = Rows(*(None if array is None else as_array(name, array, k) for name, array, k in named))
     check_rows(**rows._asdict())

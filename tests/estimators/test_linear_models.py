@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -106,7 +108,8 @@ def test_offsets_posterior_probabilities_and_decisions():
     assert_allclose(model.decision_function(X, W), DESIGN @ theta + W)
     pure = jl.posterior(jl.logistic, DESIGN, LABELS == "yes", offset=W).probability(DESIGN, W)
     assert_allclose(model.predict_proba(X, W, posterior=True), np.column_stack([1 - pure, pure]))
-    assert_array_equal(model.decide(X, [[0, 1], [4, 0]]).action, model.predict_proba(X)[:, 1] >= 0.2)
+    action = model.decide(X, [[0, 1], [4, 0]], offset=W).action
+    assert_array_equal(action, model.predict_proba(X, W)[:, 1] >= 0.2)
 
 
 def test_several_responses():
@@ -144,3 +147,63 @@ def test_the_pure_functions_load_no_heavy_library():
     code = "import sys, jlinear as jl; jl.fit, jl.lwr, jl.infer, jl.check_gradient; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"sklearn", "pandas", "matplotlib"} & set(loaded.split())
+
+
+def test_the_offset_reaches_scores_searches_and_paths():
+    offset = np.where(LABELS == "yes", W, -W)
+    model, positive = jl.LogisticRegression().fit(X, LABELS, offset=offset), LABELS == "yes"
+    theta = newton("logistic", DESIGN, positive, offset=offset)
+    assert model.score(X, LABELS, offset=offset) == np.mean((DESIGN @ theta + offset >= 0) == positive)
+    rows = np.arange(60)
+    with config_context(enable_metadata_routing=True):
+        routed = cross_val_score(clone(model), X, LABELS, cv=[(rows, rows)], params={"offset": offset})
+    assert routed == [model.score(X, LABELS, offset=offset)] != [model.score(X, LABELS, offset=0)]
+    with pytest.warns(jl.FitWarning, match="fitted with an offset and this call has none"):
+        model.score(X, LABELS)
+
+
+@pytest.mark.slow
+def test_paths_and_resamples_take_the_offset():
+    model, theta = jl.LogisticRegression(), newton("logistic", DESIGN, LABELS == "yes", offset=W)
+    assert_allclose(model.path(X, LABELS, [0.0], offset=W).theta[0], theta)
+    plain, shifted = (model.bootstrap(X, LABELS, replicates=20, offset=offset).mean for offset in (0, 1))
+    assert_allclose(plain - shifted, [1, 0, 0, 0], atol=1e-6)
+
+
+def test_a_notebook_shows_an_estimator_without_computing_its_statistics():
+    several = jl.LinearRegression().fit(X, np.column_stack([Y, W]))
+    assert "coef_" in several._repr_mimebundle_()["text/html"]
+    assert not hasattr(several, "stderr_")
+    with pytest.raises(ValueError, match="one response"):
+        several.summary()
+    pipeline = make_pipeline(StandardScaler(), jl.LinearRegression()).fit(X, Y)
+    before = set(vars(pipeline[-1]))
+    pipeline._repr_mimebundle_()
+    assert set(vars(pipeline[-1])) == before
+
+
+def test_a_bayesian_band_for_a_row_of_known_weight():
+    model = jl.BayesianLinearRegression(prior=jl.Prior(0.0)).fit(X, Y, W)
+    expected = sm.WLS(Y, DESIGN, W).fit().get_prediction(DESIGN, weights=W).conf_int(obs=True)
+    assert_allclose(model.predict_interval(X, kind="prediction", sample_weight=W), expected.T)
+
+
+def test_work_that_cannot_fit_in_memory_is_refused(monkeypatch):
+    bayesian = jl.BayesianLinearRegression(prior=jl.Prior(1.0)).fit(X, Y)
+    for call in [
+        lambda: jl.LinearRegression().bootstrap(X, Y, replicates=10**9),
+        lambda: jl.permutation_test(jax.random.key(0), jl.linear, X, Y, replicates=10**9),
+        lambda: bayesian.sample(10**10),
+    ]:
+        with pytest.raises(ValueError, match="the limit is 16 GB; lower"):
+            call()
+    monkeypatch.setenv("JLINEAR_MEMORY_LIMIT_GB", "0.001")
+    with pytest.raises(ValueError, match=r"the limit is 0\.001 GB"):
+        bayesian.sample(10**5)
+
+
+def test_a_remedy_is_one_that_the_call_can_take():
+    with pytest.warns(jl.FitWarning, match="or use logistic regression"):
+        jl.Perceptron(rule="pocket", max_epochs=9).fit(X, LABELS)
+    with pytest.warns(jl.FitWarning, match="let the prior bear on every coefficient"):
+        jl.LogisticRegression(prior=jl.Prior([0.0, 1, 1])).fit(X, X[:, 0] > 0)

@@ -114,3 +114,10 @@ def test_bad_input_is_named(change, message):
     X, y, _ = problem("logistic")
     with pytest.raises(ValueError, match=message):
         jl.J_c(**{"theta": np.zeros(4), "X": X, "y": y} | change)
+
+
+@pytest.mark.parametrize("theta", [[1, 2], np.array([1, 2]), jnp.array([1, 2])])
+def test_whole_numbers_for_theta_do_not_round_the_prior(theta):
+    assert jl.Prior(0.5).cost(theta) == 1.25
+    assert jl.Prior(mean=0.5, l1=0.25).cost(theta) == 0.5
+    assert jl.Prior(0.5).gaussian_gradient(theta).tolist() == [0.5, 1]

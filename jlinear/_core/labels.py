@@ -1,0 +1,101 @@
+"""What frames and masked arrays say beside their numbers: names, indexes, types and gaps.
+
+Converting to a plain array loses all of it, so it is read first. pandas and Polars are not imported.
+"""
+
+import itertools
+from collections.abc import Hashable
+
+import numpy as np
+
+from .status import warn
+
+Labels = tuple[Hashable, ...]
+
+_NOT_NUMBERS = ("categor", "dictionary", "enum", "date", "duration", "time", "period")
+
+
+def column_labels(table: object) -> Labels | None:
+    """A frame's column names, of whatever type."""
+    # The class is asked, since pandas offers its labels as attributes too. Arrow's `columns` are the data.
+    found = (getattr(table, name) for name in ("column_names", "columns") if hasattr(type(table), name))
+    return next(map(tuple, found), None)
+
+
+def check_labels(name: str, given: Labels | None, known: Labels | None, source: str = "the fit") -> None:
+    """Two frames have the same columns in the same order. 0, 1, 2 and so on are positions, not names."""
+    if given is None or known is None or given == known:
+        return
+    new, old = [str(label) for label in given], [str(label) for label in known]
+    unnamed = [str(j) for j in range(len(old))] in (new, old)
+    if new == old or len(new) != len(old) or (unnamed and set(new) != set(old)):
+        return
+    j = next(j for j in range(len(old)) if new[j] != old[j])
+    raise ValueError(
+        f"column {j} of {name} is {given[j]!r}, but that of {source} is {known[j]!r}; "
+        "give the same columns in the same order"
+    )
+
+
+def check_indexes(**arguments: object) -> None:
+    """Rows are paired by position. Warn where pandas, which pairs them by label, would do otherwise."""
+    found = {name: getattr(value, "index", None) for name, value in arguments.items()}
+    indexes = {name: index for name, index in found.items() if index is not None and hasattr(index, "isin")}
+    for (first, a), (second, b) in itertools.combinations(indexes.items(), 2):
+        alike = len(a) == len(b) and a.nlevels == b.nlevels
+        if alike and not a.equals(b) and a.isin(b).all() and b.isin(a).all():
+            warn(
+                f"the indexes of {first} and {second} hold the same labels in a different order, and rows "
+                f"are paired by position; pass {second}.loc[{first}.index] to pair them by label, or "
+                f"{second}.to_numpy() if position is meant"
+            )
+            return
+
+
+def check_number_columns(name: str, table: object) -> None:
+    """No column of a frame holds categories or times, whose codes or ticks would pass for numbers."""
+    labels = column_labels(table)
+    for label, dtype in zip(labels, getattr(table, "dtypes", ()), strict=False) if labels else ():
+        if str(dtype).lower().startswith(_NOT_NUMBERS):
+            raise ValueError(
+                f"column {label!r} of {name} has the type {dtype}, and this function takes numbers; "
+                "convert it, or use an estimator, which reads dates and categories"
+            )
+
+
+def unmasked(name: str, value: object) -> object:
+    """The value, if no entry is masked in it or in the rows that it lists."""
+    listed = isinstance(value, list | tuple) and any(
+        issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value))
+    )
+    if not listed and not isinstance(value, np.ma.MaskedArray):
+        return value
+    masked = np.ma.stack(value) if isinstance(value, list | tuple) else np.ma.asarray(value)
+    refuse_rows(name, np.ma.getmaskarray(masked), "has masked entries")
+    return masked.data
+
+
+def check_present(name: str, array: np.ndarray) -> None:
+    """No entry is None, NA or NaT, nor NaN among objects."""
+    if array.dtype.kind in "Mm":
+        refuse_rows(name, np.isnat(array), "has missing entries (NaT)")
+    elif array.dtype.kind in "OT":
+        gaps = np.fromiter(map(_is_missing, array.flat), bool, array.size).reshape(array.shape)
+        refuse_rows(name, gaps, "has missing entries (None, NA or NaN)")
+
+
+def refuse_rows(name: str, bad: np.ndarray, problem: str, labels: Labels | None = None) -> None:
+    """Stop at the first bad entry, if there is one."""
+    if not bad.any():
+        return
+    if not bad.ndim:
+        raise ValueError(f"{name} {problem}")
+    row, *rest = np.unravel_index(np.argmax(bad), bad.shape)
+    column = f", column {labels[rest[0]] if labels else int(rest[0])!r}" if len(rest) == 1 else ""
+    raise ValueError(f"{name} {problem}, first in row {row}{column}; remove or fill those rows")
+
+
+def _is_missing(cell: object) -> bool:
+    # NaN and NaT differ from themselves, and pandas' NA will not say.
+    same = cell == cell
+    return cell is None or not (same is True or same is np.True_)
