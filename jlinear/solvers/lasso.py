@@ -32,7 +32,7 @@ def lasso(problem: Problem, max_steps: int) -> Solution:
 
     method = newton_method(problem)._replace(propose=propose)
     zeros = jnp.zeros_like(problem.prior.precision)
-    return minimise(method, zeros[0], zeros, max_steps, default_tolerance(problem.eps))
+    return minimise(method, zeros[0], zeros, max_steps, default_tolerance(problem.eps), taken=0)
 
 
 @jax.jit

@@ -21,7 +21,7 @@ _SAFE_REACH = 0.1
 _LONGEST_RETRY = 8.0
 _MAX_TRIALS = 30
 # Ordinary fits have converged by now, so only the others pay for the test of separation.
-_SUSPECT_AFTER = 10
+_SUSPECT_AFTER = 11
 
 
 class Proposal(NamedTuple):
@@ -67,8 +67,13 @@ def default_tolerance(eps: float) -> float:
     return eps**0.575
 
 
-def minimise(method: Method, start: Array, basis: Array, max_steps: int, tolerance: float) -> Solution:
-    """Step from `start` until a step's reach is within `tolerance`, or the data prove to be separated."""
+def minimise(
+    method: Method, start: Array, basis: Array, max_steps: int, tolerance: float, taken: int = 1
+) -> Solution:
+    """Step from `start` until a step's reach is within `tolerance`, or the data prove to be separated.
+
+    `taken` is how many of the steps it took to find the start.
+    """
 
     def iterate(state: _State) -> _State:
         point = state.solution.point
@@ -83,13 +88,16 @@ def minimise(method: Method, start: Array, basis: Array, max_steps: int, toleran
             return state
         return when(state.suspect, lambda: _stop(state, separating(state.solution.point, state.step)), state)
 
-    return while_loop(lambda state: state.going, iterate, _begin(start, basis)).solution
+    state = _begin(start, basis, taken)
+    if taken >= max_steps:
+        return state.solution._replace(cost=method.attempt(start, state.step, basis).cost)
+    return while_loop(lambda state: state.going, iterate, state).solution
 
 
 @jax.jit
-def _begin(start: Array, basis: Array) -> _State:
+def _begin(start: Array, basis: Array, taken: int) -> _State:
     zeros, infinity = jnp.zeros_like(start), jnp.array(jnp.inf, start.dtype)
-    solution = Solution(start, zeros, infinity, basis, zeros, jnp.int32(0), jnp.int32(Status.MAX_STEPS))
+    solution = Solution(start, zeros, infinity, basis, zeros, jnp.int32(taken), jnp.int32(Status.MAX_STEPS))
     return _State(solution, zeros, infinity, jnp.array(False), jnp.array(True))
 
 

@@ -54,7 +54,8 @@ def smooth(problem: Problem, max_steps: int) -> Solution:
     count = problem.source.count
     # An odd stride does not fall into step with rows that alternate.
     stride = max(17, count // _LARGEST_SAMPLE | 1)
-    if count < _MANY_ROWS or count // stride < 64 * len(problem.frame.scale):
+    # Whoever allows few steps wants Newton's own iterates, and the sample's steps would go uncounted.
+    if count < _MANY_ROWS or count // stride < 64 * len(problem.frame.scale) or max_steps <= _SAMPLE_STEPS:
         return minimise(
             newton_method(problem), *from_scratch(problem), max_steps, default_tolerance(problem.eps)
         )

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
+from scipy.special import expit
 
 import jlinear as jl
 from tests.problems import THETA, newton, problem
@@ -66,3 +67,16 @@ def test_many_rows_start_from_a_sample(kind):
 
 def test_too_few_steps_are_reported():
     assert int(jl.fit(jl.logistic, *problem("logistic")[:2], max_steps=1).status) == jl.Status.MAX_STEPS
+
+
+@pytest.mark.parametrize("prior", [None, jl.Prior(2.0)])
+def test_max_steps_gives_that_iterate_of_newtons_method(prior):
+    (X, y, _), theta, precision = problem("logistic"), np.zeros(4), 2.0 * bool(prior)
+    for steps in (1, 2, 3):
+        h = expit(X @ theta)
+        hessian = (X.T * h * (1 - h)) @ X + precision * np.eye(4)
+        theta = theta - np.linalg.solve(hessian, X.T @ (h - y) + precision * theta)
+        result = jl.fit(jl.logistic, X, y, prior=prior, max_steps=steps, curvature=True)
+        assert_allclose(result.theta, theta)
+        assert_allclose(result.cost, np.sum(np.logaddexp(0, X @ theta) - y * (X @ theta)))
+        assert result.steps == steps
