@@ -11,12 +11,17 @@ from jax import Array
 from jax.sharding import NamedSharding
 
 from .._core.status import Status, first_status
+from . import optimizers
+
+# X, y and perhaps the weights. X and y may be pytrees of arrays, each with an entry for every row.
+Data = tuple[Any, ...]
 
 
 class Plan(NamedTuple):
     """The settings that are fixed at compile time."""
 
-    cost: Callable[..., Array]
+    cost: Callable[..., Any]
+    has_aux: bool
     optimizer: optax.GradientTransformation
     rows: int
     batch_size: int
@@ -27,7 +32,7 @@ class Plan(NamedTuple):
 class Inputs(NamedTuple):
     """The values that stay the same through a run."""
 
-    data: tuple[Array, ...]  # X, y and perhaps the weights
+    data: Data
     key: Array | None
     tolerance: Array | None
 
@@ -38,8 +43,9 @@ class TrainState(NamedTuple):
     optimizer: optax.OptState
     epochs: Array
     steps: Array
-    ceiling: Array  # a run that ends with a cost above this has diverged
+    first_cost: Array  # divergence is judged against the very start
     scale: Any  # for each parameter, the size against which its gradient is called small
+    first_theta: Any
 
 
 class Point(NamedTuple):
@@ -58,18 +64,15 @@ _compiled = functools.partial(jax.jit, static_argnums=0)
 @_compiled
 def begin(plan: Plan, inputs: Inputs, theta: Any, state: TrainState | None) -> Point:
     """The point from which a run starts or resumes."""
-    data = _all_rows(plan, inputs)
-    cost, gradient = _evaluate(plan, theta, data)
+    data = all_rows(plan, inputs)
+    cost, gradient = evaluate(plan, theta, data)
     if state is None:
-        # A cost in proportion to θ, as J_p is, rises in a healthy run, so only overflow counts against it.
-        proportional = jnp.isclose(optax.tree.vdot(theta, gradient), cost, rtol=1e-4, atol=0)
-        ceiling = jnp.where(proportional, jnp.inf, cost + abs(cost))
-        zero = jnp.zeros((), int)
-        state = TrainState(plan.optimizer.init(theta), zero, zero, ceiling, jax.tree.map(abs, gradient))
+        zero, memory = jnp.zeros((), int), optimizers.start(plan.optimizer, theta)
+        state = TrainState(memory, zero, zero, cost, jax.tree.map(abs, gradient), theta)
         if inputs.tolerance is not None:
             # A gradient may start at zero by symmetry. Every other row, taken twice, shows its natural size.
-            doubled = tuple(jnp.repeat(array[::2], 2, axis=0)[: plan.rows] for array in data)
-            state = state._replace(scale=_larger(state.scale, _evaluate(plan, theta, doubled)[1]))
+            doubled = jax.tree.map(lambda array: jnp.repeat(array[::2], 2, axis=0)[: plan.rows], data)
+            state = state._replace(scale=_larger(state.scale, evaluate(plan, theta, doubled)[1]))
     status = first_status(
         (~_finite((theta, cost, data)), Status.NON_FINITE),
         (len(data) == 3 and jnp.any(data[2] < 0) | jnp.all(data[2] == 0), Status.INVALID_INPUT),
@@ -100,7 +103,7 @@ def end_epoch(plan: Plan, inputs: Inputs, before: Point, point: Point, order: Ar
     """Update on the rows that the whole batches left over, then judge the epoch on all the rows."""
     if left := plan.rows % plan.batch_size:
         point = _update_on(plan, point, _batch(plan, inputs, order, plan.rows - left, left))
-    cost, gradient = _evaluate(plan, point.theta, _all_rows(plan, inputs))
+    cost, gradient = evaluate(plan, point.theta, all_rows(plan, inputs))
     state = point.state._replace(epochs=point.state.epochs + 1, scale=_larger(point.state.scale, gradient))
     converged = inputs.tolerance is not None and _all(
         jax.tree.map(lambda g, size: abs(g) <= inputs.tolerance * size, gradient, state.scale)
@@ -132,7 +135,7 @@ def epoch(plan: Plan, inputs: Inputs, before: Point) -> Point:
     """One pass over the rows."""
     order = shuffle(plan, inputs, before)
     if plan.batch_size == plan.rows:
-        point = _update(plan, before, _all_rows(plan, inputs), before.cost, before.gradient)
+        point = _update(plan, before, all_rows(plan, inputs), before.cost, before.gradient)
     else:
         point = batches(plan, inputs, before, order, 0, plan.rows // plan.batch_size)
     return end_epoch(plan, inputs, before, point, order)
@@ -147,45 +150,70 @@ def is_running(point: Point) -> Array:
     return point.status == int(Status.MAX_STEPS)
 
 
-def _update_on(plan: Plan, point: Point, batch: tuple[Array, ...]) -> Point:
-    return _update(plan, point, batch, *_evaluate(plan, point.theta, batch))
+def evaluate(plan: Plan, theta: Any, data: Data) -> tuple[Array, Any]:
+    """The cost and its gradient."""
+    return jax.value_and_grad(cost_of, argnums=1)(plan, theta, data)
 
 
-def _update(plan: Plan, point: Point, batch: tuple[Array, ...], cost: Array, gradient: Any) -> Point:
-    """θ ← θ + the optimizer's update. Line searches, as in L-BFGS, use the cost; the rest ignore it."""
-    update = optax.with_extra_args_support(plan.optimizer).update
-    extras = {"value": cost, "grad": gradient, "value_fn": lambda theta: _cost(plan, theta, batch)}
-    # optax mixes integer types, which a caller's strict promotion would refuse.
-    with jax.numpy_dtype_promotion("standard"):
-        updates, memory = update(gradient, point.state.optimizer, point.theta, **extras)
-    state = point.state._replace(optimizer=memory, steps=point.state.steps + 1)
-    return point._replace(theta=optax.apply_updates(point.theta, updates), state=state)
+def cost_of(plan: Plan, theta: Any, data: Data) -> Array:
+    return _call(plan, theta, data)[0]
 
 
-def _evaluate(plan: Plan, theta: Any, data: tuple[Array, ...]) -> tuple[Array, Any]:
-    return jax.value_and_grad(_cost, argnums=1)(plan, theta, data)
+@_compiled
+def aux_of(plan: Plan, inputs: Inputs, theta: Any) -> Any:
+    """What the cost returns beside its value, on all the rows."""
+    return _call(plan, theta, all_rows(plan, inputs))[1]
 
 
-def _cost(plan: Plan, theta: Any, data: tuple[Array, ...]) -> Array:
+def all_rows(plan: Plan, inputs: Inputs) -> Data:
+    """The data without the rows that pad it to fit a mesh."""
+    return spread(plan, jax.tree.map(lambda array: array[: plan.rows], inputs.data))
+
+
+def spread(plan: Plan, data: Data) -> Data:
+    return data if plan.sharding is None else jax.lax.with_sharding_constraint(data, plan.sharding)
+
+
+def _call(plan: Plan, theta: Any, data: Data) -> tuple[Array, Any]:
     # A user's cost gets full-precision products on a GPU too, unless the user has chosen otherwise.
     with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
-        return plan.cost(theta, *data)
+        returned = plan.cost(theta, *data)
+    if plan.has_aux != (isinstance(returned, tuple | list) and len(returned) == 2):
+        raise ValueError(
+            "with has_aux=True, cost must return a pair (value, aux)"
+            if plan.has_aux
+            else "cost returns a pair; pass has_aux=True if it is (value, aux)"
+        )
+    value, aux = returned if plan.has_aux else (returned, None)
+    if getattr(value, "shape", None) != ():
+        raise ValueError("cost must return one number as a JAX array; sum or average over the rows")
+    return value, aux
 
 
-def _all_rows(plan: Plan, inputs: Inputs) -> tuple[Array, ...]:
-    """The data without the rows that pad it to fit a mesh."""
-    return _spread(plan, tuple(array[: plan.rows] for array in inputs.data))
+def _update_on(plan: Plan, point: Point, batch: Data) -> Point:
+    return _update(plan, point, batch, *evaluate(plan, point.theta, batch))
 
 
-def _batch(plan: Plan, inputs: Inputs, order: Array | None, start: Any, size: int) -> tuple[Array, ...]:
+def _update(plan: Plan, point: Point, batch: Data, cost: Array, gradient: Any) -> Point:
+    """θ ← θ + the optimizer's update."""
+    theta, memory = optimizers.step(
+        plan.optimizer,
+        point.state.optimizer,
+        point.theta,
+        lambda at: cost_of(plan, at, batch),
+        cost,
+        gradient,
+    )
+    return point._replace(
+        theta=theta, state=point.state._replace(optimizer=memory, steps=point.state.steps + 1)
+    )
+
+
+def _batch(plan: Plan, inputs: Inputs, order: Array | None, start: Any, size: int) -> Data:
     if order is None and plan.sharding is None:
-        return tuple(jax.lax.dynamic_slice_in_dim(array, start, size) for array in inputs.data)
+        return jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, size), inputs.data)
     rows = start + jnp.arange(size) if order is None else jax.lax.dynamic_slice_in_dim(order, start, size)
-    return _spread(plan, tuple(array[rows] for array in inputs.data))
-
-
-def _spread(plan: Plan, data: tuple[Array, ...]) -> tuple[Array, ...]:
-    return data if plan.sharding is None else jax.lax.with_sharding_constraint(data, plan.sharding)
+    return spread(plan, jax.tree.map(lambda array: array[rows], inputs.data))
 
 
 def _larger(scale: Any, gradient: Any) -> Any:

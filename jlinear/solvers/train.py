@@ -1,7 +1,6 @@
 """`train`: descent on any cost with any optax optimizer."""
 
 import functools
-import numbers
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -17,12 +16,14 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 from tqdm import tqdm
 
-from .._core.checks import as_array, check_count, check_finite, check_rows, check_weights, is_concrete
-from .._core.precision import narrow, working_dtype
+from .._core.checks import as_array, check_count, check_finite, check_weights, is_concrete
+from .._core.limits import check_memory
+from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh, shard
-from .._core.status import Status, first_status
-from . import descent
+from .._core.status import Status, first_status, warn
+from . import descent, divergence
 from .descent import Inputs, Plan, Point, TrainState
+from .training_data import named_arrays, prepare
 
 # Python regains control about this often, in seconds, to draw progress and to see Ctrl-C.
 _PAUSE = 0.2
@@ -38,12 +39,14 @@ class Training(NamedTuple):
 
     Attributes:
         theta: The last parameters. After an overflow, the last that were finite at an epoch's end.
-        status: OK; MAX_STEPS if a tolerance was not met; DIVERGED if the cost overflowed or ended above
-            twice its first value; NON_FINITE or INVALID_INPUT for bad data under a trace.
+        status: OK; MAX_STEPS if a tolerance was not met; DIVERGED if the cost overflowed, ended twice as
+            far above its floor as it began, or falls without bound; NON_FINITE or INVALID_INPUT for bad data
+            under a trace.
         steps: The number of updates, those before a resume included.
         history: The cost on all the rows, at the start and after each epoch.
         path: θ at the same moments if `record_path` was set, else None.
         state: Pass it back, with `theta` and the same key, to resume.
+        aux: With `has_aux`, what the cost returns beside its value, at `theta` on all the rows.
     """
 
     theta: Any
@@ -52,13 +55,14 @@ class Training(NamedTuple):
     history: Float[Array, " epochs+1"]
     path: Any
     state: TrainState
+    aux: Any = None
 
 
 def train(
-    cost: Callable[..., Array],
+    cost: Callable[..., Any],
     theta: Any,
-    X: ArrayLike,
-    y: ArrayLike,
+    X: Any,
+    y: Any,
     *,
     optimizer: optax.GradientTransformation,
     epochs: int,
@@ -70,6 +74,7 @@ def train(
     state: TrainState | None = None,
     progress: bool = False,
     mesh: AnyMesh | None = None,
+    has_aux: bool = False,
 ) -> Training:
     """Minimise `cost(theta, X, y)`. With `optax.sgd(α)` each step is the lectures' θ ← θ − α ∇J.
 
@@ -78,8 +83,8 @@ def train(
     Args:
         cost: A scalar JAX function, such as `jl.logistic.cost`. It gets each batch's rows as they are.
         theta: The start: an array, or any pytree of arrays.
-        X, y: Arrays with one row each on their first axis.
-        optimizer: Any optax optimizer, L-BFGS included.
+        X, y: Arrays with one row each on their first axis, or pytrees of such arrays.
+        optimizer: Any optax optimizer but `contrib.dpsgd`, which needs each row's gradient.
         epochs: The most passes over the rows.
         batch_size: Rows in each update: None for all, 1 for stochastic descent. The last batch may be short.
         key: Shuffles the rows afresh in each epoch. Without one they are taken in order.
@@ -90,19 +95,21 @@ def train(
         state: An earlier result's state, to resume from.
         progress: Show a progress bar.
         mesh: Shard the rows over these devices.
+        has_aux: The cost returns `(value, aux)`, as for `jax.grad`.
 
     Raises:
         KeyboardInterrupt: On Ctrl-C. Its `result` attribute holds the run up to the last whole epoch.
     """
     _check_settings(cost, optimizer, epochs, batch_size, tolerance)
-    mesh = find_mesh(mesh, X)
-    theta, data = _prepare(theta, X, y, weights)
-    if is_concrete(theta, data) and all(len(array.devices()) == 1 for array in data):
+    theta, data = prepare(theta, X, y, weights)
+    arrays = jax.tree.leaves(data)
+    mesh = find_mesh(mesh, arrays[0])
+    if is_concrete(theta, data) and all(len(array.devices()) == 1 for array in arrays):
         # Inside the loop y is traced, so this is the cost's one chance to refuse a label.
         cost(theta, *data)
-    rows = len(data[0])
-    plan = Plan(cost, optimizer, rows, min(batch_size or rows, rows), record_path, None)
-    inputs = Inputs(data, key, None if tolerance is None else jnp.asarray(tolerance, working_dtype(*data)))
+    rows = len(arrays[0])
+    plan = Plan(cost, bool(has_aux), optimizer, rows, min(batch_size or rows, rows), record_path, None)
+    inputs = Inputs(data, key, None if tolerance is None else jnp.asarray(tolerance, working_dtype(*arrays)))
     if mesh is None:
         return _run(plan, epochs, progress, inputs, theta, state)
 
@@ -119,7 +126,13 @@ def _run(plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: Any, st
     start = descent.begin(plan, inputs, theta, state)
     # A traced learning rate hides inside the optimizer, and shows only among the constants of a step.
     hidden = jax.make_jaxpr(descent.epoch, static_argnums=0)(plan, inputs, start).consts
-    if not is_concrete(inputs, start, hidden):
+    traced = not is_concrete(inputs, start, hidden)
+    # From Python the log grows with the run, which a tolerance may end long before its last epoch.
+    if traced or inputs.tolerance is None:
+        logged = sum(leaf.nbytes for leaf in jax.tree.leaves(descent.entry(plan, start)))
+        remedy = "lower epochs" + " or drop record_path" * plan.record_path
+        check_memory(3 * int(epochs) * logged, f"the history of {epochs:,} epochs", remedy)
+    if traced:
         if progress:
             raise ValueError("progress cannot be shown under jit, vmap or grad; pass progress=False")
         point, log = descent.epochs(plan, inputs, start, epochs, max(epochs, 1))
@@ -127,7 +140,7 @@ def _run(plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: Any, st
 
     if not descent.is_running(start):
         X, y, *weights = inputs.data
-        check_finite(X=X, y=y)
+        check_finite(**named_arrays("X", X), **named_arrays("y", y))
         check_weights(weights[0] if weights else None)
         raise ValueError("theta, or the cost at theta, is NaN or infinite; start from another theta")
     point, logs = start, []
@@ -156,28 +169,6 @@ def _check_settings(cost: Any, optimizer: Any, epochs: Any, batch_size: Any, tol
         tolerance = as_array("tolerance", tolerance, (0,))
         if is_concrete(tolerance) and not 0 <= tolerance < 1:
             raise ValueError(f"tolerance must be at least 0 and below 1, but it is {tolerance}")
-
-
-def _prepare(theta: Any, X: Any, y: Any, weights: Any) -> tuple[Any, tuple[Array, ...]]:
-    """θ and the data as JAX arrays in one float type."""
-    if isinstance(theta, list) and all(isinstance(entry, numbers.Real) for entry in theta):
-        theta = jnp.array(theta)
-    any_axes = tuple(range(1, 6))
-    data = {"X": as_array("X", X, any_axes), "y": as_array("y", y, any_axes)}
-    if weights is not None:
-        data["weights"] = as_array("weights", weights, (1,))
-    check_rows(**data)
-    dtype = working_dtype(*jax.tree.leaves(theta), *data.values())
-
-    def convert(name: str, array: Any) -> Array:
-        # Whole numbers stay whole, since a cost may index with them, unless JAX would wrap them.
-        whole = not jnp.issubdtype(array.dtype, jnp.floating)
-        if whole and (isinstance(array, jax.Array) or np.abs(array).max() < 2**31):
-            return jnp.asarray(array)
-        return narrow(name, array, dtype)
-
-    theta = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), theta)
-    return theta, tuple(convert(name, array) for name, array in data.items())
 
 
 def _in_pieces(plan: Plan, inputs: Inputs, point: Point, epochs: int) -> Iterator[tuple[Point, Any]]:
@@ -215,18 +206,21 @@ def _result(plan: Plan, inputs: Inputs, start: Point, point: Point, logs: list[A
     first = jax.tree.map(lambda value: value[None], descent.entry(plan, start))
     join = np.concatenate if is_concrete(point) else jnp.concatenate
     history, path = jax.tree.map(lambda *pieces: jnp.asarray(join(pieces)), first, *logs)
-    return Training(
-        point.theta, _status(start, point, inputs.tolerance), point.state.steps, history, path, point.state
-    )
+    rose, fell = divergence.rose(plan, inputs, point), divergence.fell(plan, inputs, start, point)
+    if not isinstance(fell, jax.core.Tracer) and fell:
+        warn(
+            "the cost falls without bound, and train always minimises; if it is a likelihood such as jl.J_c, "
+            "pass its negative, such as jl.logistic.cost"
+        )
+    aux = descent.aux_of(plan, inputs, point.theta) if plan.has_aux else None
+    status = _status(point, rose, fell, inputs.tolerance)
+    return Training(point.theta, status, point.state.steps, history, path, point.state, aux)
 
 
 @jax.jit
-def _status(start: Point, point: Point, tolerance: Array | None) -> Array:
-    # At an exact fit the cost is rounding noise, which may double while θ stands still.
-    moved = optax.tree.norm(optax.tree.sub(point.theta, start.theta))
-    moved = moved > jnp.finfo(moved.dtype).eps ** 0.5 * optax.tree.norm(start.theta)
+def _status(point: Point, rose: Array, fell: Array, tolerance: Array | None) -> Array:
     return first_status(
         (~descent.is_running(point), point.status),
-        (moved & (point.cost > point.state.ceiling), Status.DIVERGED),
+        (rose | fell, Status.DIVERGED),
         (tolerance is not None, Status.MAX_STEPS),
     )

@@ -179,6 +179,11 @@ def test_bad_values_under_jit_get_a_status_and_the_loop_lowers_for_cuda():
         ({"weights": -np.ones(23)}, "weights must not be negative"),
         ({"cost": jl.logistic.cost}, "y must hold labels"),
         ({"cost": jl.J_p}, "y must hold the two classes"),
+        ({"epochs": 10**12}, "the limit is 16 GB; lower epochs"),
+        ({"optimizer": optax.contrib.dpsgd(0.1, 1.0, 0.1, 0)}, "cannot drive this optimizer"),
+        ({"X": {"a": X, "b": X[1:]}}, r"X\['b'\] has 22 rows"),
+        ({"cost": lambda *args: (jl.J_l(*args), 0)}, "pass has_aux=True"),
+        ({"has_aux": True}, "must return a pair"),
     ],
 )
 def test_bad_input_is_named(change, message):
@@ -199,8 +204,99 @@ def test_a_long_run_shows_progress_and_answers_ctrl_c(capsys):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=press_once_running, daemon=True).start()
     with pytest.raises(KeyboardInterrupt) as caught:
-        jl.train(jl.J_l, ZERO, X, Y, optimizer=SGD, epochs=10**12, progress=True)
+        jl.train(jl.J_l, ZERO, X, Y, optimizer=SGD, epochs=10**8, progress=True)
     signal.signal(signal.SIGINT, previous)
     partial = caught.value.result
     assert partial.status == jl.Status.MAX_STEPS
     assert partial.history[-1] < partial.history[0]
+
+
+def shifted(theta, X, y):
+    """J_l plus a constant, which rides in X so that one compiled run serves every constant."""
+    return jl.J_l(theta, X["design"], y) + X["constant"].mean()
+
+
+@pytest.mark.parametrize("constant", [0, 1e3, 1e9, -1e3, -np.sum((X @ BEST - Y) ** 2) / 2])
+def test_a_constant_in_the_cost_does_not_change_the_status(constant):
+    def status(theta, design):
+        data = {"design": design, "constant": np.full(23, float(constant))}
+        result = jl.train(shifted, theta, data, Y, optimizer=SGD, epochs=2, batch_size=12)
+        assert result.history[-1] > result.history[0]
+        return result.status
+
+    assert status(ZERO, 5 * X) == jl.Status.DIVERGED
+    assert status(BEST, X) == jl.Status.OK  # Minibatches jitter about the minimum.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("cost", "rate", "status"),
+    [
+        (lambda *a: jl.logistic.cost(*a) + 1e4, 30.0, jl.Status.DIVERGED),
+        (lambda *a: jl.J_p(*a) + 1e4, 1.0, jl.Status.OK),
+        (lambda *a: jl.J_p(*a) + a[0] @ a[0] / 9, 1.0, jl.Status.OK),
+        (lambda theta, X, y: jnp.sum((jnp.tanh(X @ theta - 2) - y) ** 2), 0.001, jl.Status.OK),
+        (jl.J_c, 0.01, jl.Status.DIVERGED),
+        (lambda *a: jl.J_c(*a) / 23, 0.1, jl.Status.DIVERGED),
+    ],
+)
+def test_other_costs_have_their_status_under_jit(cost, rate, status):
+    run = jax.jit(lambda X: jl.train(cost, ZERO, X, LABELS, optimizer=optax.sgd(rate), epochs=3))
+    assert run(X).status == status
+
+
+def test_driving_a_likelihood_down_is_reported():
+    with pytest.warns(jl.FitWarning, match=r"jl\.logistic\.cost"):
+        result = jl.train(lambda *a: jl.J_c(*a) / 23, ZERO, X, LABELS, optimizer=SGD, epochs=3)
+    assert result.status == jl.Status.DIVERGED
+
+
+def by_optax(optimizer, theta, **extras):
+    """Four steps of a plain optax loop on J_l."""
+    state = optimizer.init(theta)
+    for _ in range(4):
+        value, gradient = jax.value_and_grad(squares)(getattr(theta, "fast", theta))
+        given = {name: value if extra is None else extra for name, extra in extras.items()}
+        updates, state = optimizer.update(gradient, state, theta, **given)
+        theta = optax.apply_updates(theta, updates)
+    return getattr(theta, "fast", theta)
+
+
+def squares(theta):
+    return jnp.sum((X @ theta - Y) ** 2) / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("optimizer", "start", "extras"),
+    [
+        (optax.MultiSteps(optax.polyak_sgd(0.02), 2), ZERO, {"value": None}),
+        (optax.lookahead(SGD, 2, 0.5), optax.LookaheadParams.init_synced(ZERO), {}),
+        (optax.contrib.sophia(0.1), ZERO, {"obj_fn": squares}),
+        (optax.contrib.sam(SGD, SGD), ZERO, {}),
+        (optax.contrib.sam(SGD, SGD, opaque_mode=True), ZERO, {"grad_fn": lambda t, _: jax.grad(squares)(t)}),
+    ],
+)
+def test_optimizers_that_want_more_than_a_gradient(optimizer, start, extras):
+    result = jl.train(jl.J_l, ZERO, X, Y, optimizer=optimizer, epochs=4)
+    with jax.numpy_dtype_promotion("standard"):
+        assert_allclose(result.theta, by_optax(optimizer, start, **extras), rtol=1e-6)
+
+
+def test_float64_settings_train_float32_data_and_aux_comes_back():
+    def cost(theta, X, y):
+        errors = X[0] * theta[0] + X[1] @ theta[1:] - y
+        return errors @ errors / 2, {"errors": errors}
+
+    theta, design, y = (array.astype("float32") for array in (ZERO, X, Y))
+    optimizer = optax.sgd(np.float64(0.01), momentum=np.float64(0.9))
+    result = jl.train(
+        cost, theta, (design[:, 0], design[:, 1:]), y, optimizer=optimizer, epochs=4, has_aux=True
+    )
+    velocity = expected = ZERO
+    for _ in range(4):
+        velocity = 0.9 * velocity + (X @ expected - Y) @ X
+        expected = expected - 0.01 * velocity
+    assert result.theta.dtype == np.float32
+    assert_allclose(result.theta, expected, rtol=1e-5)
+    assert_allclose(result.aux["errors"], X @ expected - Y, atol=1e-5)

@@ -1,0 +1,72 @@
+"""The start and the rows of `train`, checked. Each may be a pytree."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from .._core.checks import as_array
+from .._core.labels import check_indexes, unmasked
+from .._core.precision import namespace, narrow, working_dtype
+from .descent import Data
+
+
+def prepare(theta: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Data]:
+    """θ and the data as JAX arrays in one float type."""
+    if isinstance(theta, optax.LookaheadParams):
+        raise ValueError("give theta itself, not LookaheadParams; train keeps lookahead's slow parameters")
+    if isinstance(theta, list) and all(isinstance(entry, numbers.Real) for entry in theta):
+        theta = jnp.array(theta)
+    X, y = _as_tree(X, y), _as_tree(y, X)
+    named = named_arrays("X", X) | named_arrays("y", y) | ({} if weights is None else {"weights": weights})
+    check_indexes(**named)
+    arrays = {n: as_array(n, a, (1,) if n == "weights" else tuple(range(1, 6))) for n, a in named.items()}
+    first, rows = next(iter(arrays.items()))
+    if not rows.size:
+        raise ValueError(f"{first} is empty: its shape is {rows.shape}")
+    for name, array in arrays.items():
+        if len(array) != len(rows):
+            raise ValueError(f"{name} has {len(array)} rows, but {first} has {len(rows)}")
+    dtype = working_dtype(*jax.tree.leaves(theta), *arrays.values())
+
+    def convert(name: str, array: Any) -> Array:
+        # Whole numbers stay whole, since a cost may index with them, unless JAX would wrap them.
+        whole = not jnp.issubdtype(array.dtype, jnp.floating)
+        if whole and (isinstance(array, jax.Array) or np.abs(array).max() < 2**31):
+            return jnp.asarray(array)
+        return narrow(name, array, dtype)
+
+    theta = jax.tree.map(lambda leaf: jnp.asarray(unmasked("theta", leaf), dtype), theta)
+    leaves = (convert(name, array) for name, array in arrays.items())
+    X, y = (jax.tree.map(lambda _: next(leaves), part, is_leaf=_is_listed) for part in (X, y))
+    return theta, (X, y, *leaves)
+
+
+def _as_tree(data: Any, other: Any) -> Any:
+    """A sequence of like arrays, one for each row of the other argument, is one array and not a pytree."""
+    if type(data) in (list, tuple) and (hasattr(other, "shape") or _is_listed(other)):
+        shapes = {getattr(row, "shape", None) for row in data}
+        if len(shapes) == 1 and None not in shapes and (len(data),) == np.shape(other)[:1]:
+            return namespace(data).stack(unmasked("X or y", data))
+    return data
+
+
+def _is_listed(data: Any) -> bool:
+    """Whether it is an array written out as lists of numbers."""
+    while type(data) in (list, tuple) and data and type(data[0]) in (list, tuple):
+        data = data[0]
+    if type(data) not in (list, tuple):
+        return False
+    return not data or data[0] is None or np.isscalar(data[0]) or getattr(data[0], "shape", None) == ()
+
+
+def named_arrays(name: str, data: Any) -> dict[str, Any]:
+    """Each array of a pytree, by its path."""
+    leaves = jax.tree.leaves_with_path(data, is_leaf=_is_listed)
+    if not leaves:
+        raise ValueError(f"{name} holds no array")
+    return {name + jax.tree_util.keystr(path): leaf for path, leaf in leaves}
