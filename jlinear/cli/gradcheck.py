@@ -13,6 +13,7 @@ import numpy as np
 
 import jlinear as jl
 
+from .._core.limits import check_memory
 from ..gradcheck.report import Report
 
 
@@ -58,6 +59,8 @@ def _check_library(seed: int) -> Iterator[tuple[str, str, Report]]:
 
 
 def _check_function(args: Namespace) -> Report:
+    # θ, a few directions, and the gradient from each source.
+    check_memory(20 * 8 * (args.size or 0), "a theta of that size", "lower --size")
     sys.path.insert(0, "")
     f, inputs, gradient, hessian = map(_load, (args.function, args.inputs, args.gradient, args.hessian))
     try:
@@ -69,6 +72,8 @@ def _check_function(args: Namespace) -> Report:
         return jl.check_gradient(f, *inputs, gradient=gradient, hessian=hessian, seed=args.seed)
     except Exception as error:  # The user's code may raise anything.
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        if "gradient=" in cause:
+            raise ValueError(f"{args.function}: {error}".replace("gradient=", "--gradient")) from None
         raise ValueError(f"{args.function} raised {cause}; see --size, --theta and --inputs") from None
 
 

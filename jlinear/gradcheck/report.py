@@ -14,6 +14,11 @@ _HEADLINES = {
     "kink": "f is not differentiable here",
     "inconclusive": "rounding noise is too large to tell; rescale f, or check at another point",
 }
+_HESSIAN_HEADLINES = _HEADLINES | {
+    "fail": "the Hessian is wrong",
+    "kink": "f has no second derivative here",
+    "inconclusive": "rounding noise is too large to judge the Hessian",
+}
 
 
 class Finding(NamedTuple):
@@ -57,6 +62,18 @@ class Report:
     steps: np.ndarray
     remainders: dict[str, np.ndarray]
     hessian: "Report | None" = None
+    _headline: str | None = None
+
+    def with_hessian(self, second: "Report") -> "Report":
+        """This report on the gradient, joined by the one on the Hessian."""
+        words, order = _HESSIAN_HEADLINES[second.verdict], ["pass", "kink", "inconclusive", "fail"]
+        notes = [note.replace("times the gradient", "times the Hessian") for note in second.notes]
+        second = dataclasses.replace(second, notes=notes, _headline=words)
+        verdict, headline = max(self.verdict, second.verdict, key=order.index), None
+        if second.verdict != "pass":
+            own = "the gradient is right" if self.verdict == "pass" else _HEADLINES[self.verdict]
+            headline = f"{words}; {own}"
+        return dataclasses.replace(self, verdict=verdict, hessian=second, _headline=headline)
 
     def __bool__(self) -> bool:
         sound = self.verdict == "pass" or (self.verdict == "kink" and self.consistent is not False)
@@ -90,7 +107,7 @@ class Report:
         return ax
 
     def _lines(self) -> list[str]:
-        lines = [f"{self.verdict}: {_HEADLINES[self.verdict]}.", *self.notes]
+        lines = [f"{self.verdict}: {self._headline or _HEADLINES[self.verdict]}.", *self.notes]
         if self.consistent is not None:
             wrong = sorted({name for f in self.findings if f.verdict == "kink" for name in f.wrong})
             lines.append(

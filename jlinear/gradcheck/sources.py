@@ -9,7 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._core.labels import unmasked
+
 REVERSE, FORWARD, HAND = "reverse mode", "forward mode", "the hand gradient"
+# What JAX raises for NumPy code, a while loop in reverse mode, or a custom_vjp in forward mode.
+UNTRACEABLE = (TypeError, ValueError, NotImplementedError, AttributeError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +44,9 @@ class Layout:
     def vector(self, name: str, tree: Any) -> np.ndarray:
         """A pytree like θ as one float64 vector."""
         try:
-            leaves = [np.asarray(leaf, float) for leaf in self.structure.flatten_up_to(tree)]
+            leaves = [np.asarray(unmasked(name, leaf), float) for leaf in self.structure.flatten_up_to(tree)]
         except (TypeError, ValueError) as error:
-            raise ValueError(f"{name} must return a pytree like theta: {error}") from None
+            raise ValueError(f"{name} must give a pytree like theta: {error}") from None
         for path, shape, leaf in zip(self.paths, self.shapes, leaves, strict=True):
             if leaf.shape != shape:
                 raise ValueError(f"{name} returns shape {leaf.shape} for {path}, whose shape is {shape}")
@@ -55,7 +59,7 @@ class Layout:
         if len(blocks) == 1 and np.size(blocks[0]) == n * n:
             return np.asarray(blocks[0], float).reshape(n, n)
         if [np.size(block) for block in blocks] != np.outer(sizes, sizes).ravel().tolist():
-            raise ValueError(f"hessian must return a {n} by {n} matrix, or a pytree as jax.hessian does")
+            raise ValueError(f"hessian must give a {n} by {n} matrix, or a pytree as jax.hessian does")
         rest = iter(blocks)
         return np.block([[np.asarray(next(rest), float).reshape(a, b) for b in sizes] for a in sizes])
 
@@ -69,12 +73,14 @@ class Layout:
 class Function:
     """f at one precision. It is compiled if it can be traced, and otherwise called as it stands."""
 
+    coarse = False  # whether a gradient that it is held against has only float32's digits
+
     def __init__(self, f: Callable, layout: Layout, theta: np.ndarray, args: tuple, dtype: Any) -> None:
         self.layout, self.dtype, self.calls = layout, np.dtype(dtype), 0
         self.args = jax.tree.map(self._convert, args)
         self.point = theta.astype(dtype)
-        self.flat = lambda vector: f(layout.tree(vector), *self.args)
-        value = self.flat(jnp.asarray(self.point))
+        self.f, self.flat = f, lambda vector: f(layout.tree(vector), *self.args)
+        value = self.by_hand(f)
         if np.shape(value) != () or not jnp.issubdtype(jnp.result_type(value), jnp.floating):
             raise ValueError(
                 f"f must return one real number, but it returned {jax.typeof(jnp.asarray(value))}"
@@ -89,13 +95,19 @@ class Function:
         vector = vector.astype(self.dtype)
         try:
             return float(self._call(vector))
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            self._call = lambda vector: self.flat(jnp.asarray(vector))
+        except (*UNTRACEABLE, jax.errors.JAXIndexError):
+            self._call = lambda vector: self.by_hand(self.f, vector)
             return float(self._call(vector))
 
-    def by_hand(self, function: Callable) -> Any:
-        """Another function of the same arguments, at θ."""
-        return function(self.layout.tree(jnp.asarray(self.point)), *self.args)
+    def by_hand(self, function: Any, vector: Any = None) -> Any:
+        """A function of the same arguments, at θ or at `vector`. A value in its place stands for itself."""
+        if not callable(function):
+            return function
+        inputs = self.layout.tree(jnp.asarray(self.point if vector is None else vector)), *self.args
+        try:
+            return function(*inputs)
+        except (TypeError, AttributeError, ValueError):  # NumPy code may write into its arrays.
+            return function(*jax.tree.map(lambda a: np.array(a) if isinstance(a, jax.Array) else a, inputs))
 
     def reverse(self) -> np.ndarray:
         self.calls += 1
@@ -110,5 +122,5 @@ class Function:
 
     def _convert(self, leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray | np.generic | jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating):
-            return jnp.asarray(leaf, self.dtype)
+            return jnp.asarray(unmasked("an argument of f", leaf), self.dtype)
         return leaf

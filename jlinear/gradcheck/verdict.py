@@ -1,6 +1,7 @@
 """From slopes to a verdict."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,22 +27,30 @@ class Evidence(NamedTuple):
     narrow: dict[str, np.ndarray]  # f and the gradients in the user's own type, if that is narrower
     lengths: set[int]  # of the other arguments, any of which may be a number of rows
 
+    @property
+    def width(self) -> int:
+        """The bytes in the coarsest float that takes part."""
+        return 4 if self.function.eps > 1e-10 or self.function.coarse else 8
 
-def judge(evidence: Evidence) -> Report:
-    function, slopes = evidence.function, evidence.slopes
-    width = 4 if function.eps > 1e-10 else 8
-    steepest = float(np.max(np.nan_to_num([abs(slope.central.value) for slope in slopes])))
+
+def judge_each(evidence: Evidence, units: Iterable[float]) -> list[Finding]:
+    """A finding for each direction, with its slopes divided by the direction's unit."""
+    steepest = float(np.max(np.nan_to_num([abs(slope.central.value) for slope in evidence.slopes])))
     findings = []
-    for i, slope in enumerate(slopes):
+    for i, (slope, unit) in enumerate(zip(evidence.slopes, map(float, units), strict=True)):
         claims = {name: float(values[i]) for name, values in evidence.claims.items()}
-        verdict, wrong = _judge_direction(slope, claims, steepest, width)
-        unit = float(evidence.sizes[i]) if evidence.by_coordinate else 1.0
-        name = function.layout.name(i) if evidence.by_coordinate else f"direction {i}"
+        verdict, wrong = _judge_direction(slope, claims, steepest, evidence.width)
+        name = evidence.function.layout.name(i) if evidence.by_coordinate else f"direction {i}"
         sides = (slope.left.value / unit, slope.right.value / unit) if slope.kinked else None
         claims = {source: value / unit for source, value in claims.items()}
         estimate = slope.central.value / unit, slope.central.error / unit
         findings.append(Finding(name, verdict, *estimate, claims, wrong, sides))
+    return findings
 
+
+def judge(evidence: Evidence) -> Report:
+    function, slopes, width = evidence.function, evidence.slopes, evidence.width
+    findings = judge_each(evidence, evidence.sizes if evidence.by_coordinate else np.ones(len(slopes)))
     verdicts, notes = {finding.verdict for finding in findings}, []
     values = {"f": np.array(function.centre)} | evidence.gradients | evidence.claims
     for label, group in [("", values), (" in float32", evidence.narrow)]:

@@ -143,3 +143,55 @@ def test_a_million_parameters_take_under_200_evaluations():
 def test_bad_input_is_named(f, options, message):
     with pytest.raises(ValueError, match=message):
         jl.check_gradient(f, THETA, **options)
+
+
+def test_a_wrong_hessian_beside_a_right_gradient_is_named():
+    values = {"gradient": np.cos(THETA), "hessian": np.diag(np.sin(THETA))}
+    report = jl.check_gradient(sines, THETA, **values)
+    assert str(report).startswith("fail: the Hessian is wrong; the gradient is right.")
+    assert "a gradient is wrong" not in str(report)
+
+
+def sines(theta):
+    return jnp.sin(theta).sum()
+
+
+@pytest.mark.parametrize(("dtype", "slip"), [("float64", 1e-4), ("float32", 1e-2)])
+def test_a_gradient_may_be_an_array(dtype, slip):
+    theta = THETA.astype(dtype)
+    with jax.enable_x64(False):
+        assert jl.check_gradient(sines, theta, gradient=np.cos(theta)).verdict == "pass"
+        assert jl.check_gradient(sines, theta, gradient=(1 + slip) * np.cos(theta)).verdict == "fail"
+
+
+@pytest.mark.slow
+def test_a_float32_array_passes_at_a_minimum():
+    theta, X, y = (array.astype("float32") for array in (newton("logistic", *DATA), *DATA))
+    assert jl.check_gradient(jl.logistic.cost, theta, X, y, gradient=jl.logistic.gradient(theta, X, y))
+
+
+def test_a_numpy_function_is_checked_against_its_hand_derivations():
+    def f(theta):
+        grown = theta.copy()
+        grown[:] = np.exp(grown)
+        return np.sum(grown)
+
+    with pytest.raises(ValueError, match="pass gradient="):
+        jl.check_gradient(lambda theta: np.sum(np.exp(theta)), THETA)
+    assert (
+        jl.check_gradient(f, THETA, gradient=np.exp, hessian=lambda t: np.diag(np.exp(t))).verdict == "pass"
+    )
+    assert jl.check_gradient(f, THETA, gradient=np.exp, hessian=np.eye(4)).hessian.verdict == "fail"
+    assert jl.check_gradient(f, THETA, gradient=np.sinh).verdict == "fail"
+
+
+@pytest.mark.parametrize("size", [159, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_the_faulty_leaf_of_a_large_pytree_is_named(size):
+    wrong = jax.custom_vjp(jnp.sin)
+    wrong.defvjp(lambda x: (jnp.sin(x), x), lambda x, g: (1.1 * g * jnp.cos(x),))
+    weights = np.random.default_rng(0).normal(size=size)
+    theta = {"a": weights[:100], "bias": 0.3, "c": weights[100:]}
+    report = jl.check_gradient(lambda p: sines(p["a"]) + 1e-5 * wrong(p["bias"]) + sines(p["c"]), theta)
+    assert (report.verdict, report.findings[0].path) == ("fail", "theta['bias']")
+    assert report.findings[0].estimate == pytest.approx(1e-5 * np.cos(0.3), rel=1e-4)
+    assert "The fault lies in theta['bias']." in str(report)
