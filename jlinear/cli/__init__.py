@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .arguments import make_parser
 from .conflicts import settle
-from .terminal import say
+from .terminal import say, with_flags
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(encoding="utf-8")
         with warnings.catch_warnings():
             once = functools.cache(say)
-            warnings.showwarning = lambda message, *_, **__: once(f"warning: {_with_flags(message)}")
+            warnings.showwarning = lambda message, *_, **__: once(f"warning: {with_flags(str(message))}")
             warnings.simplefilter("always", UserWarning)
             code = importlib.import_module(f"{__name__}.{args.command}").run(args)
         sys.stdout.flush()
@@ -37,16 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
         return 2
-    except ValueError as error:
+    except (ValueError, ImportError) as error:  # pandas needs another package for some compressions.
         say(f"error: {error}")
         return 2
     except KeyboardInterrupt:
         say("interrupted")
         return 130
-
-
-def _with_flags(message: object) -> str:
-    return str(message).replace("a prior or firth=True", "--firth").replace("firth=True", "--firth")
 
 
 def _keep_compiled_code() -> None:

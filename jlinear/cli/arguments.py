@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -24,6 +25,16 @@ _GRADCHECK = """examples:
 _PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 # Names that would promise another format than the one written.
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", *_PICTURES)
+
+
+def table_suffix(name: str) -> str:
+    """The suffix that names the format, under any that names a compression."""
+    return Path(re.sub(r"(\.tar)?(\.(gz|bz2|xz|zip|zst))?$", "", name.lower(), count=1)).suffix
+
+
+def _is_table(name: str) -> bool:
+    suffix = table_suffix(name)
+    return suffix not in _NOT_TABLES and (suffix != ".parquet" or name.lower().endswith(suffix))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -60,9 +71,7 @@ def _whole(least: int) -> Any:
 
 def _add_files(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    table = _checked(
-        str, lambda name: Path(name).suffix.lower() not in _NOT_TABLES, "a .csv, .tsv or .parquet name"
-    )
+    table = _checked(str, _is_table, "a .csv, .tsv or .parquet name")
     add("file", metavar="FILE", help="CSV, TSV or Parquet; - for standard input")
     add("--weights", metavar="COL", help="a column of row weights")
     add("--predict", metavar="FILE", help="score this file's rows, in place of the fitted ones")

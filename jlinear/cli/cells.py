@@ -28,7 +28,7 @@ def words_of(column: pd.Series) -> pd.Series:
 
 
 def _missing(column: pd.Series) -> pd.Series:
-    if column.dtype.kind in "biufM":
+    if column.dtype.kind in "biufMm":
         return column.isna()
     return (column.isna() | text_of(column).str.lower().isin(_MISSING)).astype(bool)
 

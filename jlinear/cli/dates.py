@@ -9,12 +9,18 @@ from pandas.tseries.api import guess_datetime_format
 from .cells import text_of
 from .tables import Table
 
-EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
     r"\d{4}[-/]\d\d?($|[-/])|\d{4}\.\d\d?\.\d|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})($|\D)|\d\d?/\d{4}$"
     rf"|(\w+,? )?(\d\d?[-/. ]*)?{_MONTH}[-/., ]+\d"
 )
+# Such as 1974Q1, 1974-Q1 or Q1 1974.
+_QUARTER = r"(?i)^(?:(\d{4})[-/ ]?Q([1-4])|Q([1-4])[-/ ]?(\d{4}))$"
+
+
+def looks_quarterly(text: pd.Series) -> bool:
+    """Whether most cells name a quarter of a year."""
+    return bool(text.str.match(_QUARTER).mean() >= 0.5)
 
 
 def looks_dated(text: pd.Series, layout: str | None) -> bool:
@@ -32,6 +38,11 @@ def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> t
     if column.dtype.kind == "M":
         return pd.to_datetime(column, utc=True), []
     text = text_of(column)
+    if looks_quarterly(text):
+        year, quarter, other_quarter, other_year = (part for _, part in text.str.extract(_QUARTER).items())
+        year, quarter = year.fillna(other_year), quarter.fillna(other_quarter)
+        table.refuse_first(column, year.isna(), "is not a quarter such as 1974Q1; mend it")
+        return _parse(year + quarter.map({"1": "-01", "2": "-04", "3": "-07", "4": "-10"}), "%Y-%m"), []
     readings: dict[str, pd.Series] = {}
     for layouts in [[given], ["ISO8601"]] if given else [["ISO8601"], known, _layouts(text)]:
         readings |= {layout: _parse(text, layout) for layout in layouts}

@@ -11,8 +11,8 @@ import jlinear
 
 from . import cells, tables
 from .output import whole, write
-from .predictors import design, learn, new_rows, refuse_repeats
-from .terminal import say, working
+from .predictors import design, keep_first_level, learn, new_rows, refuse_repeats
+from .terminal import say, with_flags, working
 
 _ESTIMATORS = {"linear": "LinearRegression", "logistic": "LogisticRegression", "perceptron": "Perceptron"}
 
@@ -26,6 +26,8 @@ def run(args: Namespace) -> int:
             table = cells.complete_rows(table, [*names, args.target, args.weights], args.drop_missing)
             y = (cells.numbers if args.model == "linear" else cells.labels)(table, args.target, args)
             predictors = [learn(table, name, args) for name in names]
+            if args.no_intercept:
+                keep_first_level(predictors, table, args)
             X, weights = design(predictors, table, args), cells.weights(table, args)
             rows, queries = new_rows(predictors, args) if args.predict else (table, X)
         classes = list(y.categories) if isinstance(y, pd.Categorical) else None
@@ -40,12 +42,13 @@ def run(args: Namespace) -> int:
     if args.json:
         about = {"target": target} | ({"classes": classes} if classes else {})
         listed = {"predictions": _records(scores)} if scores and not output else {}
-        print(json.dumps(about | summary.data | listed, indent=1, allow_nan=False))
+        notes = {"notes": list(map(with_flags, summary.data["notes"]))}
+        print(json.dumps(about | summary.data | notes | listed, indent=1, allow_nan=False))
     elif scores and not output:
         write(rows, scores, None, args.decimal)
     else:
         print(f"Target: {target}" + (f" ({classes[1]!r} against {classes[0]!r})" if classes else ""))
-        print(summary)
+        print(with_flags(summary))
     return 0
 
 

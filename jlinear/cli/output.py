@@ -1,6 +1,7 @@
 """Writing files whole or not at all, with the user's text kept as text."""
 
 import contextlib
+import json
 import shutil
 import sys
 import tempfile
@@ -9,8 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from .tables import Table, plain
+from .arguments import table_suffix
+from .tables import Table, is_compound, plain
 from .terminal import say
 
 
@@ -45,11 +49,15 @@ def whole(path: str | None, *others: str | None) -> Iterator[Path | None]:
 
 def write(table: Table, new: Mapping[str, Any], path: Path | None, decimal: str) -> None:
     """The table with new columns, in the format of the path's suffix, or as CSV on standard output."""
-    suffix = path.suffix.lower() if path else ""
-    cells = table.cells
-    if suffix == ".parquet" and not table.typed:
-        cells = cells.apply(_typed, decimal=decimal)
+    suffix = table_suffix(path.name) if path else ""
     added = {_free_name(table, name): values for name, values in new.items()}
+    if suffix == ".parquet" and table.stored is not None:  # pandas would change some columns' types.
+        stored = table.stored.take(table.cells.index.to_numpy() - 1)
+        for name, values in added.items():
+            stored = stored.append_column(name, pa.array(values, from_pandas=True))
+        pq.write_table(stored, path)
+        return
+    cells = table.cells.apply(_typed, decimal=decimal) if suffix == ".parquet" else table.cells
     cells = pd.concat([cells, pd.DataFrame(added, cells.index)], axis=1)
     if suffix == ".parquet":
         cells.to_parquet(path, index=False)
@@ -77,6 +85,12 @@ def _inert(column: pd.Series) -> pd.Series:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers do not."""
     if column.dtype.kind in "biufcmM":
         return column
+    if is_compound(column):
+        listed = pa.array(column).to_pylist()
+        spelled = [
+            None if cell is None else json.dumps(cell, ensure_ascii=False, default=str) for cell in listed
+        ]
+        column = pd.Series(spelled, column.index)
     text = column.astype("string")
     formula = text.str.match(r"\s*[=+\-@]|[\t\r]") & ~text.str.fullmatch(
         r"\s*[+-][\d.,' ]*([eE][+-]?\d+)?\s*"

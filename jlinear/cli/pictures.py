@@ -30,7 +30,7 @@ def fit(
     shown = pd.DataFrame(X, columns=names)
     for name in {predictor.name for predictor in predictors if predictor.dated and not args.coordinates}:
         shown[name] = pd.to_datetime(np.round(shown[name] * 86_400e6), unit="us")
-    surface = len(names) == 2 and not args.coordinates and not any(p.categories for p in predictors)
+    surface = len(names) == 2 and not args.coordinates and not any(p.column.levels for p in predictors)
     figure = Figure(
         figsize=(7 if surface else 9, (5.5 if surface else 4.2) * y.shape[1]), layout="constrained"
     )

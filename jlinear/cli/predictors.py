@@ -1,4 +1,4 @@
-"""From columns to predictors. A column holds numbers, dates or categories."""
+"""From columns to predictors. Here the kind of a file's column is told, and the encoder does the rest."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -6,12 +6,19 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from ..estimators.encoding import (
+    MAX_LEVELS,
+    Column,
+    Encoding,
+    is_constant,
+    learn_times,
+    looks_unique,
+    read_cells,
+)
 from .cells import as_numbers, complete_rows, numbers, text_of, words_of
-from .dates import EPOCH, dates, looks_dated
+from .dates import dates, looks_dated, looks_quarterly
 from .tables import Table, read
 from .terminal import say
-
-MAX_CATEGORIES = 1000
 
 # Such as 1,5 or $1 200 or 12% or 3.5 kg: not readable as they stand, but surely not categories.
 _NEARLY_A_NUMBER = (
@@ -24,60 +31,101 @@ _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 class Predictor:
     """How a column becomes predictors. It is learned from one table, and reads new rows in the same way."""
 
-    name: str
-    dated: bool = False
+    column: Column
     layouts: list[str] = field(default_factory=list)  # those that read its dates
-    categories: list[str] = field(default_factory=list)  # the first is the baseline, with no indicator
+
+    @property
+    def name(self) -> str:
+        return self.column.name
 
     @property
     def names(self) -> list[str]:
         """One name, or one for each indicator."""
-        return [f"{self.name}[{category}]" for category in self.categories[1:]] or [self.name]
+        return self.column.names
+
+    @property
+    def dated(self) -> bool:
+        return self.column.kind == "date"
 
     def read(self, table: Table, options: Namespace) -> pd.DataFrame:
-        """Its predictors for the table's rows. Dates are days since 1970 began, in UTC."""
-        if self.categories:
-            column = table.column(self.name)
-            text = words_of(column)
-            table.refuse_first(column, ~text.isin(self.categories), "is a category that the fit has not seen")
-            indicators = pd.get_dummies(
-                text.astype(pd.CategoricalDtype(self.categories)), drop_first=True, dtype=float
+        """Its predictors for the table's rows. Times count in days, and dates from 1970 in UTC."""
+        cells = read_cells(f"column {self.name!r} of {table.source}", self._typed(table, options))
+        if self.column.unit:
+            self.column = learn_times(self.name, cells, shift=False, unit="D")
+        return pd.DataFrame(self.column.encode(cells), table.cells.index, self.names, dtype=float)
+
+    def _typed(self, table: Table, options: Namespace) -> pd.Series:
+        """The cells in the column's type. A bad one is refused by its row in the file."""
+        given = table.column(self.name)
+        if self.column.kind == "category":
+            text = words_of(given)
+            table.refuse_first(
+                given, ~text.isin(self.column.levels), "is a category that the fit has not seen"
             )
-            return indicators.set_axis(self.names, axis=1)
-        if self.dated:
+            return text
+        if self.column.kind == "date":
             times, self.layouts = dates(table, self.name, options.date_format, self.layouts)
-            return ((times - EPOCH) / pd.Timedelta(days=1)).to_frame(self.name)
+            return times
+        if self.column.kind == "duration":
+            text = text_of(given)  # A bare number would be read as nanoseconds.
+            lengths = pd.to_timedelta(text.where(as_numbers(text).isna()), errors="coerce")
+            table.refuse_first(given, lengths.isna(), "is not a duration, such as 2 days 06:00:00")
+            return lengths
         advice = f"; mend it, or pass --categorical {self.name!r} if the column holds categories"
-        return numbers(table, self.name, options, advice).to_frame(self.name)
+        return numbers(table, self.name, options, advice)
 
 
 def learn(table: Table, name: str, options: Namespace) -> Predictor:
     """The column's kind. A sample tells it, and every cell is held to it when the column is read."""
     column = table.column(name)
     name = str(column.name)
-    if name not in [table.column(other).name for other in options.categorical]:
+    forced = [table.column(other).name for other in options.categorical]
+    # Writers store any text as a dictionary, but numbers only if they are categories.
+    coded = isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind in "iuf"
+    if name not in forced and not coded:
         text = text_of(column.iloc[:: max(1, len(column) // 1000)])
+        if column.dtype.kind == "m":
+            return Predictor(Column(name, "duration", "D"))
         if column.dtype.kind == "M" or looks_dated(text, options.date_format):
-            return Predictor(name, dated=True)
+            return Predictor(Column(name, "date", "D"))
+        # Quarters that repeat, as in a panel, each get an effect of their own in a global fit.
+        if looks_quarterly(text) and (options.command == "smooth" or column.nunique() > len(column) / 2):
+            return Predictor(Column(name, "date", "D"))
         if text.str.fullmatch(_COMPACT_DATE).all():
             say(f"warning: {name!r} is read as numbers; if it holds dates, pass --date-format %Y%m%d")
         if as_numbers(text).notna().any() or text.str.fullmatch(_NEARLY_A_NUMBER).mean() >= 0.5:
-            return Predictor(name)
-        if (count := text_of(column).nunique()) > max(10, len(column) / 2):
+            return Predictor(Column(name))
+        if looks_unique(count := text_of(column).nunique(), len(column)):
             raise ValueError(
                 f"{name!r} is text with {count:,} values in {len(column):,} rows, such as "
-                f"{text.iloc[0][:60]!r}; leave it out with --x, or pass --date-format or "
+                f"{text.iloc[0][:60]!r}; {_without_it(options)}, or pass --date-format or "
                 f"--categorical {name!r}"
             )
-    categories = sorted(words_of(column).unique())
-    if not 2 <= len(categories) <= MAX_CATEGORIES:
+    levels = tuple(sorted(words_of(column).unique()))
+    if not 2 <= len(levels) <= MAX_LEVELS:
         raise ValueError(
-            f"a predictor needs 2 to {MAX_CATEGORIES:,} categories, and {name!r} has {len(categories):,}; "
-            "leave it out with --x"
+            f"a predictor needs 2 to {MAX_LEVELS:,} categories, and {name!r} has {len(levels):,}; "
+            + _without_it(options)
         )
-    listed = ", ".join(map(repr, categories[1:8])) + ", ..." * (len(categories) > 8)
-    say(f"{name!r} is read as categories: {listed} against {categories[0]!r}")
-    return Predictor(name, categories=categories)
+    listed = ", ".join(map(repr, levels[1:8])) + ", ..." * (len(levels) > 8)
+    say(f"{name!r} is read as categories: {listed} against {levels[0]!r}")
+    return Predictor(Column(name, "category", levels=levels))
+
+
+def keep_first_level(predictors: Sequence[Predictor], table: Table, options: Namespace) -> None:
+    """With no intercept and no constant column, the first categories need an indicator for every level."""
+    plain = (p.read(table, options).to_numpy()[:, 0] for p in predictors if p.column.kind == "number")
+    if not any(p.column.levels for p in predictors) or any(map(is_constant, plain)):
+        return
+    columns = Encoding([predictor.column for predictor in predictors]).without_intercept().columns
+    for predictor, column in zip(predictors, columns, strict=True):
+        predictor.column = column
+        if not column.baseline:
+            say(f"with no intercept, {column.levels[0]!r} of {column.name!r} has an indicator too")
+
+
+def _without_it(options: Namespace) -> str:
+    return "name another column in its place" if options.x else "leave it out by naming the others with --x"
 
 
 def refuse_repeats(table: Table, names: Sequence[str]) -> None:

@@ -135,7 +135,7 @@ def _columns(
 
 def _report(model: Any, rows: int, measured: Sequence[Predictor], args: Namespace) -> None:
     """The smoothing in use, so that it can be given next time."""
-    columns = [(name, predictor.dated) for predictor in measured for name in predictor.names]
+    columns = [(name, bool(predictor.column.unit)) for predictor in measured for name in predictor.names]
 
     def bandwidth(tau: float, dated: bool) -> str:
         return f"{tau:.4g}" + (" SD" if args.scale else " days" if dated else "")

@@ -4,17 +4,26 @@ import contextlib
 import csv
 import difflib
 import io
+import lzma
 import re
 import sys
+import tarfile
 import unicodedata
+import zipfile
+import zlib
 from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pandas.io.common import get_handle, infer_compression
 
 # In order of trust: a comma or a space is the likeliest to be part of a column's name.
 _SEPARATORS = "\t;,| "
+_DAMAGED = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_STRAY_QUOTE = 'remove it, or put the whole cell in quotes and double its own, as in """big"'
 
 
 def plain(name: str) -> str:
@@ -28,7 +37,7 @@ class Table:
 
     source: str
     cells: pd.DataFrame
-    typed: bool  # whether the file gave each column a type, as Parquet does
+    stored: pa.Table | None  # a Parquet file as it was, with row 1 first
 
     def column(self, name: str) -> pd.Series:
         """The column of that name. Letter case and spaces count only where they tell two columns apart."""
@@ -44,7 +53,11 @@ class Table:
             hint = f"did you mean {spellings[close[0]]!r}?" if close and len(names) > 1 else hint
             listed = ", ".join(repr(other[:40]) for other in names[:20]) + ", ..." * (len(names) > 20)
             raise ValueError(f"{self.source} has no column {name!r}, only {listed}; {hint}")
-        return self.cells.iloc[:, found[0]]
+        if is_compound(column := self.cells.iloc[:, found[0]]):
+            raise ValueError(
+                f"column {name!r} of {self.source} holds lists, maps or bytes; name other columns with --x"
+            )
+        return column
 
     def refuse_first(self, column: pd.Series, bad: pd.Series, problem: str) -> None:
         """Stop at the column's first bad cell, if it has one."""
@@ -54,24 +67,56 @@ class Table:
             raise ValueError(f"{self.source}, row {row}, column {column.name!r}: {cell!r} {problem}")
 
 
+def is_compound(column: pd.Series) -> bool:
+    """Whether its cells are neither numbers, times nor text."""
+    return isinstance(column.dtype, pd.ArrowDtype) and _is_compound(column.dtype.pyarrow_dtype)
+
+
 def read(path: str, options: Namespace, expected: str) -> Table:
     """A text or Parquet file, or standard input for "-". `expected` is a column that it must have."""
     source = "standard input" if path == "-" else path
     data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    typed = data.startswith(b"PAR1")
-    cells = _parquet(source, data) if typed else _delimited(source, data, options, expected)
+    # A header may start as Parquet does, but text has lines and no zero byte.
+    if data.startswith(b"PAR1") and (b"\0" in data or not re.search(b"[\r\n]", data)):
+        cells, stored = _parquet(source, data)
+    else:
+        cells, stored = _delimited(source, _unpacked(path, data), options, expected), None
     if cells.empty:
         raise ValueError(f"{source} has no rows of data")
-    return Table(source, cells.rename(columns=lambda name: " ".join(str(name).split())), typed)
+    return Table(source, cells.rename(columns=lambda name: " ".join(str(name).split())), stored)
 
 
-def _parquet(source: str, data: bytes) -> pd.DataFrame:
+def _parquet(source: str, data: bytes) -> tuple[pd.DataFrame, pa.Table]:
+    def exact(kind: pa.DataType) -> pd.ArrowDtype | None:
+        """NumPy would make floats of whole numbers that have gaps."""
+        kept = _is_compound(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+        return pd.ArrowDtype(kind) if kept else None
+
     try:
-        cells = pd.read_parquet(io.BytesIO(data), dtype_backend="numpy_nullable")
+        stored = pq.ParquetFile(pa.BufferReader(data)).read()
     except (OSError, ValueError) as error:
         raise ValueError(f"{source} is not a whole Parquet file: {error}") from None
+    cells = stored.to_pandas(types_mapper=exact)
+    # Parquet has no categories of numbers, but pandas leaves a note of them.
+    for noted in (stored.schema.pandas_metadata or {}).get("columns", []):
+        if noted["pandas_type"] == "categorical" and noted["name"] in cells:
+            cells[noted["name"]] = cells[noted["name"]].astype("category")
     cells = cells.reset_index(drop=not any(cells.index.names))
-    return cells.set_axis(cells.index + 1)
+    return cells.set_axis(cells.index + 1), stored
+
+
+def _is_compound(kind: pa.DataType) -> bool:
+    return pa.types.is_nested(kind) or "binary" in str(kind)
+
+
+def _unpacked(path: str, data: bytes) -> bytes:
+    """The bytes, out of any compression that the name's suffix promises."""
+    method = infer_compression(path, "infer")
+    try:
+        with get_handle(io.BytesIO(data), "rb", compression=method, is_text=False) as opened:
+            return opened.handle.read()
+    except (*_DAMAGED, ImportError) as error:
+        raise ValueError(f"{path} cannot be unpacked as {method}: {error}") from None
 
 
 def _delimited(source: str, data: bytes, options: Namespace, expected: str) -> pd.DataFrame:
@@ -107,11 +152,44 @@ def _delimited(source: str, data: bytes, options: Namespace, expected: str) -> p
         )
     except pd.errors.ParserError as error:
         cause = str(error).split("error: ")[-1].strip()
+        if unclosed := re.search(r"EOF inside string starting at row (\d+)", cause):
+            raise ValueError(
+                f"{source}, row {int(unclosed[1]) + 1}: a quote mark opens a cell and never closes; "
+                + _STRAY_QUOTE
+            ) from None
         raise ValueError(f"{source}: {cause}; mend that line, or see --sep and --skip-rows") from None
+    if '"' in text:
+        _refuse_swallowed_rows(source, cells.set_axis(cells.index + start + 1), separator)
     names, cells = cells.iloc[0].str.strip(), cells.iloc[1:]
     filled = cells.apply(lambda column: column.str.strip() != "").astype(bool)
     cells = cells.set_axis(list(names), axis=1).set_axis(cells.index + start + 1)
     return cells.loc[filled.any(axis=1).to_numpy(), (filled.any() | (names != "")).to_numpy(bool)]
+
+
+def _refuse_swallowed_rows(source: str, cells: pd.DataFrame, separator: str) -> None:
+    """A stray quote makes one cell of all up to the next. Unlike a note of many lines, that holds rows."""
+    marks = "[\t\n]" if separator == "\t" else "\n"
+    joined = cells.apply(lambda column: column.str.contains(marks)).fillna(False).astype(bool)
+    for row, record in cells[joined.any(axis=1)].fillna("").iterrows():
+        cell = record[joined.loc[row]].iloc[0]
+        lines = separator.join(record).split("\n")
+        first, *rest = (line.split(None if separator == " " else separator) for line in lines)
+        whole = [fields for fields in rest if len(fields) >= len(record)]
+        if separator == "\t":  # Nobody types a tab into a note.
+            swallowed = "\t" in cell and (bool(whole) or not record.iloc[-1])
+        else:
+            figures = [j for j, field in enumerate(first[: len(record)]) if _has_figure(field)]
+            swallowed = any(figures and all(_has_figure(fields[j]) for j in figures) for fields in whole)
+        if swallowed:
+            opening = re.split(f"[\n{re.escape(separator)}]", cell)[0][:40]
+            raise ValueError(
+                f"{source}, row {row}: the quote mark before {opening!r} joins the cells after it into one; "
+                + _STRAY_QUOTE
+            )
+
+
+def _has_figure(field: str) -> bool:
+    return bool(re.fullmatch(r"[-+\d.,:/eET ]*\d[-+\d.,:/eET ]*", field))
 
 
 def _has_field(line: str, name: str) -> bool:

@@ -5,6 +5,24 @@ import sys
 import threading
 from collections.abc import Iterator
 
+# The library's remedies, and what the command line offers in their place.
+_REMEDIES = {
+    "a prior or firth=True": "--firth",
+    "firth=True": "--firth",
+    ", add rows or use a prior": " or add rows",
+    "raise max_epochs": "raise --max-epochs",
+    "use the averaged or pocket rule": "pass --rule averaged or --rule pocket",
+    "use logistic regression": "pass --model logistic",
+    "use HC1": "pass --errors HC1",
+}
+
+
+def with_flags(message: str) -> str:
+    """A message of the library, with remedies that apply here."""
+    for remedy, flag in _REMEDIES.items():
+        message = message.replace(remedy, flag)
+    return message
+
 
 def say(message: str) -> None:
     """One line. Control characters from a user's file are shown as spaces, not sent to the terminal."""

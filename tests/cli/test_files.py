@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 FIT = "fit in.csv --target y --x x --json"
@@ -108,3 +110,74 @@ def test_labels_that_look_the_same_are_one_category(cli):
     text = "town,y\nSão Paulo,1\nSa\u0303o\u00a0Paulo,3\nBern,7\nBern,9\n"
     coefficients = json.loads(cli("fit in.csv --target y --json", text).out)["coefficients"]
     assert {row["name"]: row["estimate"] for row in coefficients} == {"intercept": 8, "town[São Paulo]": -6}
+
+
+@pytest.mark.parametrize("separator", ["\t", ",", ";"])
+def test_a_stray_quote_is_named_and_a_note_of_many_lines_is_read(cli, separator):
+    def text(second, fourth):
+        return f"x,note,y\n1.5,a,2\n2.5,{second},3.5\n4,c,4\n1000,{fourth},9\n".replace(",", separator)
+
+    for fourth in ('5"', "d"):
+        done = cli(FIT, text('"big', fourth))
+        assert done.code == 2
+        assert "row 3: " in done.err
+        assert "quote mark" in done.err
+    assert slope(cli(FIT, text('"two\nlines"', '5"'))) == slope(cli(FIT, CLEAN))
+
+
+def test_an_address_of_two_lines_is_no_stray_quote(cli):
+    text = 'x,home,y\n1.5,"Flat 1, Hill\nMain St, 5",2\n2.5,b,3.5\n4,c,4\n1000,d,9\n'
+    assert slope(cli(FIT, text)) == slope(cli(FIT, CLEAN))
+
+
+def test_parquet_columns_pass_through_unchanged(cli):
+    big = 2**60 + 1
+    table = pa.table(
+        {
+            "x": [1.5, 2.5, None, 4, 1000],
+            "y": [2, 3.5, 1, 4, 9],
+            "id": [big, None, 1, 2, 3],
+            "ids": [[big, None], None, [], [1], [2]],
+            "pair": [{"a": big}, {"a": None}, None, {"a": 1}, {"a": 2}],
+            "tags": pa.array([[("k", big)], None, [], [], []], pa.map_(pa.string(), pa.int64())),
+            "raw": [b"\xff", None, b"", b"a", b"b"],
+        }
+    )
+    pq.write_table(table, "in.csv")
+    assert slope(cli(f"{FIT} --drop-missing --output out.parquet"))
+    assert pq.read_table("out.parquet").drop_columns("prediction").equals(table.take([0, 1, 3, 4]))
+    cli(f"{FIT} --drop-missing --output out.csv")
+    first = pd.read_csv("out.csv", dtype=str).iloc[0]
+    assert (first.id, json.loads(first.ids), json.loads(first.tags)) == (str(big), [big, None], [["k", big]])
+    assert "'ids' of in.csv holds lists" in cli("fit in.csv --target y").err
+
+
+@pytest.mark.parametrize("name", ["out.csv.gz", "out.tsv.bz2", "out.csv.zip"])
+def test_what_output_compressed_is_read_back(cli, name):
+    expected = slope(cli(f"{FIT} --output {name}", CLEAN))
+    assert pd.read_csv(name, sep="\t" if "tsv" in name else ",").shape == (4, 3)
+    assert slope(cli(FIT.replace("in.csv", name))) == expected
+    Path(name).write_bytes(Path(name).read_bytes()[:30])
+    assert "cannot be unpacked" in cli(FIT.replace("in.csv", name)).err
+
+
+def test_a_header_may_start_as_parquet_does(cli):
+    assert slope(cli(FIT.replace("--x x", "--x PAR1"), CLEAN.replace("x", "PAR1"))) == slope(cli(FIT, CLEAN))
+
+
+@pytest.mark.parametrize("cells", [("1974Q1", "1974Q2", "1975Q1"), ("Q1 1974", "Q2 1974", "Q1 1975")])
+def test_quarters_are_dates(cli, cells):
+    assert slope(cli(FIT, "x,y\n{},0\n{},180\n{},730\n".format(*cells))) == pytest.approx(2)
+
+
+def test_parquet_durations_count_in_days_and_its_categories_stay_categories(cli):
+    lengths = pd.DataFrame({"x": pd.to_timedelta([0, 12, 48], "h"), "y": [0, 1, 4]})
+    assert slope(cli(FIT, lengths.to_parquet())) == pytest.approx(2)
+    groups = pd.DataFrame({"x": pd.Categorical([1, 5, 5]), "y": [0, 1, 4]})
+    assert slope(cli(FIT, groups.to_parquet())) == pytest.approx(2.5)
+
+
+def test_without_an_intercept_each_category_has_its_mean(cli):
+    done = cli(f"{FIT} --no-intercept", "x,y\na,1\na,3\nb,7\nb,9\n")
+    found = {row["name"]: row["estimate"] for row in json.loads(done.out)["coefficients"]}
+    assert found == {"x[a]": 2, "x[b]": 8}
