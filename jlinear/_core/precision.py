@@ -38,12 +38,10 @@ def narrow(name: str, array: Any, dtype: np.dtype) -> Array:
         if array.dtype.itemsize > dtype.itemsize and array.ndim and array.size:
             spread, size = np.ptp(array, axis=0), np.max(np.abs(array), axis=0)
             if np.any((spread > 0) & (spread < 1e3 * np.finfo(dtype).eps * size)):
-                remedy = "pass every array as float64" + " with jax_enable_x64 on" * (
-                    not jax.config.jax_enable_x64
-                )
+                setting = "" if working_dtype() == np.float64 else " with jax_enable_x64 on"
                 warn(
                     f"{name} keeps under three digits of its variation in {dtype}. Subtract a typical value "
-                    f"from it, or {remedy}."
+                    f"from it, or pass every array as float64{setting}."
                 )
         # NumPy converts first, because JAX would wrap int64 to int32 on the way.
         array = array.astype(dtype, copy=False)
