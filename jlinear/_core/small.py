@@ -45,7 +45,7 @@ def _eliminate(gram: Array, rhs: Array, floor: Array) -> tuple[Array, Array, Arr
         column = jax.lax.dynamic_index_in_dim(system, j, axis=1, allow_negative_indices=False)
         pivot = column[j, 0]
         kept = pivot > floor[j]
-        scaled = jnp.where(kept[None, None], row / jnp.where(kept, pivot, 1)[None, None], 0)
+        scaled = row * (kept.astype(pivot.dtype) / jnp.where(kept, pivot, 1))[None, None]
         system = jnp.where(jnp.expand_dims(index == j, range(1, gram.ndim)), scaled, system - column * scaled)
         return system, (jnp.where(kept, pivot, 0), row[0, n:])
 

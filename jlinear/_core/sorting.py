@@ -22,43 +22,39 @@ def _set(array: Array, index: Array, value: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
 
-@sequential_vmap
-def _running_loop(counts: Array) -> Array:
-    def step(i: Array, totals: Array) -> Array:
-        return _set(totals, i, _get(totals, i - 1) + _get(totals, i))
-
-    return lax.fori_loop(jnp.int32(1), jnp.int32(len(counts)), step, counts)
-
-
-def running_total(counts: Array) -> Array:
-    """The cumulative sum of a vector of integers."""
-    return lax.platform_dependent(counts, cpu=_running_loop, default=lambda c: jnp.cumsum(c, dtype=c.dtype))
-
-
-@sequential_vmap
-def _deal(keys: Array, starts: Array) -> Array:
-    def step(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        key = _get(keys, i)
-        # The count is read after it is written. The other way round, XLA would copy the table.
-        filled = _set(state[0], key, _get(state[0], key) + 1)
-        return filled, _set(state[1], _get(filled, key) - 1, i)
-
-    return lax.fori_loop(jnp.int32(0), jnp.int32(len(keys)), step, (starts, jnp.zeros_like(keys)))[1]
-
-
 def count_keys(keys: Array, kinds: int) -> Array:
     """How often each of the keys 0 … kinds − 1 occurs."""
     return jnp.zeros(kinds, jnp.int32).at[keys].add(1, mode="promise_in_bounds")
 
 
+@sequential_vmap
+def _by_counting(keys: Array, counts: Array) -> tuple[Array, Array]:
+    def add_up(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return _set(state[0], i, state[1]), state[1] + _get(counts, i)
+
+    def deal(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        key = _get(keys, i)
+        # The count is read after it is written. The other way round, XLA would copy the table.
+        filled = _set(state[1], key, _get(state[1], key) + 1)
+        return _set(state[0], _get(filled, key) - 1, i), filled
+
+    zero = jnp.int32(0)
+    starts = lax.fori_loop(zero, jnp.int32(len(counts)), add_up, (counts, zero))[0]
+    return lax.fori_loop(zero, jnp.int32(len(keys)), deal, (keys, starts))
+
+
+def group_keys(keys: Array, kinds: int) -> tuple[Array, Array]:
+    """The stable order of int32 keys from 0 to kinds − 1, and where each kind ends in it."""
+
+    def by_comparing(keys: Array, counts: Array) -> tuple[Array, Array]:
+        return _by_comparing(keys), jnp.cumsum(counts, dtype=jnp.int32)
+
+    return lax.platform_dependent(keys, count_keys(keys, kinds), cpu=_by_counting, default=by_comparing)
+
+
 def order_of_keys(keys: Array, kinds: int) -> Array:
-    """The stable order of int32 keys from 0 to kinds − 1."""
-
-    def by_counting(keys: Array) -> Array:
-        counts = count_keys(keys, kinds)
-        return _deal(keys, _running_loop(counts) - counts)
-
-    return lax.platform_dependent(keys, cpu=by_counting, default=_by_comparing)
+    """That order alone."""
+    return group_keys(keys, kinds)[0]
 
 
 def _by_comparing(values: Array) -> Array:

@@ -17,7 +17,10 @@ from jax.interpreters import ad, batching, mlir
 
 
 class At(NamedTuple):
-    """Parts of an array, on its leading axes. What lies outside reads as zero, and is not written."""
+    """Parts of an array, on its leading axes.
+
+    A window must lie inside the array. An entry that lies outside reads as zero, and is not written.
+    """
 
     starts: Array  # (..., k)
     sizes: tuple[int | None, ...]  # for each of the k axes, a window's length, or None for one entry
@@ -40,11 +43,11 @@ def sweep(walk: Callable, plan: Any, term: Callable, inputs: dict, outputs: dict
         plan: The arrays that steer the walk. They have no derivatives.
         term: `term(hint, **parts)` gives a part for each name in `outputs`.
         inputs: Pytrees of arrays, by name.
-        outputs: Pytrees of shapes and types, by name. Each total starts from zero.
+        outputs: What the totals start from, likewise.
     """
     plan_leaves, plan_tree = jax.tree.flatten(lax.stop_gradient(plan))
     leaves, in_tree = jax.tree.flatten(inputs)
-    shapes, out_tree = jax.tree.flatten(outputs)
+    starts, out_tree = jax.tree.flatten(outputs)
 
     def flat_walk(plan: Sequence[Array], visit: Callable, totals: list[Array]) -> list[Array]:
         def by_name(totals: list[Array], places: dict[str, At | None], hint: Any = ()) -> list[Array]:
@@ -58,20 +61,27 @@ def sweep(walk: Callable, plan: Any, term: Callable, inputs: dict, outputs: dict
     reads, writes = (
         tuple(path[0].key for path, _ in jax.tree.leaves_with_path(t)) for t in (inputs, outputs)
     )
-    results = tuple(jax.core.ShapedArray(shape.shape, shape.dtype) for shape in shapes)
-    loop = _Loop(flat_walk, flat_term, len(plan_leaves), reads, writes, results)
-    return out_tree.unflatten(_sweep.bind(*map(jnp.asarray, (*plan_leaves, *leaves)), loop=loop))
+    loop = _Loop(flat_walk, flat_term, len(plan_leaves), reads, writes)
+    return out_tree.unflatten(_sweep.bind(*map(jnp.asarray, (*plan_leaves, *leaves, *starts)), loop=loop))
+
+
+def zeros(shapes: Any) -> Any:
+    """A pytree of zeros, from one of shapes and types."""
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
 
 
 class _Loop(NamedTuple):
-    """A sweep over flat lists. The operands are the plan's `steering` arrays, and then the inputs."""
+    """A sweep over flat lists. The operands are the plan's `steering` arrays, the inputs and the totals."""
 
     walk: Callable
     term: Callable  # (hint, the inputs' parts, the shapes of the outputs' parts) -> those parts
     steering: int
     reads: tuple[Hashable, ...]  # the name of each input's place
     writes: tuple[Hashable, ...]
-    results: tuple[jax.core.ShapedArray, ...]
+
+    def split(self, operands: Sequence) -> tuple[Sequence, Sequence, Sequence]:
+        totals = self.steering + len(self.reads)
+        return operands[: self.steering], operands[self.steering : totals], operands[totals:]
 
 
 def _axes(array: Array, at: At) -> tuple[tuple[int, ...], ...]:
@@ -82,23 +92,25 @@ def _axes(array: Array, at: At) -> tuple[tuple[int, ...], ...]:
 
 
 def _read(array: Array, at: At | None) -> Array:
-    if at is WHOLE:
+    if at is None:
         return array
     sizes = (*(size or 1 for size in at.sizes), *array.shape[len(at.sizes) :])
-    numbers = lax.GatherDimensionNumbers(*_axes(array, at))
-    return lax.gather(array, at.starts, numbers, sizes, mode="fill", fill_value=array.dtype.type(0).item())
+    numbers, mode = lax.GatherDimensionNumbers(*_axes(array, at)), "promise_in_bounds" if any(at.sizes) else "fill"
+    return lax.gather(array, at.starts, numbers, sizes, mode=mode, fill_value=array.dtype.type(0).item())
 
 
 def _add(array: Array, at: At | None, part: Array) -> Array:
-    if at is WHOLE:
+    if at is None:
         return array + part
-    return lax.scatter_add(
-        array, at.starts, part, lax.ScatterDimensionNumbers(*_axes(array, at)), mode="drop"
-    )
+    if at.starts.size == len(at.sizes) and any(at.sizes):  # One window is quicker as a slice than as a scatter.
+        corner = [*at.starts.ravel(), *[jnp.int32(0)] * (array.ndim - len(at.sizes))]
+        part = part.reshape(*(size or 1 for size in at.sizes), *array.shape[len(at.sizes) :])
+        return lax.dynamic_update_slice(array, lax.dynamic_slice(array, corner, part.shape) + part, corner)
+    return lax.scatter_add(array, at.starts, part, lax.ScatterDimensionNumbers(*_axes(array, at)), mode="drop")
 
 
 def _run(*operands: Array, loop: _Loop) -> list[Array]:
-    inputs = operands[loop.steering :]
+    plan, inputs, totals = loop.split(operands)
 
     def visit(totals: list[Array], place: Callable, hint: Any) -> list[Array]:
         parts = [_read(array, place(name)) for array, name in zip(inputs, loop.reads, strict=True)]
@@ -106,7 +118,7 @@ def _run(*operands: Array, loop: _Loop) -> list[Array]:
         found = loop.term(hint, parts, lambda k: jax.eval_shape(lambda: _read(*targets[k])))
         return [_add(*target, part) for target, part in zip(targets, found, strict=True)]
 
-    return loop.walk(operands[: loop.steering], visit, [jnp.zeros(r.shape, r.dtype) for r in loop.results])
+    return loop.walk(plan, visit, list(totals))
 
 
 def _pick(items: Sequence, chosen: Sequence[int]) -> tuple:
@@ -120,9 +132,9 @@ def _place(values: Sequence, chosen: Sequence[int], others: Sequence) -> list:
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence, *, loop: _Loop) -> tuple[list, list]:
-    tangents, count = tangents[loop.steering :], len(loop.reads)
+    (plan, inputs, totals), (_, tangents, carried), count = loop.split(primals), loop.split(tangents), len(loop.reads)
     moving = [k for k, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
-    real = [k for k, result in enumerate(loop.results) if jnp.issubdtype(result.dtype, jnp.floating)]
+    real = [k for k, total in enumerate(totals) if jnp.issubdtype(total.dtype, jnp.floating)]
 
     def term(hint: Any, parts: Sequence[Array], shape: Callable) -> tuple[Array, ...]:
         def of_moving(*varied: Array) -> tuple[Array, ...]:
@@ -130,21 +142,14 @@ def _jvp(primals: Sequence[Array], tangents: Sequence, *, loop: _Loop) -> tuple[
 
         return jax.jvp(of_moving, _pick(parts, moving), tuple(parts[count:]))[1]
 
-    linear = _Loop(
-        loop.walk,
-        term,
-        loop.steering,
-        loop.reads + _pick(loop.reads, moving),
-        _pick(loop.writes, real),
-        _pick(loop.results, real),
-    )
-    changes = _sweep.bind(*primals, *_pick(tangents, moving), loop=linear)
-    zeros = [ad.Zero(result.to_tangent_aval()) for result in loop.results]
-    return _sweep.bind(*primals, loop=loop), _place(changes, real, zeros)
+    linear = _Loop(loop.walk, term, loop.steering, loop.reads + _pick(loop.reads, moving), _pick(loop.writes, real))
+    starts = map(ad.instantiate_zeros, _pick(carried, real))
+    changes = _sweep.bind(*plan, *inputs, *_pick(tangents, moving), *starts, loop=linear)
+    return _sweep.bind(*primals, loop=loop), _place(changes, real, carried)
 
 
 def _transpose(cotangents: Sequence, *operands: Any, loop: _Loop) -> list:
-    plan, inputs = operands[: loop.steering], operands[loop.steering :]
+    plan, inputs, totals = loop.split(operands)
     linear = [k for k, array in enumerate(inputs) if ad.is_undefined_primal(array)]
     known = [k for k in range(len(inputs)) if k not in linear]
     given = [k for k, cotangent in enumerate(cotangents) if not isinstance(cotangent, ad.Zero)]
@@ -158,23 +163,18 @@ def _transpose(cotangents: Sequence, *operands: Any, loop: _Loop) -> list:
 
         return jax.linear_transpose(forward, *map(shape, range(len(linear))))(pulled)
 
-    backward = _Loop(
-        loop.walk,
-        term,
-        loop.steering,
-        _pick(loop.reads, known) + _pick(loop.writes, given),
-        _pick(loop.reads, linear),
-        tuple(inputs[k].aval.update(weak_type=False) for k in linear),
-    )
-    found = _sweep.bind(*plan, *_pick(inputs, known), *_pick(cotangents, given), loop=backward)
-    return [None] * len(plan) + _place(found, linear, [None] * len(inputs))
+    reads, starts = _pick(loop.reads, known) + _pick(loop.writes, given), zeros([inputs[k].aval for k in linear])
+    backward = _Loop(loop.walk, term, loop.steering, reads, _pick(loop.reads, linear))
+    found = _sweep.bind(*plan, *_pick(inputs, known), *_pick(cotangents, given), *starts, loop=backward)
+    carried = [c if ad.is_undefined_primal(total) else None for c, total in zip(cotangents, totals, strict=True)]
+    return [None] * len(plan) + _place(found, linear, [None] * len(inputs)) + carried
 
 
 def _batch(axis: Any, operands: Sequence[Array], axes: Sequence, *, loop: _Loop) -> tuple[list, list]:
     """Each member of the batch takes its own walk in turn, so none waits for the steps of another."""
     mapped = [a is not None for a in axes]
     if not any(mapped):
-        return _sweep.bind(*operands, loop=loop), [None] * len(loop.results)
+        return _sweep.bind(*operands, loop=loop), [None] * len(loop.writes)
     operands = [
         array if a is None else jnp.moveaxis(array, a, 0) for array, a in zip(operands, axes, strict=True)
     ]
@@ -186,7 +186,7 @@ def _batch(axis: Any, operands: Sequence[Array], axes: Sequence, *, loop: _Loop)
                 at = place(name[0])
                 if not name[1]:
                     return at
-                if at is WHOLE:
+                if at is None:
                     return entries(member)
                 first = jnp.broadcast_to(member, (*at.starts.shape[:-1], 1))
                 return At(jnp.concatenate([first, at.starts], axis=-1), (None, *at.sizes))
@@ -198,19 +198,17 @@ def _batch(axis: Any, operands: Sequence[Array], axes: Sequence, *, loop: _Loop)
 
         return lax.fori_loop(jnp.int32(0), jnp.int32(members), one, totals)
 
-    batched = loop._replace(
-        walk=walk,
-        reads=tuple(zip(loop.reads, mapped[loop.steering :], strict=True)),
-        writes=tuple((name, True) for name in loop.writes),
-        results=tuple(jax.core.ShapedArray((members, *r.shape), r.dtype) for r in loop.results),
-    )
-    return _sweep.bind(*operands, loop=batched), [0] * len(loop.results)
+    (plan, inputs, totals), (_, each, own) = loop.split(operands), loop.split(mapped)
+    totals = [t if its else jnp.broadcast_to(t, (members, *t.shape)) for t, its in zip(totals, own, strict=True)]
+    reads, writes = tuple(zip(loop.reads, each, strict=True)), tuple((name, True) for name in loop.writes)
+    found = _sweep.bind(*plan, *inputs, *totals, loop=loop._replace(walk=walk, reads=reads, writes=writes))
+    return found, [0] * len(found)
 
 
 _sweep = Primitive("sweep")
 _sweep.multiple_results = True
 _sweep.def_impl(_run)
-_sweep.def_abstract_eval(lambda *_, loop: loop.results)
+_sweep.def_abstract_eval(lambda *operands, loop: [a.update(weak_type=False) for a in loop.split(operands)[2]])
 mlir.register_lowering(_sweep, mlir.lower_fun(_run, multiple_results=True))
 ad.primitive_jvps[_sweep] = _jvp
 ad.primitive_transposes[_sweep] = _transpose

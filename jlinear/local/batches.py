@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from .._core.precision import namespace
-from .._core.sorting import running_total
 from .._core.threads import in_threads
 
 # A NumPy array where the values are at hand, since NumPy compiles nothing, and otherwise a JAX array.
@@ -77,18 +76,3 @@ def each_flagged(flags: Array, step: Callable[[Array, Tree], Tree], state: Tree)
         return jnp.where(index > carry[0], index, len(flags)).min(), step(*carry)
 
     return jax.lax.while_loop(lambda carry: carry[0] < len(flags), advance, (index.min(), state))[1]
-
-
-def each_member(counts: Array, size: int, step: Callable[[Array, Array, Tree], Tree], state: Tree) -> Tree:
-    """Pass a state through `step(group, member, state)` for the members of all groups, `size` at a time.
-
-    Past the last member, the group is `len(counts)`.
-    """
-    ends = running_total(counts)
-
-    def advance(i: Array, state: Tree) -> Tree:
-        item = i * size + jnp.arange(size, dtype=jnp.int32)
-        group = jnp.searchsorted(ends, item, side="right").astype(jnp.int32)
-        return step(group, item - (ends[group] - counts[group]), state)
-
-    return jax.lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), advance, state)

@@ -15,7 +15,7 @@ from jax import Array
 
 from .._core import flow
 from .._core.checks import is_concrete
-from .._core.sweep import WHOLE, entries, sweep
+from .._core.sweep import WHOLE, entries, sweep, zeros
 from .._core.threads import for_each, on_cpu
 from .batches import Numbers, power_of_two, take
 from .equations import Polynomials
@@ -80,7 +80,7 @@ def _batch_size(method: Method, geometry: Geometry, responses: int, q: int) -> i
     most = min(
         most, 2**22 * (1 if on_cpu() else 32) // power_of_two(geometry.terms * (geometry.terms + responses))
     )
-    return max(32, min(most, max(power_of_two(q) // 8, min(256, power_of_two(q)))))
+    return max(32, min(most, max(power_of_two(q) // 8, min(512, power_of_two(q)))))
 
 
 def fit_batch(
@@ -124,7 +124,7 @@ def _in_memory(
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _traced_batches(
-    method: Method, size: int, shared: tuple, queries: Queries, order: Array, count: Array
+    method: Method, size: int, shared: tuple, queries: Queries, order: Array, count: Array, total: Polynomials
 ) -> Polynomials:
     def walk(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
         order, count = plan
@@ -145,7 +145,7 @@ def _traced_batches(
         return {"fit": _in_memory(method, shared, batch, live)}
 
     inputs = {"shared": shared, "batch": queries}
-    return sweep(walk, (order, count), term, inputs, {"fit": _shapes(shared[0], shared[2], len(order))})[
+    return sweep(walk, (order, count), term, inputs, {"fit": total})[
         "fit"
     ]
 
@@ -182,8 +182,7 @@ def _if_any(pending: Numbers, function: Callable, *args: Any) -> Any:
     if not isinstance(pending, jax.core.Tracer):
         return function(*args)
     args = jax.lax.stop_gradient(args)
-    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *args))
-    return flow.when(pending.any(), lambda: function(*args), zeros)
+    return flow.when(pending.any(), lambda: function(*args), zeros(jax.eval_shape(function, *args)))
 
 
 def settle(
@@ -225,7 +224,7 @@ def settle(
             )
 
         if not on_host:
-            total = jax.tree.map(jnp.add, total, _traced_batches(method, size, shared, queries, order, count))
+            total = _traced_batches(method, size, shared, queries, order, count, total)
         elif (
             stream
         ):  # Each batch is a pass or three over the stream, so batches are long and come one by one.

@@ -83,7 +83,7 @@ def solve(
     variance = jnp.sum(squared * influence[:, None, None] * influence[None, :, None], axis=(0, 1))
     size = gram[0, :1] ** 2 / jnp.where(squared[0, 0] > 0, squared[0, 0], 1)
     solved = solved if to_query is None else product(to_query, solved)
-    solved = solved / polynomial.monomials(unit, geometry.degree)[:, None]
+    solved = solved * polynomial.monomials(1 / unit, geometry.degree)[:, None]
     status = first_status(
         (pivots[0] == 0, Status.NO_NEIGHBOURS), (jnp.any(pivots == 0, axis=0), Status.RANK_DEFICIENT)
     )

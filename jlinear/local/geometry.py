@@ -117,7 +117,8 @@ class Geometry:
 
     def weights(self, rows: Sample, queries: Queries, distances: Callable | None = None) -> Array:
         """The kernel's weight of each row at each query, (rows, queries)."""
-        u2 = (distances or squared_distances)(rows.at.T, queries.at.T, self.sharpness(queries).T)
+        sharpness = self.sharpness(queries)[: 1 if queries.radius is None else None]
+        u2 = (distances or squared_distances)(rows.at.T, queries.at.T, sharpness.T)
         return self.masked(self.kernel.of_square(u2), rows, queries)
 
 
@@ -141,12 +142,12 @@ def plain_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
 def _expand(rows: Array, queries: Array, sharpness: Array) -> tuple[Array, Array]:
     """Two matrices, of which `left.T @ right` is u², as s²a² − 2 s²ab + s²b² about the queries' middle."""
     centre, far = middle(queries.T)[:, None], jnp.finfo(rows.dtype).max ** 0.24
-    unit = jax.lax.stop_gradient(sharpness.min(axis=1, keepdims=True))
+    shared = sharpness.shape[1] == 1
+    unit = sharpness if shared else jax.lax.stop_gradient(sharpness.min(axis=1, keepdims=True))
     a, b = (jnp.clip((points - centre) * unit, -far, far) for points in (rows, queries))
-    s2 = (sharpness / unit) ** 2
-    return jnp.vstack([a**2, a, jnp.ones_like(a[0])]), jnp.vstack(
-        [s2, -2 * s2 * b, jnp.sum(s2 * b**2, axis=0)]
-    )
+    s2 = jnp.ones_like(b[:1]) if shared else (sharpness / unit) ** 2
+    squares = jnp.sum(a**2, axis=0) if shared else a**2
+    return jnp.vstack([squares, a, jnp.ones_like(a[0])]), jnp.vstack([s2, -2 * s2 * b, jnp.sum(s2 * b**2, axis=0)])
 
 
 @jax.custom_jvp
@@ -157,9 +158,11 @@ def squared_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
 
 @jax.custom_jvp
 def expanded_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
-    """The same as one matrix product, which is off by ε times a query's u² from the middle one."""
+    """The same in a third of the operations, but off by ε times a query's u² from the middle one."""
     left, right = _expand(rows, queries, sharpness)
-    return jnp.maximum(matmul(left.T, right), 0)  # Rounding must not make a weight overflow.
+    few = len(left) <= 12  # XLA then fuses the sum with the kernel, where a product would be written out.
+    u2 = sum(a[:, None] * b[None, :] for a, b in zip(left, right, strict=True)) if few else matmul(left.T, right)
+    return jnp.maximum(u2, 0)  # Rounding must not make a weight overflow.
 
 
 def _distances_jvp(distances: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:

@@ -51,6 +51,8 @@ def finish(
     equations = Equations(products[:, :, 0], moments.rhs, products[:, :, 1:])
     error = moments.error[degrees] + finfo.eps * _diagonal(products)
 
+    if own is not None or geometry.heavy is not None:
+        unit = jnp.broadcast_to(unit, queries.x.T.shape)
     if own is not None:
         alone = jax.tree.map(lambda leaf: leaf[:, None], own._replace(weights=-own.light, number=None))
         less = _few_rows(geometry, alone, queries, queries.x.T if centre is None else centre, unit, 0)

@@ -8,9 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._core.sorting import count_keys, order_of_keys, running_total
 from ..._core.sweep import entries
-from ..batches import each_member
 
 REACH = 10  # A row more boxes away than this weighs under e⁻⁵⁰.
 _ANCHORS = 16
@@ -74,22 +72,28 @@ def find_boxes(layout: Layout, x: Array, side: int, served: Array | None = None)
 def position(layout: Layout, x: Array, cell: Array) -> Array:
     """Where points (chunks, size, d) lie in their chunk's cell (chunks, d), from −1 to 1, as (d, chunks, size)."""
     width = layout.width[:, None, None]
-    inside = (jnp.moveaxis(x, 2, 0) - cell.T[:, :, None] * width) * (2 / width) - 1
-    return jnp.clip(inside, -2, 2)  # Padding lies at zero, which may be far outside.
+    # Padding lies at zero, which may be far outside.
+    return jnp.clip(2 * (jnp.moveaxis(x, 2, 0) - cell.T[:, :, None] * width) - width, -2 * width, 2 * width) / width
 
 
 def each_chunk(
     size: int, together: int, plan: tuple, places: Callable, visit: Callable, totals: list
 ) -> list:
     """Visit the points of each box, `size` in a chunk and `together` chunks in a step."""
-    layout, x, box, table = plan
-    counts = count_keys(box, table.size + 1)[:-1]
-    order, ends = order_of_keys(box, table.size + 1), running_total(counts)
+    layout, x, box, order, ends = plan
+    side = round((len(ends) - 1) ** (1 / x.shape[1]))
+    count = ends[-2]
 
-    def step(box: Array, chunk: Array, totals: list) -> list:
-        place = (ends[box] - counts[box] + chunk * size)[:, None] + jnp.arange(size, dtype=jnp.int32)[None, :]
-        points = jnp.where((place < ends[box][:, None]) & (box < table.size)[:, None], order[place], len(x))
-        corner = jnp.stack(jnp.unravel_index(box, table.shape), axis=1).astype(jnp.int32)
-        return visit(totals, places(entries(points), corner), _cells(layout, x[points[:, 0]]))
+    def next_chunk(start: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        stop = jnp.minimum(jnp.minimum(start + size, count), ends[box[order[start]]])
+        return stop, (start, stop)
 
-    return each_member(-(-counts // size), together, step, totals)
+    def step(state: tuple[Array, list]) -> tuple[Array, list]:
+        done, (start, stop) = jax.lax.scan(next_chunk, state[0], length=together)
+        place, first = start[:, None] + jnp.arange(size, dtype=jnp.int32)[None, :], order[start]
+        points = jnp.where(place < stop[:, None], order[place], len(x))
+        strides = side ** np.arange(x.shape[1], dtype=np.int32)[None, ::-1]
+        corner = jax.lax.rem(jax.lax.div(*jnp.broadcast_arrays(box[first, None], strides)), jnp.int32(side))
+        return done, visit(state[1], places(entries(points), corner, start), (_cells(layout, x[first]), points < len(x)))
+
+    return jax.lax.while_loop(lambda state: state[0] < count, step, (jnp.int32(0), totals))[1]

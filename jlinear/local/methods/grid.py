@@ -20,7 +20,7 @@ from jax import Array
 from numpy.polynomial import chebyshev
 
 from ..._core.precision import matmul
-from ..._core.sorting import count_keys, order_of_keys
+from ..._core.sorting import count_keys, group_keys, order_of_keys
 from ..._core.sweep import WHOLE, At, entries, sweep
 from ..._core.threads import on_cpu
 from .. import polynomial
@@ -67,7 +67,7 @@ def _from_nodes(n: int, dtype: np.dtype) -> np.ndarray:
 
 
 def _readers(n: int, top: int, precision: Array) -> Array:
-    """For one axis, the maps (power of u, nodes, n) from the nodes to a box's polynomial for that moment.
+    """For one axis, the maps (power of u, n, nodes) from the nodes to a box's polynomial for that moment.
 
     The rows took a variance of ½ box², and this takes the rest. Hermite polynomials turn the offsets of the
     nodes into those of the rows.
@@ -77,68 +77,86 @@ def _readers(n: int, top: int, precision: Array) -> Array:
     hermite = [jnp.zeros_like(weight), weight]
     for k in range(top):
         hermite.append((offset * hermite[-1] - k / 2 * hermite[-2]) / rest)
-    return _to_powers(jnp.hstack(hermite[1:])).reshape(n, top + 1, -1).transpose(1, 2, 0)
+    return _to_powers(jnp.hstack(hermite[1:])).reshape(n, top + 1, -1).swapaxes(0, 1)
 
 
-def _box_powers(layout: Layout, x: Array, cell: Array, n: int) -> tuple[Array, Array | None]:
-    """The points' powers on the first axis, (chunks, n, size), and their products on the others."""
-    first, *others = (polynomial.powers(t, n, axis=1) for t in position(layout, x, cell))
-    if len(others) == 2:
-        others = [jax.lax.collapse(others[0][:, :, None] * others[1][:, None], 1, 3)]
-    return first, others[0] if others else None
+def _products(positions: Array, n: int) -> Array:
+    """Every product of the powers of one or two axes' positions, as (chunks, products, points)."""
+    first, *others = (polynomial.powers(t, n, axis=1) for t in positions)
+    return jax.lax.collapse(first[:, :, None] * others[0][:, None], 1, 3) if others else first
 
 
-def _spread(cell: Array, shared: tuple[Layout, Array], points: tuple[Array, Array]) -> dict:
+@jax.custom_jvp
+def _horner(series: Array, t: Array) -> Array:
+    """Polynomials (chunks, moments, n, points or 1) at the points t, (chunks, points)."""
+    return functools.reduce(lambda value, c: value * t[:, None] + c, jnp.unstack(series, axis=2)[::-1])
+
+
+@_horner.defjvp
+def _horner_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Horner's own backward pass would be a pad for each power."""
+    (series, t), n = primals, primals[0].shape[2]
+    powers = polynomial.powers(t, n, axis=1)
+    change = matmul(tangents[0][..., 0], powers) if series.shape[3] == 1 else (tangents[0] * powers[:, None]).sum(2)
+    slope = _horner(series[:, :, 1:] * np.arange(1, n, dtype=t.dtype)[None, None, :, None], t)
+    return _horner(series, t), change + slope * tangents[1][:, None]
+
+
+def _along(matrix: Array, array: Array, axis: int) -> Array:
+    """A matrix times one axis of an array, in a form for which XLA transposes nothing."""
+    before, length, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
+    if not after:
+        return matmul(array.reshape(-1, length), matrix.T).reshape(*before, -1)
+    array = array.reshape(math.prod(before), length, -1)
+    return matmul(jnp.broadcast_to(matrix, (len(array), *matrix.shape)), array).reshape(*before, -1, *after)
+
+
+def _axis_order(d: int) -> list[int]:
+    """A product along an inner axis is the slowest, so it is taken where the array is smallest."""
+    return [0, 2, 1] if d == 3 else list(range(d))[::-1]
+
+
+def _spread(chunk: tuple[Array, Array], shared: tuple[Layout, Array], points: tuple[Array, Array]) -> dict:
     (layout, writer), (x, values) = shared, points
-    first, others = _box_powers(layout, x, cell, len(writer))
-    if others is None:
-        sums = matmul(values.mT, first.mT)
-    else:
-        sums = matmul(jax.lax.collapse(values.mT[:, :, None] * first[:, None], 1, 3), others.mT)
-    sums = sums.reshape(len(x), -1, *[len(writer)] * x.shape[2])
-    mass = sums[(..., *[0] * x.shape[2])]
-    for _ in range(x.shape[2]):
-        sums = matmul(jnp.moveaxis(sums, 2, -1), writer)
+    (chunks, _, d), n, t = x.shape, len(writer), position(layout, x, chunk[0])
+    left = values.mT
+    if d > 1:
+        left = jax.lax.collapse(left[:, :, None] * polynomial.powers(t[0], n, axis=1)[:, None], 1, 3)
+    right = _products(t[-max(d - 1, 1) :], n)
+    sums = (matmul(right, left.mT).mT if d == 3 else matmul(left, right.mT)).reshape(chunks, -1, *[n] * d)
+    mass = sums[(..., *[0] * d)]
+    for axis in _axis_order(d)[::-1]:
+        sums = _along(writer.T, sums, 2 + axis)
     return {"nodes": sums, "box": mass}
 
 
-def _read(
-    degrees: tuple[int, ...], cell: Array, shared: tuple[Layout, Array], points: Array, nodes: Array
-) -> dict:
-    """Each column's moments up to its degree, in the order of `_moment_order`."""
-    (layout, readers), d, n = shared, points.shape[2], shared[1].shape[-1]
-    left = list(degrees)
-    for reader in readers:
-        chosen = [(i, k) for i, most in enumerate(left) for k in range(most + 1)]
-        nodes = jnp.tensordot(nodes, reader, ((2,), (1,)), precision="highest")
-        nodes = jnp.stack([nodes[:, i, ..., k, :] for i, k in chosen], axis=1)
-        left = [left[i] - k for i, k in chosen]
-    first, others = _box_powers(layout, points, cell, n)
-    series = (
-        nodes[..., None] if others is None else matmul(nodes.reshape(len(cell), -1, n ** (d - 1)), others)
-    )
-    return {"sums": jnp.sum(series.reshape(len(cell), len(left), n, -1) * first[:, None], axis=2).mT}
+def _read(degrees: tuple[int, ...], chunk: tuple[Array, Array], shared: tuple[Layout, Array], points: Array, nodes: Array) -> dict:
+    """Each column's moments, up to its degree."""
+    (layout, readers), (chunks, _, d), n = shared, points.shape, shared[1].shape[2]
+    fields = {(column, (0,) * d): nodes[:, column] for column in range(len(degrees))}
+    for axis in _axis_order(d):
+        for column, power in list(fields):
+            count = degrees[column] - sum(power) + 1
+            found = _along(jax.lax.collapse(readers[axis, :count], 0, 2), fields[column, power], 1 + axis)
+            for k, part in enumerate(jnp.split(found, count, axis=1 + axis)):
+                fields[column, (*power[:axis], k, *power[axis + 1 :])] = part
+    wanted = [(c, tuple(power)) for c, most in enumerate(degrees) for power in polynomial.exponents(d, most).tolist()]
+    series = jnp.stack([fields[key] for key in wanted], axis=1).reshape(chunks, len(wanted) * n, -1)
+    t = position(layout, points, chunk[0])
+    series = series if d == 1 else matmul(series, _products(t[1:], n))
+    return {"sums": jnp.where(chunk[1][:, None], _horner(series.reshape(chunks, len(wanted), n, -1), t[0]), 0)}
 
 
-def _moment_order(d: int, degree: int) -> np.ndarray:
-    """Where each of a polynomial's terms stands when they are sorted by their exponents."""
-    return np.argsort(np.lexsort(polynomial.exponents(d, degree).T[::-1]))
-
-
-def _walk(count: int, plan: tuple, visit: Callable, totals: list) -> list:
+def _walk(count: int, moments: int, plan: tuple, visit: Callable, totals: list) -> list:
     d = plan[1].shape[1]
+    size, together = _SIZES[d][1], _SIZES[d][2] * (1 if on_cpu() else 64)
 
-    def places(points: At, corner: Array) -> dict:
-        window = At(jnp.pad(DENSITY * corner, ((0, 0), (1, 0))), (count, *[len(NODES)] * d))
-        return {
-            "shared": WHOLE,
-            "points": points,
-            "sums": points,
-            "nodes": window,
-            "box": At(corner, (None,) * d),
-        }
+    def places(points: At, corner: Array, start: Array) -> dict:
+        nodes = At(jnp.pad(DENSITY * corner, ((0, 0), (1, 0))), (count, *[len(NODES)] * d))
+        sums = At(jnp.stack([0 * start, start], axis=1), (moments, size))
+        return {"shared": WHOLE, "points": points, "nodes": nodes, "box": At(corner, (None,) * d), "sums": sums}
 
-    return each_chunk(_SIZES[d][1], _SIZES[d][2] * (1 if on_cpu() else 64), plan, places, visit, totals)
+    return each_chunk(size, together, plan, places, visit, totals)
 
 
 def _blur(table: Array, d: int) -> Array:
@@ -158,7 +176,7 @@ def _precision(geometry: Geometry, squared: bool) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _prepare(forced: bool, geometry: Geometry, rows: Sample, queries: Queries, live: Array) -> tuple:
     (m, d), dtype = rows.x.shape, rows.x.dtype
-    side = max(_SIZES[d][0], int((min(m, 2**22) / 8) ** (1 / d)))
+    side = max(_SIZES[d][0], int((min(m, 2**22) / 16) ** (1 / d)))
     writer = _to_powers(np.exp(-(_from_nodes(_order(geometry), dtype) ** 2)))
     w, wy, noise = columns(rows)
     fields, order = [], None
@@ -169,28 +187,33 @@ def _prepare(forced: bool, geometry: Geometry, rows: Sample, queries: Queries, l
         box = find_boxes(layout, rows.x, side)
         if not squared:
             asked = find_boxes(layout, queries.x, side, live)
-            repays = forced or _repays(box, asked, side, d, geometry.axes)
+            repays, boxes = _repays(box, asked, side, d, geometry.axes)
+            repays |= forced
+            # With few boxes, any batch fills their chunks, and the order given suits the cache best.
+            asked = jnp.where((boxes <= 64) & (asked < side**d), 0, asked)
             order = order_of_keys(asked, side**d + 1), jnp.sum((asked < side**d) & repays, dtype=jnp.int32)
         count = values.shape[1]
         shapes = {
-            "nodes": jax.ShapeDtypeStruct((count, *[DENSITY * (side - 1) + len(NODES)] * d), dtype),
-            "box": jax.ShapeDtypeStruct((*[side] * d, count), dtype),
+            "nodes": jnp.zeros((count, *[DENSITY * (side - 1) + len(NODES)] * d), dtype),
+            "box": jnp.zeros((*[side] * d, count), dtype),
         }
-        plan = layout, rows.x, jnp.where(repays, box, side**d), jnp.zeros((side,) * d, bool)
+        box = jnp.where(repays, box, side**d)
+        plan = layout, rows.x, box, *group_keys(box, side**d + 1)
         inputs = {"shared": (layout, writer), "points": (rows.x, values)}
-        found = sweep(functools.partial(_walk, count), plan, _spread, inputs, shapes)
+        found = sweep(functools.partial(_walk, count, 0), plan, _spread, inputs, shapes)
         mass, total = jax.lax.stop_gradient((found["box"], values.sum(axis=0)))
         weights = slice(None if squared else 1)
         fields.append(Field(layout, found["nodes"], _blur(mass[..., weights], d), total[weights]))
     return fields, order
 
 
-def _repays(rows: Array, queries: Array, side: int, d: int, axes: tuple[str, ...]) -> Array:
-    """Whether the boxes are crowded enough to beat the tiled method, which reaches 3.5 times as far."""
+def _repays(rows: Array, queries: Array, side: int, d: int, axes: tuple[str, ...]) -> tuple[Array, Array]:
+    """Whether the grid would beat the tiled method, which reaches 3.5 times as far, and the queries' boxes."""
     rows, queries = (count_keys(box, side**d + 1)[:-1].astype(jnp.float32) for box in (rows, queries))
     rows = jax.lax.psum(rows, axes)
     pairs = 3.5**d * jnp.sum(queries * _blur(rows.reshape((side,) * d), d).ravel())
-    return pairs > _SIZES[d][3] * (jnp.minimum(rows, 1).sum() / 2 + jnp.minimum(queries, 1).sum())
+    boxes = jnp.minimum(queries, 1).sum()
+    return pairs > _SIZES[d][3] * (jnp.minimum(rows, 1).sum() / 2 + boxes), boxes
 
 
 def _field_moments(
@@ -207,15 +230,13 @@ def _field_moments(
         (top,) * weights + (geometry.degree,) * (count - weights),
         polynomial.count_terms(d, top),
     )
-    shape = jax.ShapeDtypeStruct((len(x), weights * length + (count - weights) * geometry.terms), dtype)
-    plan = field.layout, x, box, jnp.zeros((side,) * d, bool)
-    sums = sweep(
-        functools.partial(_walk, count), plan, functools.partial(_read, degrees), inputs, {"sums": shape}
-    )
+    moments, (order, ends) = weights * length + (count - weights) * geometry.terms, group_keys(box, side**d + 1)
+    walk, start = functools.partial(_walk, count, moments), jnp.zeros((moments, len(x) + _SIZES[d][1]), dtype)
+    sums = sweep(walk, (field.layout, x, box, order, ends), functools.partial(_read, degrees), inputs, {"sums": start})
+    back = jnp.zeros_like(order).at[order].set(jnp.arange(len(x), dtype=jnp.int32))
     peak = geometry.kernel.peak(dtype) ** (1 + squared)
-    powers, rhs = jnp.split(peak * sums["sums"].T, [weights * length])
-    powers = powers.reshape(weights, length, len(x))[:, _moment_order(d, top)]
-    rhs = rhs.reshape(count - weights, geometry.terms, len(x))[:, _moment_order(d, geometry.degree)]
+    powers, rhs = jnp.split(peak * sums["sums"][:, back], [weights * length])
+    powers, rhs = powers.reshape(weights, length, len(x)), rhs.reshape(count - weights, geometry.terms, len(x))
 
     even = range(0, top + 1, 2)
     near = [
@@ -249,7 +270,7 @@ def _fit(
     over_rows: OverRows, geometry: Geometry, batch: Queries, live: Array, own: Sample | None
 ) -> Polynomials:
     moments, width = over_rows(_moments, geometry, batch, live)
-    return finish(geometry, batch, moments, None, jnp.broadcast_to(width[:, None], batch.x.T.shape), own)
+    return finish(geometry, batch, moments, None, width[:, None], own)
 
 
 def _method(forced: bool) -> Method:

@@ -68,9 +68,9 @@ def _walk(plan: tuple[Array, Array, Array], visit: Callable, totals: list) -> li
 def _moments(rows: Sample, tiles: Tiles, geometry: Geometry, grouped: tuple, count: Array) -> tuple:
     needed, skipped = jax.vmap(lambda queries: _needed(geometry, tiles, queries))(grouped[0])
     one = jax.eval_shape(_tile_moments, None, geometry, take(grouped, 0), take(rows, tiles.rows[0]))
-    shapes = jax.tree.map(lambda part: jax.ShapeDtypeStruct((len(needed), *part.shape), part.dtype), one)
+    start = jax.tree.map(lambda part: jnp.zeros((len(needed), *part.shape), part.dtype), one)
     inputs = {"geometry": geometry, "tile": grouped, "rows": rows}
-    sums = sweep(_walk, (tiles.rows, needed, count), _tile_moments, inputs, shapes)["sums"]
+    sums = sweep(_walk, (tiles.rows, needed, count), _tile_moments, inputs, start)["sums"]
     return *(jax.lax.collapse(part.swapaxes(0, 1), 1, 3) for part in sums), skipped
 
 
@@ -123,4 +123,4 @@ def _method(shrink: int) -> Method:
 
 TILED = _method(1)
 # What a fast method leaves is scattered, and a small tile of it reaches fewer rows.
-SCATTERED = _method(4)
+SCATTERED = _method(8)

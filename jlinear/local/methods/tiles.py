@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._core.sweep import WHOLE, entries, sweep
+from ..._core.sweep import WHOLE, entries, sweep, zeros
 from ..._core.threads import on_cpu
 from ..batches import each_flagged, pad, power_of_two, split, take
 from ..geometry import Geometry, Queries, Sample, plain_distances
@@ -16,7 +16,7 @@ from ..ordering import spatial_order
 from .method import OverRows
 
 # Rows and queries in a tile. The CPU's pair keeps the weights in cache, and the GPU's fills the card.
-TILE_SIZES = {"cpu": (512, 256), "gpu": (16384, 4096)}
+TILE_SIZES = {"cpu": (512, 512), "gpu": (16384, 4096)}
 
 
 class Tiles(NamedTuple):
@@ -148,7 +148,7 @@ def _total(rows: Sample, tiles: Tiles | None, term: Callable, *args: Any) -> Any
         return term(rows, *args)
     shape = jax.eval_shape(term, take(rows, tiles.rows[0]), *args)
     inputs = {"rows": rows, "args": (term, *args)}
-    return sweep(_walk, (tiles, *args[:3]), _term, inputs, {"sum": shape})["sum"]
+    return sweep(_walk, (tiles, *args[:3]), _term, inputs, {"sum": zeros(shape)})["sum"]
 
 
 def _term(_: None, rows: Sample, args: tuple) -> dict:

@@ -5,6 +5,7 @@ lies on one side counts only through its sums of powers, and a binary tree cover
 Neighbouring queries share those ranges. The leaves that hold a query or a window's edge are summed directly.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from ..._core.sorting import order_of
 from ..._core.sweep import WHOLE, entries, sweep
 from ..._core.threads import on_cpu
 from .. import polynomial
-from ..batches import each_member, pad, power_of_two, split, take
+from ..batches import pad, power_of_two, split, take
 from ..equations import Polynomials
 from ..geometry import Geometry, Queries, Sample
 from ..moments import Moments, columns, finish
@@ -51,12 +52,10 @@ def _about(blocks: Blocks, centre: Array, unit: Array) -> Array:
         polynomial.powers(jnp.clip(length / unit, -2, 2), count)
         for length in (blocks.centre - centre, blocks.unit)
     )
-    k, j = np.indices((count, count))
-    pascal = (
-        np.expand_dims(comb(k, j).astype(dtype), tuple(range(2, shift.ndim + 1)))
-        * shift[np.maximum(k - j, 0)]
-    )
-    return jnp.sum(pascal[:, :, None] * (ratio[:, None] * blocks.sums)[None], axis=1)
+    shift, sums = jnp.pad(shift, [(count, 0)] + [(0, 0)] * (shift.ndim - 1)), ratio[:, None] * blocks.sums
+    pascal = np.expand_dims(comb(*np.indices((count, count))).T.astype(dtype), tuple(range(2, shift.ndim + 1)))
+    # Written out, the sum is one vectorised loop. XLA's reductions over a short axis are many times slower.
+    return functools.reduce(jnp.add, ((pascal[j] * shift[count - j :][:count])[:, None] * sums[j : j + 1] for j in range(count)))
 
 
 def _kernels(geometry: Geometry, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -133,23 +132,25 @@ def _leaf_moments(
 ) -> dict:
     (x, sharpness, unit), (rows, values), plain = group, leaf, len(kinds)
     offset = rows[:, :, None] - x[:, None, :]
-    kernel = geometry.kernel.of_square(polynomial.bounded(offset * sharpness[:, None, :], 1) ** 2)[:, :, None]
+    kernel = geometry.kernel.of_square(polynomial.bounded(offset * sharpness[:, None, :], 1) ** 2)
     u = polynomial.bounded(offset * (1 / unit)[:, None, :], geometry.degree)
-    powers = polynomial.powers(u, 2 * geometry.degree + 1, axis=2)
-    parts = [(values[:, :, :plain], kernel * powers), (values[:, :, plain:], kernel**2 * powers)]
-    return {
-        "sums": jnp.concatenate([matmul(v.mT, jax.lax.collapse(weighted, 2, 4)) for v, weighted in parts], 1)
-    }
+    parts = [(values[:, :, :plain].mT, kernel), (values[:, :, plain:].mT, kernel**2)]
+    sums = [jnp.stack([matmul(v, w * u**k) for k in range(2 * geometry.degree + 1)], axis=2) for v, w in parts]
+    return {"sums": jnp.concatenate(sums, axis=1)}
 
 
 def _walk(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
-    first, counts = plan
+    """Visit each run of leaves, `size` leaves in a step. Three runs belong to each group of queries."""
+    (first, counts), size = plan, 64 if on_cpu() else 4096
+    ends = jnp.cumsum(counts, dtype=jnp.int32)
 
-    def step(run: Array, member: Array, totals: list) -> list:
-        group, leaf = entries(run // 3), entries(first[run] + member)
+    def step(i: Array, totals: list) -> list:
+        item = i * size + jnp.arange(size, dtype=jnp.int32)
+        run = jnp.searchsorted(ends, item, side="right", method="compare_all").astype(jnp.int32)
+        group, leaf = entries(run // 3), entries((first + counts - ends)[run] + item)
         return visit(totals, {"geometry": WHOLE, "kinds": WHOLE, "group": group, "leaf": leaf, "sums": group})
 
-    return each_member(counts, 32 if on_cpu() else 4096, step, totals)
+    return jax.lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), step, totals)
 
 
 def _moments(rows: Sample, tree: Tree, geometry: Geometry, batch: Queries, live: Array) -> Moments:
@@ -161,10 +162,9 @@ def _moments(rows: Sample, tree: Tree, geometry: Geometry, batch: Queries, live:
     )
 
     inputs = {"geometry": geometry, "group": group, "leaf": tree[:2], "kinds": jnp.zeros(plain, bool)}
-    shape = jax.ShapeDtypeStruct((len(x), tree.values.shape[2], (top + 1) * LEAF), dtype)
+    start = jnp.zeros((len(x), tree.values.shape[2], top + 1, LEAF), dtype)
     plan = bounds[0::2].T.ravel(), (bounds[1::2] - bounds[0::2]).T.ravel()
-    near = sweep(_walk, plan, _leaf_moments, inputs, {"sums": shape})["sums"]
-    near = near.reshape(len(x), -1, top + 1, LEAF).transpose(2, 1, 0, 3)
+    near = sweep(_walk, plan, _leaf_moments, inputs, {"sums": start})["sums"].transpose(2, 1, 0, 3)
 
     # A side's sums are taken about the nearest query, so that moving them to the others cancels nothing.
     window = geometry.kernel.support / sharpness
