@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core import small
+from .._core.small import identity, product
 from .._core.status import Status, first_status
 from . import polynomial
 from .batches import Numbers
@@ -28,17 +29,6 @@ class Polynomials(NamedTuple):
     variance: Numbers  # (q, s)
     size: Numbers  # (q, s) (Σ w)² / Σ w²v, which for v = 1 is the effective sample size
     status: Numbers  # (q,)
-
-
-def product(matrix: Array, array: Array) -> Array:
-    """A square matrix times the first axis of an array, for each query."""
-    return jnp.sum(jnp.expand_dims(matrix, range(2, array.ndim - matrix.ndim + 3)) * array[None], axis=1)
-
-
-def identity(terms: int, like: Array) -> Array:
-    """The identity matrix, with the axes for queries that `like` has after its first."""
-    eye = jnp.expand_dims(jnp.eye(terms, dtype=like.dtype), range(2, like.ndim + 1))
-    return jnp.broadcast_to(eye, (terms, terms, *like.shape[1:]))
 
 
 def with_ridge(

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core.small import identity, product
 from . import polynomial
-from .equations import Equations, Polynomials, identity, least_pivots, product, solve, with_ridge
+from .equations import Equations, Polynomials, least_pivots, solve, with_ridge
 from .geometry import Geometry, Queries, Sample, plain_distances
 from .lecture import normal_equations
 

@@ -83,7 +83,11 @@ def _readers(n: int, top: int, precision: Array) -> Array:
 def _products(positions: Array, n: int) -> Array:
     """Every product of the powers of one or two axes' positions, as (chunks, products, points)."""
     first, *others = (polynomial.powers(t, n, axis=1) for t in positions)
-    return jax.lax.collapse(first[:, :, None] * others[0][:, None], 1, 3) if others else first
+    if not others:
+        return first
+    # XLA would find both powers anew for each product, but it never repeats a division.
+    one = (1 + 0 * positions[0])[:, None]
+    return jax.lax.collapse((first / one)[:, :, None] * (others[0] / one)[:, None], 1, 3)
 
 
 @jax.custom_jvp
@@ -240,7 +244,7 @@ def _field_moments(
 
     even = range(0, top + 1, 2)
     near = [
-        (4 + 4 * k) * jnp.finfo(dtype).eps + 10 * math.sqrt(math.factorial(n + k)) / 4**n / math.factorial(n)
+        (4 + 2 * k) * jnp.finfo(dtype).eps + 4 * math.sqrt(math.factorial(n + k)) / 4**n / math.factorial(n)
         for k in even
     ]
     far = [math.exp(-(MARGIN**2)) * REACH**k for k in even]

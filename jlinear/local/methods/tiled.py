@@ -123,4 +123,4 @@ def _method(shrink: int) -> Method:
 
 TILED = _method(1)
 # What a fast method leaves is scattered, and a small tile of it reaches fewer rows.
-SCATTERED = _method(8)
+SCATTERED = _method(4)

@@ -16,7 +16,7 @@ from ..ordering import spatial_order
 from .method import OverRows
 
 # Rows and queries in a tile. The CPU's pair keeps the weights in cache, and the GPU's fills the card.
-TILE_SIZES = {"cpu": (512, 512), "gpu": (16384, 4096)}
+TILE_SIZES = {"cpu": (512, 256), "gpu": (16384, 4096)}
 
 
 class Tiles(NamedTuple):
