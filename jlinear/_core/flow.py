@@ -50,7 +50,7 @@ def no_derivatives(reason: str, tree: State) -> State:
 
 
 def is_differentiated(tree: Any) -> Array:
-    """Whether a derivative is being taken in any of these arrays. That is known only after `jit` has traced."""
+    """Whether a derivative is taken in any of these arrays, which `jit` cannot know while it traces."""
     return _differentiated.bind(*jax.tree.leaves(tree))
 
 

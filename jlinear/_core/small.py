@@ -48,7 +48,10 @@ def _solve_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple
     (gram, rhs, floor), k = primals, primals[1].shape[1]
     both, pivots = solve(gram, jnp.concatenate([rhs, identity(len(gram), floor)], axis=1), floor)
     solution, inverse = both[:, :k], both[:, k:]
-    return (solution, pivots), (product(inverse, tangents[1] - product(tangents[0], solution)), jnp.zeros_like(pivots))
+    return (solution, pivots), (
+        product(inverse, tangents[1] - product(tangents[0], solution)),
+        jnp.zeros_like(pivots),
+    )
 
 
 def identity(n: int, like: Float[Array, "k *batch"]) -> Float[Array, "n n *batch"]:

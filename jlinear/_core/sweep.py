@@ -53,16 +53,18 @@ def sweep(walk: Callable, plan: Any, term: Callable, inputs: dict, outputs: dict
         def by_name(totals: list[Array], places: dict[str, At | None], hint: Any = ()) -> list[Array]:
             return visit(totals, places.__getitem__, hint)
 
-        return walk(plan_tree.unflatten(plan), by_name, totals)
+        return walk(jax.tree.unflatten(plan_tree, plan), by_name, totals)
 
     def flat_term(hint: Any, parts: Sequence[Array], _: Any) -> list[Array]:
-        return out_tree.flatten_up_to(term(hint, **in_tree.unflatten(parts)))
+        return jax.tree.leaves(term(hint, **jax.tree.unflatten(in_tree, parts)))
 
     reads, writes = (
         tuple(path[0].key for path, _ in jax.tree.leaves_with_path(t)) for t in (inputs, outputs)
     )
     loop = _Loop(flat_walk, flat_term, len(plan_leaves), reads, writes)
-    return out_tree.unflatten(_sweep.bind(*map(jnp.asarray, (*plan_leaves, *leaves, *starts)), loop=loop))
+    return jax.tree.unflatten(
+        out_tree, _sweep.bind(*map(jnp.asarray, (*plan_leaves, *leaves, *starts)), loop=loop)
+    )
 
 
 def zeros(shapes: Any) -> Any:
@@ -95,18 +97,25 @@ def _read(array: Array, at: At | None) -> Array:
     if at is None:
         return array
     sizes = (*(size or 1 for size in at.sizes), *array.shape[len(at.sizes) :])
-    numbers, mode = lax.GatherDimensionNumbers(*_axes(array, at)), "promise_in_bounds" if any(at.sizes) else "fill"
+    numbers, mode = (
+        lax.GatherDimensionNumbers(*_axes(array, at)),
+        "promise_in_bounds" if any(at.sizes) else "fill",
+    )
     return lax.gather(array, at.starts, numbers, sizes, mode=mode, fill_value=array.dtype.type(0).item())
 
 
 def _add(array: Array, at: At | None, part: Array) -> Array:
     if at is None:
         return array + part
-    if at.starts.size == len(at.sizes) and any(at.sizes):  # One window is quicker as a slice than as a scatter.
+    if at.starts.size == len(at.sizes) and any(
+        at.sizes
+    ):  # One window is quicker as a slice than as a scatter.
         corner = [*at.starts.ravel(), *[jnp.int32(0)] * (array.ndim - len(at.sizes))]
         part = part.reshape(*(size or 1 for size in at.sizes), *array.shape[len(at.sizes) :])
         return lax.dynamic_update_slice(array, lax.dynamic_slice(array, corner, part.shape) + part, corner)
-    return lax.scatter_add(array, at.starts, part, lax.ScatterDimensionNumbers(*_axes(array, at)), mode="drop")
+    return lax.scatter_add(
+        array, at.starts, part, lax.ScatterDimensionNumbers(*_axes(array, at)), mode="drop"
+    )
 
 
 def _run(*operands: Array, loop: _Loop) -> list[Array]:
@@ -132,7 +141,11 @@ def _place(values: Sequence, chosen: Sequence[int], others: Sequence) -> list:
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence, *, loop: _Loop) -> tuple[list, list]:
-    (plan, inputs, totals), (_, tangents, carried), count = loop.split(primals), loop.split(tangents), len(loop.reads)
+    (plan, inputs, totals), (_, tangents, carried), count = (
+        loop.split(primals),
+        loop.split(tangents),
+        len(loop.reads),
+    )
     moving = [k for k, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
     real = [k for k, total in enumerate(totals) if jnp.issubdtype(total.dtype, jnp.floating)]
 
@@ -142,7 +155,9 @@ def _jvp(primals: Sequence[Array], tangents: Sequence, *, loop: _Loop) -> tuple[
 
         return jax.jvp(of_moving, _pick(parts, moving), tuple(parts[count:]))[1]
 
-    linear = _Loop(loop.walk, term, loop.steering, loop.reads + _pick(loop.reads, moving), _pick(loop.writes, real))
+    linear = _Loop(
+        loop.walk, term, loop.steering, loop.reads + _pick(loop.reads, moving), _pick(loop.writes, real)
+    )
     starts = map(ad.instantiate_zeros, _pick(carried, real))
     changes = _sweep.bind(*plan, *inputs, *_pick(tangents, moving), *starts, loop=linear)
     return _sweep.bind(*primals, loop=loop), _place(changes, real, carried)
@@ -163,10 +178,15 @@ def _transpose(cotangents: Sequence, *operands: Any, loop: _Loop) -> list:
 
         return jax.linear_transpose(forward, *map(shape, range(len(linear))))(pulled)
 
-    reads, starts = _pick(loop.reads, known) + _pick(loop.writes, given), zeros([inputs[k].aval for k in linear])
+    reads, starts = (
+        _pick(loop.reads, known) + _pick(loop.writes, given),
+        zeros([inputs[k].aval for k in linear]),
+    )
     backward = _Loop(loop.walk, term, loop.steering, reads, _pick(loop.reads, linear))
     found = _sweep.bind(*plan, *_pick(inputs, known), *_pick(cotangents, given), *starts, loop=backward)
-    carried = [c if ad.is_undefined_primal(total) else None for c, total in zip(cotangents, totals, strict=True)]
+    carried = [
+        c if ad.is_undefined_primal(total) else None for c, total in zip(cotangents, totals, strict=True)
+    ]
     return [None] * len(plan) + _place(found, linear, [None] * len(inputs)) + carried
 
 
@@ -199,7 +219,9 @@ def _batch(axis: Any, operands: Sequence[Array], axes: Sequence, *, loop: _Loop)
         return lax.fori_loop(jnp.int32(0), jnp.int32(members), one, totals)
 
     (plan, inputs, totals), (_, each, own) = loop.split(operands), loop.split(mapped)
-    totals = [t if its else jnp.broadcast_to(t, (members, *t.shape)) for t, its in zip(totals, own, strict=True)]
+    totals = [
+        t if its else jnp.broadcast_to(t, (members, *t.shape)) for t, its in zip(totals, own, strict=True)
+    ]
     reads, writes = tuple(zip(loop.reads, each, strict=True)), tuple((name, True) for name in loop.writes)
     found = _sweep.bind(*plan, *inputs, *totals, loop=loop._replace(walk=walk, reads=reads, writes=writes))
     return found, [0] * len(found)

@@ -4,8 +4,10 @@ Every stage is compiled. Under a transform they join the caller's program. With 
 calls the same stages, in threads, and never compiles a method that has nothing left to do.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -119,7 +121,17 @@ def _in_memory(
         return merge(jax.lax.all_gather(part, geometry.axes)) if merge else jax.lax.psum(part, geometry.axes)
 
     own = take(rows, batch.number) if method.blind and geometry.leave_out else None
-    return fit_batch(method, over_rows, geometry, scales, batch, live, own)
+    if geometry.moves is None:
+        return fit_batch(method, over_rows, geometry, scales, batch, live, own)
+
+    # No method's state depends on τ, so forward mode needs only this batch.
+    def at(tau: Array) -> tuple[Array, Polynomials]:
+        fit = fit_batch(method, over_rows, dataclasses.replace(geometry, tau=tau), scales, batch, live, own)
+        return jnp.hstack([fit.coefficients[:, 0], fit.influence[:, :1]]), fit
+
+    along = jax.vmap(lambda move: jax.jvp(at, (geometry.tau,), (move,), has_aux=True)[1:], out_axes=(1, None))
+    changes, fit = along(geometry.moves)
+    return fit._replace(changes=changes)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -145,15 +157,16 @@ def _traced_batches(
         return {"fit": _in_memory(method, shared, batch, live)}
 
     inputs = {"shared": shared, "batch": queries}
-    return sweep(walk, (order, count), term, inputs, {"fit": total})[
-        "fit"
-    ]
+    return sweep(walk, (order, count), term, inputs, {"fit": total})["fit"]
 
 
-def _shapes(geometry: Geometry, rows: Sample, q: int) -> Polynomials:
-    shapes = (geometry.terms, rows.y.shape[1]), (geometry.terms,), rows.noise.shape[1:], rows.noise.shape[1:]
-    numbers = (jax.ShapeDtypeStruct((q, *shape), rows.y.dtype) for shape in shapes)
-    return Polynomials(*numbers, jax.ShapeDtypeStruct((q,), np.int32))
+def _nothing(xp: ModuleType, geometry: Geometry, rows: Sample, q: int) -> Polynomials:
+    """Zeros, to which each method adds what it settles."""
+    r, s, dtype = rows.y.shape[1], rows.noise.shape[1], rows.y.dtype
+    coefficients, influence = xp.zeros((q, geometry.terms, r), dtype), xp.zeros((q, geometry.terms), dtype)
+    changes = None if geometry.moves is None else xp.zeros((q, len(geometry.moves), r + 1), dtype)
+    variance, size = xp.zeros((2, q, s), dtype)
+    return Polynomials(coefficients, influence, variance, size, xp.zeros(q, np.int32), changes)
 
 
 def _host_batches(
@@ -164,7 +177,7 @@ def _host_batches(
         found = fit(
             take(queries, np.pad(index, (0, size - len(index)), "edge")), np.arange(size) < len(index)
         )
-        for leaf, part in zip(into, jax.device_get(found), strict=True):
+        for leaf, part in zip(*map(jax.tree.leaves, (into, jax.device_get(found))), strict=True):
             leaf[index] = part[: len(index)]
 
     each(one, range(0, len(order), size))
@@ -179,7 +192,7 @@ def _arranged(
 
 def _if_any(pending: Numbers, function: Callable, *args: Any) -> Any:
     """A function's result, which has no derivative, or zeros at no cost if no query is pending."""
-    if not isinstance(pending, jax.core.Tracer):
+    if isinstance(pending, np.ndarray):
         return function(*args)
     args = jax.lax.stop_gradient(args)
     return flow.when(pending.any(), lambda: function(*args), zeros(jax.eval_shape(function, *args)))
@@ -200,11 +213,12 @@ def settle(
     if chain == (_WHOLE_ROWS,) and not on_host:
         fit = _in_memory(_WHOLE_ROWS, (geometry, scales, rows, None), queries, pending)
         return fit._replace(status=fit.status + DOUBTFUL)
-    total = jax.tree.map(lambda leaf: xp.zeros(leaf.shape, leaf.dtype), _shapes(geometry, rows, q))
+    total = _nothing(xp, geometry, rows, q)
     rows, twin, state, prepared = jax.device_put(rows) if on_host else rows, None, None, None
 
+    unmoved = dataclasses.replace(geometry, moves=None)
     for method in chain:
-        if not isinstance(pending, jax.core.Tracer) and not np.any(pending):
+        if on_host and not pending.any():
             break
         if twin is None and method.name != "grid" and method.prepare and queries.number is None:
             # Tied queries are fitted once, unless each needs a derivative of its own.
@@ -212,15 +226,15 @@ def settle(
             twin = xp.asarray(_if_any(pending, find_twins, queries, tied))
             twinned = pending & (twin != xp.arange(q, dtype=np.int32))
             pending = pending & ~twinned
-        if method.prepare is not prepared and not stream:
-            prepared, given = method.prepare, (geometry, rows, queries, pending)
-            state = prepared(*given) if method is chain[0] else _if_any(pending, prepared, *given)
+        if method.prepare and method.prepare is not prepared and not stream:
+            prepared, given = method.prepare, (unmoved, rows, queries, pending)
+            state = prepared(*given) if method.blind else _if_any(pending, prepared, *given)
         shared, size = (geometry, scales, rows, state), _batch_size(method, geometry, rows.y.shape[1], q)
         if method is _WHOLE_ROWS:
             order, count = np.arange(q), pending.sum()
         else:
             order, count = _if_any(
-                pending, functools.partial(_arranged, method), geometry, state, queries, pending
+                pending, functools.partial(_arranged, method), unmoved, state, queries, pending
             )
 
         if not on_host:

@@ -29,6 +29,7 @@ class Polynomials(NamedTuple):
     variance: Numbers  # (q, s)
     size: Numbers  # (q, s) (Σ w)² / Σ w²v, which for v = 1 is the effective sample size
     status: Numbers  # (q,)
+    changes: Numbers | None = None  # (q, moves, r + 1) of the values and of influence[0], as τ moves
 
 
 def with_ridge(

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +37,9 @@ class Sample(NamedTuple):
     noise: Numbers  # (m, s) columns v, for each of which a fit Σ lᵢyᵢ reports Σ lᵢ²vᵢ
     number: Numbers | None = None  # (m,) each row's place, if some queries may not see it
 
-    at = Points.at
+    @property
+    def at(self) -> Numbers:
+        return Points(*self[:2]).at
 
     @property
     def light(self) -> Array:
@@ -53,14 +55,16 @@ class Queries(NamedTuple):
     radius: Numbers | None = None  # (q, 1) or (q, e): what τ is multiplied by
     number: Numbers | None = None
 
-    at = Points.at
+    @property
+    def at(self) -> Numbers:
+        return Points(*self[:2]).at
 
 
-def _static() -> Any:
-    return dataclasses.field(metadata={"static": True})
-
-
-@jax.tree_util.register_dataclass
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["tau", "low", "high", "least_spread", "ridge", "heavy", "moves"],
+    meta_fields=["degree", "kernel", "leave_out", "causal", "axes"],
+)
 @dataclasses.dataclass(frozen=True)
 class Geometry:
     """All that a method needs besides the rows and the queries."""
@@ -71,11 +75,12 @@ class Geometry:
     least_spread: Numbers  # a slope is given up where the weighted SD is below this share of the range
     ridge: Numbers | None
     heavy: Sample | None  # the rows that would swamp a shared sum, and are added to each query apart
-    degree: int = _static()
-    kernel: Kernel = _static()
-    leave_out: bool = _static()
-    causal: bool = _static()
-    axes: tuple[str, ...] = _static()  # the mesh axes over which the rows are split
+    moves: Numbers | None  # (k, e) changes of τ along which to differentiate each fit
+    degree: int
+    kernel: Kernel
+    leave_out: bool
+    causal: bool
+    axes: tuple[str, ...]  # the mesh axes over which the rows are split
 
     @property
     def terms(self) -> int:
@@ -83,7 +88,7 @@ class Geometry:
         return polynomial.count_terms(len(self.low), self.degree)
 
     def sharpness(self, queries: Queries) -> Array:
-        """1 / bandwidth on each axis. A bandwidth of zero leaves weight only for rows that lie on the query."""
+        """1 / bandwidth on each axis. At a bandwidth of zero, only rows on the query have weight."""
         tau, huge = jnp.broadcast_to(self.tau, queries.at.shape), jnp.finfo(self.tau.dtype).max ** 0.25
         if queries.radius is None:
             return 1 / tau
@@ -147,7 +152,9 @@ def _expand(rows: Array, queries: Array, sharpness: Array) -> tuple[Array, Array
     a, b = (jnp.clip((points - centre) * unit, -far, far) for points in (rows, queries))
     s2 = jnp.ones_like(b[:1]) if shared else (sharpness / unit) ** 2
     squares = jnp.sum(a**2, axis=0) if shared else a**2
-    return jnp.vstack([squares, a, jnp.ones_like(a[0])]), jnp.vstack([s2, -2 * s2 * b, jnp.sum(s2 * b**2, axis=0)])
+    return jnp.vstack([squares, a, jnp.ones_like(a[0])]), jnp.vstack(
+        [s2, -2 * s2 * b, jnp.sum(s2 * b**2, axis=0)]
+    )
 
 
 @jax.custom_jvp
@@ -161,7 +168,11 @@ def expanded_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
     """The same in a third of the operations, but off by ε times a query's u² from the middle one."""
     left, right = _expand(rows, queries, sharpness)
     few = len(left) <= 12  # XLA then fuses the sum with the kernel, where a product would be written out.
-    u2 = sum(a[:, None] * b[None, :] for a, b in zip(left, right, strict=True)) if few else matmul(left.T, right)
+    u2 = (
+        sum(a[:, None] * b[None, :] for a, b in zip(left, right, strict=True))
+        if few
+        else matmul(left.T, right)
+    )
     return jnp.maximum(u2, 0)  # Rounding must not make a weight overflow.
 
 

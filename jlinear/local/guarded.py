@@ -4,13 +4,13 @@ Values cannot raise here. Bad ones are replaced, so that no NaN spreads, and the
 """
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.sharding import AnyMesh, map_shards, reduce_shards
+from .._core.sharding import Any, castMesh, map_shards, reduce_shards
 from .._core.status import Status, first_status
 from .inputs import Asked, Data, Smoothing
 from .regression import LocalFit, Regression, blank
@@ -57,7 +57,7 @@ def fit_guarded(
 
     def share(part: Data, rest: tuple[Asked, Smoothing]) -> LocalFit:
         return _fit(
-            part._replace(number=jnp.subtract(part.number, 1)), *rest, settings, None, mesh.axis_names
+            part._replace(number=cast(Array, part.number) - 1), *rest, settings, None, mesh.axis_names
         )
 
     # A shard is padded with zeros, which become the number −1.
@@ -80,9 +80,9 @@ def _fit(
     data, (queries, x) = jax.lax.optimization_barrier((data, asked))
     number, data = data.number, data._replace(number=None)
     broken = anywhere(~_finite(data))
-    usable = Smoothing(
-        *(a if a is None else jnp.isfinite(a) & test(a, 0) for a, test in zip(smoothing, _TESTS, strict=True))
-    )
+    tau, ridge = smoothing
+    usable = Smoothing(None if tau is None else tau > 0, None if ridge is None else ridge >= 0)
+    usable = jax.tree.map(lambda flags, leaf: flags & jnp.isfinite(leaf), usable, smoothing)
     invalid = anywhere(data.weights < 0) | ~anywhere(data.weights > 0)
     invalid |= ~jnp.array([flags.all() for flags in jax.tree.leaves(usable)], bool).all()
     smoothing = jax.tree.map(lambda flags, leaf: jnp.where(flags, leaf, 1), usable, smoothing)
@@ -91,7 +91,7 @@ def _fit(
     if axes:  # Padding moves to a corner of the rows' box, so that it stretches nothing.
 
         def tuck(leaf: Array) -> Array:
-            counted = jnp.greater_equal(number, 0)[:, None]
+            counted = cast(Array, number)[:, None] >= 0
             return jnp.where(counted, leaf, bounds(jnp.where(counted, leaf, -jnp.inf), axes)[1][None, :])
 
         data = data._replace(points=jax.tree.map(tuck, data.points), y=tuck(data.y))
@@ -110,9 +110,6 @@ def _fit(
 
     fault = first_status((broken | lost, Status.NON_FINITE), (invalid, Status.INVALID_INPUT))
     return blank(fit, fault > 0)._replace(status=jnp.where(fault > 0, fault, fit.status))
-
-
-_TESTS = jnp.greater, jnp.greater_equal  # of τ and of the ridge
 
 
 def _finite(tree: Any) -> Array:

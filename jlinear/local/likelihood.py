@@ -49,7 +49,7 @@ def fit_logistic(
     twins = find_twins(pad(queries, padded_length(q)), np.arange(padded_length(q)) < q)
     distinct, back = np.unique(np.asarray(twins)[:q], return_inverse=True)
     found = in_batches(lambda batch: _fit(geometry, rows, tiles, batch, ridge), take(queries, distinct), 32)
-    return describe(*take(found, back), points.x, d, geometry.degree)
+    return describe(found[0][back], found[1][back], points.x, d, geometry.degree)
 
 
 @jax.jit

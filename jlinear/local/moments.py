@@ -18,6 +18,8 @@ from .geometry import Geometry, Queries, Sample, plain_distances
 from .lecture import normal_equations
 
 DOUBTFUL = -1  # a status that never leaves this package
+# The most that the moments' error may be, as a share of each pivot.
+_TOLERANCE = {"float32": 1e-4, "float64": 5e-11}
 
 
 class Moments(NamedTuple):
@@ -64,7 +66,7 @@ def finish(
     equations = with_ridge(geometry, equations, to_query, geometry.bandwidth(queries).T / unit)
 
     # Weights near underflow have lost digits, and their squares all of them.
-    mass, tolerance = equations.gram[0, :1], float(finfo.eps) ** (2 / 3)
+    mass, tolerance = equations.gram[0, :1], _TOLERANCE[unit.dtype.name]
     needed = error[:, 0] + finfo.eps * (_diagonal(equations.gram) + finfo.eps * mass) + finfo.tiny**0.4
     needed = jax.lax.stop_gradient(needed / tolerance)
     fit, pivots, influence = solve(geometry, equations, to_query, unit, needed)
@@ -119,7 +121,8 @@ def _with_heavy_rows(
     assert heavy is not None
     weights = jax.vmap(lambda query: _row_weights(geometry, heavy, query))(queries)
     dominant = (weights.max(axis=1) > 8 * equations.gram[0, 0])[None, :]
-    moved = jnp.where(dominant, jax.lax.stop_gradient(jnp.asarray(heavy.x)[weights.argmax(axis=1)].T), centre)
+    # The centre follows that row in a derivative too, or its weight would multiply a rounding error.
+    moved = jnp.where(dominant, jnp.asarray(heavy.x)[weights.argmax(axis=1)].T, centre)
 
     by = (centre - moved) / unit
     shift = _moved(geometry, by).swapaxes(0, 1)

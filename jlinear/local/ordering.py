@@ -17,7 +17,7 @@ _PROBES = 16  # points that stand for a group
 
 @functools.partial(jax.jit, static_argnames="tile")
 def spatial_order(points: Array, metric: Array, live: Array, tile: int, enough: float = 0.0) -> Array:
-    """The live points first, in the order of a k-d tree's leaves, so that each run of `tile` fills a small box.
+    """The live points first, as the leaves of a k-d tree, so that each run of `tile` fills a small box.
 
     The splitting stops early once no group is wider than `enough`.
     """

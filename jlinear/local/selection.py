@@ -1,20 +1,19 @@
 """Choosing τ or the span by a criterion that needs one fit, and no refits, for each candidate."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
 from .._core.precision import namespace
 from . import chain
 from .batches import Numbers, take
-from .equations import Polynomials
-from .geometry import Geometry, Points, Queries
+from .geometry import Points, Queries
 from .robust import residuals
 from .settings import Settings, column_scales
 from .smoother import Smoother
@@ -56,12 +55,12 @@ class Score(NamedTuple):
     log: Numbers  # the logarithm of the criterion, or AICc itself
     leverage: Numbers  # the mean
     losses: Numbers  # each row's part of the leave-one-out error
+    slopes: Numbers = None  # the derivative of `log` along each move of τ
 
 
-def _judge(criterion: str, geometry: Geometry, fit: Polynomials, y: Numbers, weights: Numbers) -> Score:
+def _judge(criterion: str, y: Numbers, weights: Numbers, errors: Numbers, leverage: Numbers) -> Score:
     """The criterion, from the fit at the rows. With several responses, it is their geometric mean."""
-    xp, w, n = namespace(fit), weights[:, None], len(y)
-    errors, leverage = residuals(y, fit), leverages(geometry, fit, weights)[:, None]
+    xp, w, n, leverage = namespace(errors), weights[:, None], len(y), leverage[:, None]
     # Leaving a row out divides its residual by 1 − Lᵢᵢ. A row that fits itself is judged by the mean.
     alone, df = leverage > 1 - 1e-7, leverage.sum()
     left_out = xp.where(alone, y - xp.mean(w * y, axis=0)[None], errors / xp.where(alone, 1, 1 - leverage))
@@ -79,7 +78,12 @@ def _judge(criterion: str, geometry: Geometry, fit: Polynomials, y: Numbers, wei
     )
 
 
-_compiled_judge = jax.jit(_judge, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
+def _slopes(criterion: str, y: Numbers, weights: Numbers, fit: tuple, changes: tuple) -> Numbers:
+    def along(change: tuple) -> Numbers:
+        return jax.jvp(lambda *fit: _judge(criterion, y, weights, *fit).log, fit, change)[1]
+
+    return jax.vmap(along, 1)(changes)
 
 
 class Trial(NamedTuple):
@@ -100,7 +104,9 @@ class Trial(NamedTuple):
         """The rows that have weight, or a seeded sample of them, in float64."""
         rows, settings, axes = np.flatnonzero(weights), whole.settings, len(scale)
         count, most = len(rows), min(len(rows), SAMPLE_ROWS["fast"])
-        like = Queries(*take(whole.points, rows[:most]), np.ones((most, 1)) if settings.neighbours else None)
+        like = Queries(*take(whole.points, rows[:most]))._replace(
+            radius=rows[:most, None] if settings.span else None
+        )
         first = chain.choose(settings.method, whole.geometry, most, 1 + y.shape[1], like)[0]
         # In three dimensions, even the grid is too slow to score that many rows dozens of times.
         most = most if first.blind and axes < 3 else SAMPLE_ROWS["direct"]
@@ -112,7 +118,7 @@ class Trial(NamedTuple):
         return cls(points, scale.astype(float), y, weights / weights.mean(), settings, criterion, shrink)
 
     def bulk(self) -> np.ndarray:
-        """The coordinates in the units of τ, with any gap closed that dwarfs the rest, as an outlier's does."""
+        """The coordinates in the units of τ, with any gap closed that dwarfs the rest."""
         closed = np.empty_like(self.points.at)
         for column, values in zip(closed.T, self.points.at.T, strict=True):
             order = np.argsort(values)
@@ -124,18 +130,20 @@ class Trial(NamedTuple):
             column[order] = np.cumsum(np.where(gaps < huge.min(initial=np.inf), gaps, 0))
         return closed / self.scale
 
-    def score(self, tau: Numbers = None, span: float | None = None) -> Score:
-        """The criterion for a fixed τ or a span."""
+    def score(self, tau: Numbers = None, span: float | None = None, moves: Numbers = None) -> Score:
+        """The criterion for a fixed τ or a span. Each row of `moves` is a direction for log τ."""
         settings = self.settings if span is None else self.settings.with_span(span, *self.points.x.shape)
-        smoother = Smoother.of(self.points, settings, self.scale, tau)
-        fit = smoother.fit(smoother.locate(self.points), self.y, self.weights)
-        judge = _judge if namespace(fit) is np else _compiled_judge
-        return judge(self.criterion, smoother.geometry, fit, self.y, self.weights)
-
-    def slopes(self, tau: np.ndarray) -> tuple[float, np.ndarray]:
-        """The criterion, and its derivative in each log τ, by autodiff."""
-        log, gradient = jax.value_and_grad(lambda tau: self.score(tau).log)(jnp.asarray(tau))
-        return float(log), tau * np.asarray(gradient)
+        smoother, y, w = Smoother.of(self.points, settings, self.scale, tau), self.y, self.weights
+        if moves is not None:
+            moved = dataclasses.replace(smoother.geometry, moves=moves * smoother.geometry.tau)
+            smoother = smoother._replace(geometry=moved)
+        fit = smoother.fit(smoother.locate(self.points), y, w)
+        found = residuals(y, fit), leverages(smoother.geometry, fit.influence[:, 0], w)
+        score = _judge(self.criterion, y, w, *found)
+        if fit.changes is None:
+            return score
+        changes = -fit.changes[:, :, :-1], leverages(smoother.geometry, fit.changes[:, :, -1], w[:, None])
+        return score._replace(slopes=np.asarray(_slopes(self.criterion, y, w, found, changes)))
 
     def curve(self, parameter: str, logs: dict[float, float], best: float, factor: float) -> Curve:
         """Scores by the logarithm of their candidate, as a user sees them."""
@@ -267,17 +275,16 @@ def _bracket(
 def _descend(
     trial: Trial, fixed: np.ndarray, moves: np.ndarray, start: np.ndarray, bounds: list
 ) -> tuple[np.ndarray, float, bool]:
-    """L-BFGS on t, where log τ = fixed + moves @ t. Gives t, its score, and whether the start had no slope."""
-    seen: list[tuple[float, np.ndarray]] = []
+    """L-BFGS on t, where log τ = fixed + moves @ t. Gives t, its score, and whether the start is flat."""
+    seen: list[Score] = []
 
     def objective(t: np.ndarray) -> tuple[float, np.ndarray]:
-        seen.append(trial.slopes(np.exp(fixed + moves @ t)))
-        log, slopes = seen[-1]
-        return (log, slopes @ moves) if log < np.inf else (min(seen[0][0] + 1, 1e3), 0 * t)
+        seen.append(score := trial.score(np.exp(fixed + moves @ t), moves=moves.T))
+        return (score.log, score.slopes) if score.log < np.inf else (min(seen[0].log + 1, 1e3), 0 * t)
 
-    options = {"ftol": 1e-11, "gtol": 1e-7, "maxiter": 50}
+    options = {"ftol": 1e-10, "gtol": 1e-6, "maxiter": 50}
     found = minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
-    return found.x, found.fun, not seen[0][1].any()
+    return found.x, found.fun, not seen[0].slopes.any()
 
 
 def _without(trial: Trial, columns: np.ndarray) -> Trial:

@@ -45,9 +45,9 @@ class Smoother(NamedTuple):
             tau = ((high - low) / scale).max()
             tau = namespace(tau).where(tau > 0, tau, 1)
         tau = namespace(scale, tau).asarray(scale * tau, dtype)
-        static = settings.degree, settings.kernel, settings.leave_out, settings.causal, axes
+        (low, high), least, s = bounds(points.x, axes), dtype.type(settings.least_spread), settings
         geometry = Geometry(
-            tau, *bounds(points.x, axes), dtype.type(settings.least_spread), ridge, None, *static
+            tau, low, high, least, ridge, None, None, s.degree, s.kernel, s.leave_out, s.causal, axes
         )
         return cls(points, settings, geometry, number)
 
@@ -70,7 +70,12 @@ class Smoother(NamedTuple):
         """The rows with these columns. Host data are padded with weightless rows."""
         masked = self.geometry.leave_out or self.geometry.causal
         rows = Sample(
-            *self.points, y, weights, y[:, :0] if noise is None else noise, self.number if masked else None
+            self.points.x,
+            self.points.coordinates,
+            y,
+            weights,
+            y[:, :0] if noise is None else noise,
+            self.number if masked else None,
         )
         if not isinstance(rows.x, np.ndarray):
             return rows
@@ -134,10 +139,8 @@ def _heavy_rows(weights: Numbers) -> tuple[Numbers, Numbers]:
     weights = weights if xp is np else jax.lax.stop_gradient(weights)
     most = weights.max()
     share = (weights / xp.where(most > 0, most, 1)).astype(np.float32)  # XLA selects quickly only in float32.
-    if xp is np:
-        top = np.argpartition(-share, HEAVY_ROWS)[: HEAVY_ROWS + 1]
-    else:
-        top = jax.lax.top_k(share, HEAVY_ROWS + 1)[1]
+    count = HEAVY_ROWS + 1
+    top = np.argpartition(-share, HEAVY_ROWS)[:count] if xp is np else jax.lax.top_k(share, count)[1]
     # Squared weights must stay finite.
     return top[:-1], xp.maximum(
         1.001 * weights[top[-1]], most * max(np.finfo(weights.dtype).max ** -0.3, 1e-30)

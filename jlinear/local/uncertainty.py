@@ -14,7 +14,6 @@ from .._core.precision import matmul, namespace
 from .._core.status import Status
 from . import polynomial
 from .batches import Numbers, pad, padded_length, split
-from .equations import Polynomials
 from .geometry import Geometry, Queries, Sample, plain_distances
 from .robust import inflation, residuals
 from .smoother import Smoother
@@ -45,9 +44,9 @@ def root(square: Numbers) -> Numbers:
     return xp.where(square == 0, 0, xp.sqrt(xp.where(square == 0, 1, square)))
 
 
-def leverages(geometry: Geometry, fit: Polynomials, weights: Numbers) -> Numbers:
-    """The diagonal of L, from the fit at the rows themselves."""
-    return weights * fit.influence[:, 0] * namespace(fit).asarray(geometry.kernel.peak(weights.dtype))
+def leverages(geometry: Geometry, influence: Numbers, weights: Numbers) -> Numbers:
+    """The diagonal of L, from the constant term of the influence at the rows themselves."""
+    return weights * influence * namespace(influence).asarray(geometry.kernel.peak(weights.dtype))
 
 
 def measure_noise(smoother: Smoother, y: Numbers, weights: Numbers, robust: Numbers | None) -> Noise:
@@ -59,7 +58,7 @@ def measure_noise(smoother: Smoother, y: Numbers, weights: Numbers, robust: Numb
         factor = inflation(raw, weights, robust)
         y = y - raw + robust[:, None] * raw * factor
     fit = smoother.fit(own, y, weights, unit_variances(weights))
-    errors, leverage = residuals(y, fit), leverages(smoother.geometry, fit, weights)
+    errors, leverage = residuals(y, fit), leverages(smoother.geometry, fit.influence[:, 0], weights)
 
     # A residual's variance over its row's: the diagonal of M, and the same under the row weights.
     fitted = present & (fit.status != Status.NO_NEIGHBOURS.value)

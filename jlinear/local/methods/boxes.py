@@ -70,10 +70,13 @@ def find_boxes(layout: Layout, x: Array, side: int, served: Array | None = None)
 
 
 def position(layout: Layout, x: Array, cell: Array) -> Array:
-    """Where points (chunks, size, d) lie in their chunk's cell (chunks, d), from −1 to 1, as (d, chunks, size)."""
+    """Where points (chunks, size, d) lie in their chunk's cell, from −1 to 1, as (d, chunks, size)."""
     width = layout.width[:, None, None]
     # Padding lies at zero, which may be far outside.
-    return jnp.clip(2 * (jnp.moveaxis(x, 2, 0) - cell.T[:, :, None] * width) - width, -2 * width, 2 * width) / width
+    return (
+        jnp.clip(2 * (jnp.moveaxis(x, 2, 0) - cell.T[:, :, None] * width) - width, -2 * width, 2 * width)
+        / width
+    )
 
 
 def each_chunk(
@@ -94,6 +97,8 @@ def each_chunk(
         points = jnp.where(place < stop[:, None], order[place], len(x))
         strides = side ** np.arange(x.shape[1], dtype=np.int32)[None, ::-1]
         corner = jax.lax.rem(jax.lax.div(*jnp.broadcast_arrays(box[first, None], strides)), jnp.int32(side))
-        return done, visit(state[1], places(entries(points), corner, start), (_cells(layout, x[first]), points < len(x)))
+        return done, visit(
+            state[1], places(entries(points), corner, start), (_cells(layout, x[first]), points < len(x))
+        )
 
     return jax.lax.while_loop(lambda state: state[0] < count, step, (jnp.int32(0), totals))[1]

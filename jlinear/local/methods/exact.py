@@ -6,7 +6,7 @@ from jax import Array
 
 from ..._core.sorting import order_of_keys
 from ..equations import Polynomials
-from ..geometry import Geometry, Queries
+from ..geometry import Geometry, Queries, Sample
 from ..lecture import fit_one
 from .method import Method, OverRows, State
 from .tiles import make_tiles
@@ -16,7 +16,9 @@ def _arrange(geometry: Geometry, state: State, queries: Queries, live: Array) ->
     return order_of_keys((~live).astype(jnp.int32), 2), live.sum(dtype=jnp.int32)
 
 
-def _fit(over_rows: OverRows, geometry: Geometry, batch: Queries, live: Array, own: None) -> Polynomials:
+def _fit(
+    over_rows: OverRows, geometry: Geometry, batch: Queries, live: Array, own: Sample | None
+) -> Polynomials:
     return jax.vmap(lambda query, live: fit_one(over_rows, geometry, query, live))(batch, live)
 
 

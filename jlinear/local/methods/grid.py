@@ -21,7 +21,7 @@ from numpy.polynomial import chebyshev
 
 from ..._core.precision import matmul
 from ..._core.sorting import count_keys, group_keys, order_of_keys
-from ..._core.sweep import WHOLE, At, entries, sweep
+from ..._core.sweep import WHOLE, At, sweep
 from ..._core.threads import on_cpu
 from .. import polynomial
 from ..equations import Polynomials
@@ -52,13 +52,13 @@ def _order(geometry: Geometry) -> int:
     return 10 if geometry.tau.dtype == np.float32 else 18 if geometry.degree == 2 else 16
 
 
-def _to_powers(values: Array | np.ndarray) -> Array:
+def _to_powers(values: Array) -> Array:
     """The powers' coefficients from values at the Chebyshev points, which run along the first axis."""
     n = len(values)
     series = np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(n), n - 1))
     powers = np.column_stack([np.pad(chebyshev.cheb2poly(t), (0, n))[:n] for t in np.eye(n)])
     # One product at a time: the second's entries are huge, and only the first's result is small to match.
-    return matmul(powers.astype(values.dtype), matmul(series.astype(values.dtype), values))
+    return matmul(jnp.asarray(powers, values.dtype), matmul(jnp.asarray(series, values.dtype), values))
 
 
 def _from_nodes(n: int, dtype: np.dtype) -> np.ndarray:
@@ -101,7 +101,11 @@ def _horner_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
     """Horner's own backward pass would be a pad for each power."""
     (series, t), n = primals, primals[0].shape[2]
     powers = polynomial.powers(t, n, axis=1)
-    change = matmul(tangents[0][..., 0], powers) if series.shape[3] == 1 else (tangents[0] * powers[:, None]).sum(2)
+    change = (
+        matmul(tangents[0][..., 0], powers)
+        if series.shape[3] == 1
+        else (tangents[0] * powers[:, None]).sum(2)
+    )
     slope = _horner(series[:, :, 1:] * np.arange(1, n, dtype=t.dtype)[None, None, :, None], t)
     return _horner(series, t), change + slope * tangents[1][:, None]
 
@@ -134,7 +138,13 @@ def _spread(chunk: tuple[Array, Array], shared: tuple[Layout, Array], points: tu
     return {"nodes": sums, "box": mass}
 
 
-def _read(degrees: tuple[int, ...], chunk: tuple[Array, Array], shared: tuple[Layout, Array], points: Array, nodes: Array) -> dict:
+def _read(
+    degrees: tuple[int, ...],
+    chunk: tuple[Array, Array],
+    shared: tuple[Layout, Array],
+    points: Array,
+    nodes: Array,
+) -> dict:
     """Each column's moments, up to its degree."""
     (layout, readers), (chunks, _, d), n = shared, points.shape, shared[1].shape[2]
     fields = {(column, (0,) * d): nodes[:, column] for column in range(len(degrees))}
@@ -144,11 +154,17 @@ def _read(degrees: tuple[int, ...], chunk: tuple[Array, Array], shared: tuple[La
             found = _along(jax.lax.collapse(readers[axis, :count], 0, 2), fields[column, power], 1 + axis)
             for k, part in enumerate(jnp.split(found, count, axis=1 + axis)):
                 fields[column, (*power[:axis], k, *power[axis + 1 :])] = part
-    wanted = [(c, tuple(power)) for c, most in enumerate(degrees) for power in polynomial.exponents(d, most).tolist()]
+    wanted = [
+        (c, tuple(power))
+        for c, most in enumerate(degrees)
+        for power in polynomial.exponents(d, most).tolist()
+    ]
     series = jnp.stack([fields[key] for key in wanted], axis=1).reshape(chunks, len(wanted) * n, -1)
     t = position(layout, points, chunk[0])
     series = series if d == 1 else matmul(series, _products(t[1:], n))
-    return {"sums": jnp.where(chunk[1][:, None], _horner(series.reshape(chunks, len(wanted), n, -1), t[0]), 0)}
+    return {
+        "sums": jnp.where(chunk[1][:, None], _horner(series.reshape(chunks, len(wanted), n, -1), t[0]), 0)
+    }
 
 
 def _walk(count: int, moments: int, plan: tuple, visit: Callable, totals: list) -> list:
@@ -158,7 +174,13 @@ def _walk(count: int, moments: int, plan: tuple, visit: Callable, totals: list) 
     def places(points: At, corner: Array, start: Array) -> dict:
         nodes = At(jnp.pad(DENSITY * corner, ((0, 0), (1, 0))), (count, *[len(NODES)] * d))
         sums = At(jnp.stack([0 * start, start], axis=1), (moments, size))
-        return {"shared": WHOLE, "points": points, "nodes": nodes, "box": At(corner, (None,) * d), "sums": sums}
+        return {
+            "shared": WHOLE,
+            "points": points,
+            "nodes": nodes,
+            "box": At(corner, (None,) * d),
+            "sums": sums,
+        }
 
     return each_chunk(size, together, plan, places, visit, totals)
 
@@ -172,8 +194,8 @@ def _blur(table: Array, d: int) -> Array:
     return table
 
 
-def _precision(geometry: Geometry, squared: bool) -> Array:
-    """1 / variance of the kernel, or of its square, on each axis, as its square root."""
+def _narrowness(geometry: Geometry, squared: bool) -> Array:
+    """1 / SD of the kernel, or of its square, on each axis."""
     return jnp.sqrt((1 + squared) * geometry.kernel.rate(geometry.tau.dtype)) / geometry.tau
 
 
@@ -181,12 +203,12 @@ def _precision(geometry: Geometry, squared: bool) -> Array:
 def _prepare(forced: bool, geometry: Geometry, rows: Sample, queries: Queries, live: Array) -> tuple:
     (m, d), dtype = rows.x.shape, rows.x.dtype
     side = max(_SIZES[d][0], int((min(m, 2**22) / 16) ** (1 / d)))
-    writer = _to_powers(np.exp(-(_from_nodes(_order(geometry), dtype) ** 2)))
+    writer = _to_powers(jnp.asarray(np.exp(-(_from_nodes(_order(geometry), dtype) ** 2))))
     w, wy, noise = columns(rows)
     fields, order = [], None
     for squared, values in enumerate([jnp.hstack([w, wy]), noise][: 1 + (noise.size > 0)]):
         layout = lay_out(
-            1 / _precision(geometry, bool(squared)), rows.x, queries.x, live, side, geometry.axes
+            1 / _narrowness(geometry, bool(squared)), rows.x, queries.x, live, side, geometry.axes
         )
         box = find_boxes(layout, rows.x, side)
         if not squared:
@@ -212,7 +234,7 @@ def _prepare(forced: bool, geometry: Geometry, rows: Sample, queries: Queries, l
 
 
 def _repays(rows: Array, queries: Array, side: int, d: int, axes: tuple[str, ...]) -> tuple[Array, Array]:
-    """Whether the grid would beat the tiled method, which reaches 3.5 times as far, and the queries' boxes."""
+    """Whether the grid beats the tiled method, which reaches 3.5 times as far; and the queries' boxes."""
     rows, queries = (count_keys(box, side**d + 1)[:-1].astype(jnp.float32) for box in (rows, queries))
     rows = jax.lax.psum(rows, axes)
     pairs = 3.5**d * jnp.sum(queries * _blur(rows.reshape((side,) * d), d).ravel())
@@ -227,28 +249,33 @@ def _field_moments(
     d, n, top, dtype = x.shape[1], _order(geometry), 2 * geometry.degree, x.dtype
     count, weights, side = len(field.nodes), len(field.mass), len(field.nearby)
     box = find_boxes(field.layout, x, side, live)
-    precision = (field.layout.width * _precision(geometry, squared)) ** 2
+    precision = (field.layout.width * _narrowness(geometry, squared)) ** 2
     inputs = {"shared": (field.layout, jax.vmap(functools.partial(_readers, n, top))(precision)), "points": x}
     inputs["nodes"] = field.nodes
     degrees, length = (
         (top,) * weights + (geometry.degree,) * (count - weights),
         polynomial.count_terms(d, top),
     )
-    moments, (order, ends) = weights * length + (count - weights) * geometry.terms, group_keys(box, side**d + 1)
+    moments, (order, ends) = (
+        weights * length + (count - weights) * geometry.terms,
+        group_keys(box, side**d + 1),
+    )
     walk, start = functools.partial(_walk, count, moments), jnp.zeros((moments, len(x) + _SIZES[d][1]), dtype)
-    sums = sweep(walk, (field.layout, x, box, order, ends), functools.partial(_read, degrees), inputs, {"sums": start})
+    sums = sweep(
+        walk, (field.layout, x, box, order, ends), functools.partial(_read, degrees), inputs, {"sums": start}
+    )
     back = jnp.zeros_like(order).at[order].set(jnp.arange(len(x), dtype=jnp.int32))
     peak = geometry.kernel.peak(dtype) ** (1 + squared)
     powers, rhs = jnp.split(peak * sums["sums"][:, back], [weights * length])
-    powers, rhs = powers.reshape(weights, length, len(x)), rhs.reshape(count - weights, geometry.terms, len(x))
+    powers, rhs = (
+        powers.reshape(weights, length, len(x)),
+        rhs.reshape(count - weights, geometry.terms, len(x)),
+    )
 
-    even = range(0, top + 1, 2)
-    near = [
-        (4 + 2 * k) * jnp.finfo(dtype).eps + 4 * math.sqrt(math.factorial(n + k)) / 4**n / math.factorial(n)
-        for k in even
-    ]
-    far = [math.exp(-(MARGIN**2)) * REACH**k for k in even]
-    near, far = (np.array(factors, dtype)[:, None, None] for factors in (near, far))
+    even, eps = range(0, top + 1, 2), jnp.finfo(dtype).eps
+    cut = [4 * math.sqrt(math.factorial(n + k)) / 4**n / math.factorial(n) + (4 + 2 * k) * eps for k in even]
+    tails = [math.exp(-(MARGIN**2)) * REACH**k for k in even]
+    near, far = np.array([cut, tails], dtype)[:, :, None, None]
     nearby = field.nearby.reshape(side**d, weights).at[box].get(mode="fill", fill_value=np.inf)
     return (
         powers.swapaxes(0, 1),

@@ -12,7 +12,7 @@ State = Any  # a pytree, which only the method that prepared it reads
 
 
 class OverRows(Protocol):
-    """Applies a stage to each part of the rows: the only one, each piece of a stream, or each device's share."""
+    """Applies a stage to all the rows, to each piece of a stream, or to each device's share."""
 
     def __call__(self, stage: Callable[..., Any], *args: Any, merge: Callable | None = None) -> Any:
         """The sum of `stage(rows, state, *args)`, or else `merge` of its results along a new leading axis."""

@@ -98,36 +98,35 @@ def _heaviest(anchors: Anchor) -> Anchor:
 @jax.jit
 def _search(rows: Sample, tiles: Tiles | None, geometry: Geometry, query: Queries, live: Array) -> Anchor:
     """Try the tiles, most promising first, until none can hold a much heavier row."""
-    rows, geometry, query = jax.lax.stop_gradient((rows, geometry, query))
-    kernel, dtype = geometry.kernel, rows.x.dtype
+    x, (rows, geometry, query) = rows.x, jax.lax.stop_gradient((rows, geometry, query))
+    kernel, dtype = geometry.kernel, x.dtype
     rate = kernel.rate(dtype) if kernel.separable else 0
 
-    def among(rows: Sample) -> Anchor:
-        u2, seen = _distances(geometry, query, rows)
-        log_weight = jnp.log(rows.weights) + (
-            -rate * u2 / 2 if kernel.separable else jnp.log(kernel.of_square(u2))
-        )
-        log_weight = jnp.where(seen, log_weight, -jnp.inf)
-        best = jnp.argmax(log_weight)
-        found = log_weight[best] > -jnp.inf
-        shift = jnp.where(found & kernel.separable, u2[best], 0)
-        gain = jnp.exp(jnp.minimum(rate * shift / 2, np.log(jnp.finfo(dtype).max).item() / 2))
-        return Anchor(log_weight[best], jnp.where(found, rows.x[best], query.x), shift, gain)
+    def among(part: Sample, index: Array) -> tuple[Array, Array, Array]:
+        u2, seen = _distances(geometry, query, part)
+        log_kernel = -rate * u2 / 2 if kernel.separable else jnp.log(kernel.of_square(u2))
+        log_weight = jnp.where(seen, jnp.log(part.weights) + log_kernel, -jnp.inf)
+        return take((log_weight, u2, index), jnp.argmax(log_weight))
 
     if tiles is None:
-        return among(rows)
-    u2 = nearest_corners(tiles, query.at, query.at, geometry.sharpness(query))
-    promise = jnp.log(tiles.peak) + jnp.where(kernel.reaches(u2) & live, -rate * u2 / 2, -jnp.inf)
+        log_weight, u2, row = among(rows, jnp.arange(len(x)))
+    else:
+        u2 = nearest_corners(tiles, query.at, query.at, geometry.sharpness(query))
+        promise = jnp.log(tiles.peak) + jnp.where(kernel.reaches(u2) & live, -rate * u2 / 2, -jnp.inf)
 
-    def advance(state: tuple[Anchor, Array]) -> tuple[Anchor, Array]:
-        tile = jnp.argmax(state[1])
-        found = among(take(rows, jnp.where(tiles.rows[tile] < len(rows.x), tiles.rows[tile], 0)))
-        best = _heaviest(jax.tree.map(lambda *both: jnp.stack(both), state[0], found))
-        return best, state[1].at[tile].set(-jnp.inf)
+        def advance(state: tuple[tuple, Array]) -> tuple[tuple, Array]:
+            tile = jnp.argmax(state[1])
+            index = jnp.minimum(tiles.rows[tile], len(x) - 1)
+            found = among(take(rows, index), index)
+            best = jax.tree.map(lambda new, old: jnp.where(found[0] > state[0][0], new, old), found, state[0])
+            return best, state[1].at[tile].set(-jnp.inf)
 
-    zero = jnp.zeros((), dtype)
-    start = Anchor(zero - jnp.inf, query.x, zero, zero + 1), promise
-    return jax.lax.while_loop(lambda state: state[1].max() > state[0].log_weight + 1, advance, start)[0]
+        start = (jnp.array(-jnp.inf, dtype), u2[0], jnp.int32(0)), promise
+        log_weight, u2, row = jax.lax.while_loop(lambda s: s[1].max() > s[0][0] + 1, advance, start)[0]
+    shift = jnp.where((log_weight > -jnp.inf) & kernel.separable, u2, 0)
+    gain = jnp.exp(jnp.minimum(rate * shift / 2, np.log(jnp.finfo(dtype).max).item() / 2))
+    # The origin follows its row in a derivative, or a huge weight would multiply a rounding error.
+    return Anchor(log_weight, x[row], shift, gain)
 
 
 def find_anchor(over_rows: OverRows, geometry: Geometry, query: Queries, live: Array) -> Anchor:

@@ -53,9 +53,13 @@ def _about(blocks: Blocks, centre: Array, unit: Array) -> Array:
         for length in (blocks.centre - centre, blocks.unit)
     )
     shift, sums = jnp.pad(shift, [(count, 0)] + [(0, 0)] * (shift.ndim - 1)), ratio[:, None] * blocks.sums
-    pascal = np.expand_dims(comb(*np.indices((count, count))).T.astype(dtype), tuple(range(2, shift.ndim + 1)))
+    pascal = np.expand_dims(
+        comb(*np.indices((count, count))).T.astype(dtype), tuple(range(2, shift.ndim + 1))
+    )
     # Written out, the sum is one vectorised loop. XLA's reductions over a short axis are many times slower.
-    return functools.reduce(jnp.add, ((pascal[j] * shift[count - j :][:count])[:, None] * sums[j : j + 1] for j in range(count)))
+    return functools.reduce(
+        jnp.add, ((pascal[j] * shift[count - j :][:count])[:, None] * sums[j : j + 1] for j in range(count))
+    )
 
 
 def _kernels(geometry: Geometry, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
@@ -109,7 +113,7 @@ def _bounds(geometry: Geometry, tree: Tree, x: Array, sharpness: Array) -> Array
         tests = ((offset < 0) & ~inside)[:2], offset[2:3] <= 0, offset[3:4] < 0, ((offset <= 0) | inside)[4:]
         return jnp.where((count + stride <= leaves) & jnp.concatenate(tests), count + stride, count), None
 
-    strides = np.array([leaves >> k for k in range(leaves.bit_length())], np.int32)
+    strides = jnp.array([leaves >> k for k in range(leaves.bit_length())], np.int32)
     counts = jax.lax.scan(try_stride, jnp.zeros((6, *x.shape), jnp.int32), strides)[0]
     bounds = jnp.where(end[:, 0] == 1, counts.min(axis=2), counts.max(axis=2))
     return jnp.minimum(jax.lax.cummax(bounds, axis=0), bounds[-1:])
@@ -135,7 +139,9 @@ def _leaf_moments(
     kernel = geometry.kernel.of_square(polynomial.bounded(offset * sharpness[:, None, :], 1) ** 2)
     u = polynomial.bounded(offset * (1 / unit)[:, None, :], geometry.degree)
     parts = [(values[:, :, :plain].mT, kernel), (values[:, :, plain:].mT, kernel**2)]
-    sums = [jnp.stack([matmul(v, w * u**k) for k in range(2 * geometry.degree + 1)], axis=2) for v, w in parts]
+    sums = [
+        jnp.stack([matmul(v, w * u**k) for k in range(2 * geometry.degree + 1)], axis=2) for v, w in parts
+    ]
     return {"sums": jnp.concatenate(sums, axis=1)}
 
 
@@ -191,7 +197,7 @@ def _moments(rows: Sample, tree: Tree, geometry: Geometry, batch: Queries, live:
     scale = polynomial.powers(polynomial.bounded(window / unit, geometry.degree), top + 1)[:, None]
     sums, size = (jax.lax.collapse(a, 2, 4) for a in (near + far * scale, size * scale))
     weights = np.delete(np.arange(sums.shape[1]), range(1, plain))
-    error = 8 * jnp.finfo(dtype).eps * jax.lax.stop_gradient(size[::2, weights])
+    error = 4 * jnp.finfo(dtype).eps * jax.lax.stop_gradient(size[::2, weights])
     return Moments(sums[:, weights], sums[: geometry.degree + 1, 1:plain], error)
 
 
