@@ -1,5 +1,6 @@
 """What a workload and a contender are."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ class Trial:
     answer: Callable[[Any], Any] = np.asarray  # untimed: from that output to what `Workload.error` scores
     scale: float = 1.0  # the whole work over the part that `call` does; above 1, times are "extrapolated"
     aside: Callable[[], Any] | None = None  # a part of `call`, such as making data, whose time is taken off
+    clock: Callable[[], float] = time.perf_counter
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Target:
     ratio: float | None = None  # ... takes at least this many times as long
     error: float | None = None
     megabytes: float | None = None
+    seconds: float | None = None  # its own warm time, for work that has no peer
 
 
 @dataclass(frozen=True)

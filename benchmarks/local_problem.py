@@ -43,15 +43,27 @@ def clustered(rows: int, queries: int, predictors: int, tau: float, dtype: np.dt
     return LocalProblem(X.astype(dtype), y.astype(dtype), at.astype(dtype), tau)
 
 
-def reference(problem: LocalProblem) -> np.ndarray:
+def reference(problem: LocalProblem, weights: np.ndarray | float = 1.0) -> np.ndarray:
     """Gaussian local linear values at the first queries: float64, centred on each query, solved by SVD."""
     X, y = problem.X.astype(float), problem.y.astype(float)
     values = []
     for query in problem.queries[:CHECKED]:
         offsets = X - query
         squared = np.sum(offsets**2, axis=1)
-        root = np.exp((squared.min() - squared) / (4 * problem.tau**2))
+        root = np.sqrt(weights, dtype=float) * np.exp((squared.min() - squared) / (4 * problem.tau**2))
         near = root > 1e-15
         design = np.column_stack([root[near], root[near, None] * offsets[near]])
         values.append(np.linalg.lstsq(design, root[near] * y[near])[0][0])
+    return np.array(values)
+
+
+def span_reference(problem: LocalProblem) -> np.ndarray:
+    """The same with the tricube kernel, where `tau` is the share of the rows in each neighbourhood."""
+    X, y = problem.X.astype(float), problem.y.astype(float)
+    last, values = int(problem.tau * len(X) + 1e-5) - 1, []
+    for query in problem.queries[:CHECKED]:
+        distance = np.linalg.norm(X - query, axis=1)
+        root = np.maximum(1 - (distance / np.partition(distance, last)[last]) ** 3, 0) ** 1.5
+        design = np.column_stack([root, root[:, None] * (X - query)])
+        values.append(np.linalg.lstsq(design, root * y)[0][0])
     return np.array(values)

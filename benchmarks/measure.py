@@ -80,16 +80,16 @@ def _serve(sender: Connection, device: str | None, function: Callable, args: tup
         sender.send(Failed(f"{type(error).__name__}: {error}".splitlines()[0]))
 
 
-def timed(call: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
+def timed(call: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, Any]:
+    start = clock()
     output = jax.block_until_ready(call())
-    return time.perf_counter() - start, output
+    return clock() - start, output
 
 
-def best_time(call: Callable[[], Any], repeats: int) -> float:
-    times = [timed(call)[0]]
+def best_time(call: Callable[[], Any], repeats: int, clock: Callable[[], float] = time.perf_counter) -> float:
+    times = [timed(call, clock)[0]]
     while len(times) < repeats and sum(times) < ENOUGH_SECONDS:
-        times.append(timed(call)[0])
+        times.append(timed(call, clock)[0])
     return min(times)
 
 
@@ -116,12 +116,13 @@ def run_contender(job: Job, name: str, repeats: int) -> tuple[dict[str, Any], An
     trial = contender.prepare(problem)
 
     peak = watch_memory()
-    first, output = timed(trial.call)
+    first, output = timed(trial.call, trial.clock)
     answer = trial.answer(output)
     del output
-    warm = best_time(trial.call, repeats) if contender.compiles or first < ENOUGH_SECONDS else first
+    again = contender.compiles or first < ENOUGH_SECONDS
+    warm = best_time(trial.call, repeats, trial.clock) if again else first
     megabytes = peak()
-    aside = best_time(trial.aside, repeats) if trial.aside else 0.0
+    aside = best_time(trial.aside, repeats, trial.clock) if trial.aside else 0.0
     on_device = (device.memory_stats() or {}).get("peak_bytes_in_use")
     figures = {
         # Compiling happens once however long the work is, so it is not scaled.

@@ -30,6 +30,7 @@ def judge(target: Target, ours: Row, rows: list[Row]) -> list[Row]:
     parts += [
         ("error", ours.get("error"), "at most", target.error),
         ("memory in MB", ours["host_mb"], "at most", target.megabytes),
+        ("seconds", ours.get("warm_s"), "at most", target.seconds),
     ]
     return [
         {

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import jlinear as jl
-from jlinear.local import tiles
+from jlinear.local.methods import tiles
 
 from ..definitions import Contender, Target, Trial, Workload
 from ..local_problem import LocalProblem, reference, uniform

@@ -6,6 +6,7 @@ import jlinear as jl
 
 from ..definitions import Contender, Target, Trial, Workload
 from ..local_problem import LocalProblem, clustered, reference, uniform
+from ..peers.binned import BINNED
 from ..peers.keops import PYKEOPS
 from ..peers.textbook import PLAIN_VMAP
 
@@ -29,22 +30,24 @@ def wider(factor: int) -> Contender:
     return Contender(f"jlinear, {factor} tau", prepare, note=f"{factor**3} times the neighbours")
 
 
-def grid(name: str, data, predictors: int, tau: float, ratio: float | None) -> Workload:
+def grid(
+    name: str, data, predictors: int, tau: float, ratio: float | None, megabytes: float | None = None
+) -> Workload:
     return Workload(
         name,
         f"LocalRegression fit and predict, {predictors} {data.__name__} predictors, tau {tau}, a query a row",
         2**20,
         lambda size, dtype: data(size, size, predictors, tau, dtype),
-        [Contender("jlinear", ours), PYKEOPS, PLAIN_VMAP],
+        [Contender("jlinear", ours), PYKEOPS, BINNED, PLAIN_VMAP],
         reference,
-        target=Target(["PyKeOps"], ratio, 1e-9),
+        target=Target(["PyKeOps"], ratio, 1e-9, megabytes),
         bytes_read=lambda problem: sum(array.nbytes for array in problem[:3]),
     )
 
 
 WORKLOADS = [
-    grid("grid-1", uniform, 1, 0.05, 10_000),
-    grid("grid-2", uniform, 2, 0.1, 5000),
+    grid("grid-1", uniform, 1, 0.05, 15_000, 400),
+    grid("grid-2", uniform, 2, 0.1, 8000),
     grid("grid-1-clustered", clustered, 1, 0.05, None),
     grid("grid-2-clustered", clustered, 2, 0.1, None),
     Workload(

@@ -9,9 +9,9 @@ import pytest
 
 from benchmarks import __main__ as command
 from benchmarks import local_problem, measure, report, run
-from benchmarks.definitions import Contender, Target, Trial, Workload
-from benchmarks.peers import textbook
-from benchmarks.workloads import discover
+from benchmarks.definitions import Contender, Target, Trial, Workload, relative_error
+from benchmarks.peers import binned, textbook
+from benchmarks.workloads import compiling, discover, traced
 
 MACHINE = {"device": "cpu", "name": "toy", "cores": 1, "python": "3", "jax": "0"}
 MACHINE |= {"flops_per_s": 1e9, "bytes_per_s": 1e9}
@@ -85,7 +85,7 @@ def test_a_deadline_is_reported_and_not_overrun(bench):
 def test_times_are_scaled_and_slow_peers_run_once(monkeypatch):
     calls = []
 
-    def timed(call):
+    def timed(call, clock):
         calls.append(call)
         return (7.0 if len(calls) == 1 else 3.0), call()
 
@@ -100,6 +100,23 @@ def test_times_are_scaled_and_slow_peers_run_once(monkeypatch):
     )
     figures, _ = measure.run_contender(job, "slow", 3)
     assert (figures["warm_s"], len(calls)) == (7, 1)
+
+
+def test_a_trial_may_bring_its_own_clock_and_be_held_to_a_time(monkeypatch):
+    ticks = iter([100.0, 120.0])
+    own = Contender("own", lambda x: Trial(lambda: x, clock=ticks.__next__), compiles=False)
+    monkeypatch.setitem(globals(), "WORKLOADS", [toy("toy", own)])
+    row = measure.run_contender(measure.Job(__name__, "toy", 100, "float64"), "own", 3)[0]
+    row |= {"workload": "toy", "contender": "own"}
+    verdicts = [report.judge(Target(seconds=most), row, [row])[0] for most in (15, 25)]
+    assert [(t["measured"], t["met"]) for t in verdicts] == [(20, False), (20, True)]
+
+
+def test_an_alarm_from_constant_folding_fails_a_compilation():
+    with compiling.no_folding_alarm():
+        os.write(2, b"Some other remark")
+    with pytest.raises(RuntimeError, match="alarm"), compiling.no_folding_alarm():
+        os.write(2, b"Constant folding an instruction is taking > 1s")
 
 
 def test_nan_misses_the_error_target():
@@ -125,6 +142,21 @@ def test_a_fresh_process_answers_or_is_stopped():
 def test_textbook_peers_agree_with_the_reference(peer):
     problem = local_problem.uniform(200, 16, 2, 0.5, np.dtype(float))
     np.testing.assert_allclose(peer.prepare(problem).call(), local_problem.reference(problem), atol=1e-11)
+
+
+@pytest.mark.parametrize(("predictors", "bound"), [(1, 1e-3), (2, 5e-3), (3, 1e-2)])
+def test_the_binned_peer_is_near_the_reference(predictors, bound):
+    problem = traced.maker(local_problem.uniform, predictors)(20_000, np.dtype(float))
+    assert relative_error(binned.prepare(problem).call(), local_problem.reference(problem)) < bound
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["jit-2-clustered", "jit-1-gradient", "jit-extremes", "jit-span"])
+def test_the_traced_workloads_agree_with_their_references(name):
+    workload = discover()[name][1]
+    problem = workload.make(250, np.dtype(float))
+    trial = workload.contenders[0].prepare(problem)
+    assert workload.error(trial.answer(trial.call()), workload.reference(problem)) <= workload.target.error
 
 
 def test_targets_name_contenders_of_their_own_workload():
