@@ -13,7 +13,7 @@ REACH = 5  # The kernel is cut off at this many bandwidths.
 
 
 def corners(places: np.ndarray, nodes: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each corner of the points' cells: its flat index, and its share. `places` is (d, points), in steps."""
+    """The flat index and the share of each corner of the cells around `places`, (d, points) in steps."""
     cell = np.minimum(places.astype(np.intp), nodes - 2)
     sides = [(1 - above, above) for above in places - cell]
     shape = (nodes,) * len(places)
