@@ -6,39 +6,17 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jlinear as jl
-from jlinear.local import smoother, tiled, tiles
-from tests.local import textbook
+from tests.local import textbook, work
+from tests.local.hard import KINDS, hard
 
-
-def hard(kind, rows=2000, d=1):
-    """Rows, responses, queries and a τ."""
-    rng = np.random.default_rng(0)
-    uniform, side = rng.uniform(0, 1, (rows, d)), rng.integers(0, 2, (rows, 1))
-    X, tau = {
-        "uniform": (uniform, 0.1),
-        "unix": (1.7e9 + np.round(1e5 * uniform), 5e3),
-        "skewed": (rng.lognormal(0, 1, (rows, d)), 1.0),
-        "clusters": (uniform + 1e6 * side, 0.1),
-        "sparse": (uniform * np.where(np.arange(rows)[:, None] < 100, 1, 0.01), 0.15),
-        "tied": (np.round(10 * uniform), 1.5),
-        "gapped": (uniform + 1.8 * side, 0.1),
-    }[kind]
-    y = np.sin((X - X.min()) / (3 * tau)).sum(axis=1) + 0.1 * rng.standard_normal(rows)
-    queries = X[:1000] + 0.2 * tau * rng.standard_normal((1000, d))
-    queries = np.minimum(queries, 6) if kind == "skewed" else queries
-    if kind == "gapped":
-        queries[:20] = np.linspace(1, 1.4, 20)[:, None]
-    return X, y, queries, tau
-
-
-KINDS = ["uniform", "unix", "skewed", "clusters", "sparse", "tied", "gapped"]
 CHECKED = slice(0, 160)
+COUNTING = {"grid": work.GAUSSIAN, "tree": work.TRICUBE}
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("d", "degree"), [(1, 1), (2, 2)])
 def test_the_direct_method_on_hard_data(kind, d, degree):
-    X, y, queries, tau = hard(kind, d=d)
+    X, y, queries, tau, _ = hard(kind, d=d)
     expected = textbook.coefficients(X, y, queries[CHECKED], tau=tau, degree=degree)
     fit = jl.LocalRegression(tau, degree=degree).fit(X, y).local_fit(queries)
     assert not fit.status.any()
@@ -49,7 +27,7 @@ def test_the_direct_method_on_hard_data(kind, d, degree):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["unix", "skewed", "clusters", "sparse"])
 def test_float32_is_centred_before_it_is_narrowed_or_else_warns(kind, recwarn):
-    X, y, queries, tau = hard(kind)
+    X, y, queries, tau, _ = hard(kind)
     with jax.enable_x64(False):
         fit = jl.lwr(X, y, queries, tau=tau)
     error = np.abs(np.asarray(fit.value)[CHECKED] - textbook.values(X, y, queries[CHECKED], tau=tau)).max()
@@ -58,60 +36,90 @@ def test_float32_is_centred_before_it_is_narrowed_or_else_warns(kind, recwarn):
     assert kind == "clusters" or error < 1e-4
 
 
+@pytest.mark.parametrize(("method", "options"), [("grid", {"tau": 0.1}), ("tree", {"span": 0.3})], ids=str)
+def test_each_fast_method_does_the_work_and_passes_on_the_rest(method, options):
+    X, y, queries, _, _ = hard("gapped", 4000, 1, 4000)
+    fit, pairs = work.measure(jl.lwr, X, y, queries, method=method, kernel=COUNTING[method], **options)
+    assert not fit.status.any()
+    assert_allclose(fit.value[CHECKED], textbook.values(X, y, queries[CHECKED], **options), rtol=0, atol=1e-9)
+    assert pairs < 0.1 * len(X) * len(queries)  # At least 0.3 of the pairs have weight.
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
-    ("d", "rows", "options"), [(1, 4000, {}), (2, 30_000, {}), (1, 4000, {"span": 0.3, "degree": 2})], ids=str
+    ("method", "d", "rows", "options"),
+    [("grid", 1, 4000, {}), ("grid", 2, 30_000, {}), ("tree", 1, 4000, {"span": 0.3, "degree": 2})],
+    ids=str,
 )
-def test_the_fast_methods_on_hard_data(kind, d, rows, options, fast_methods):
-    X, y, queries, tau = hard(kind, rows, d)
+def test_the_fast_methods_on_hard_data(kind, method, d, rows, options):
+    X, y, queries, tau, _ = hard(kind, rows, d)
     options = options or {"tau": tau}
     queries = np.vstack([queries, X[:3096]])
-    fit = jl.lwr(X, y, queries, **options)
+    (fit, pairs), (direct, direct_pairs) = (
+        work.measure(jl.lwr, X, y, queries, method=name, kernel=COUNTING[method], **options)
+        for name in (method, "direct")
+    )
     # Tied neighbours may not determine a parabola, and then the oracle has no answer.
-    reach = options.get("tau"), options.get("span")
-    sites = [np.unique(X[textbook.neighbour_weights(X, query, *reach) > 1e-30]) for query in queries[:60]]
-    (sound,) = np.nonzero([len(distinct) > 2 for distinct in sites])
-    assert np.array_equal(np.flatnonzero(np.asarray(fit.status[:60]) == jl.Status.OK), sound)
+    sites = textbook.count_sites(X, queries[:60], tau=options.get("tau"), span=options.get("span"))
+    (sound,) = np.nonzero(sites > 2)
+    assert np.array_equal(np.flatnonzero(fit.status[:60] == jl.Status.OK), sound)
     assert_allclose(fit.value[sound], textbook.values(X, y, queries[sound], **options), atol=1e-9)
-    assert_allclose(fit.value, jl.lwr(X, y, queries, method="direct", **options).value, atol=1e-9)
-    (share,) = fast_methods
-    assert share > (0.99 if kind == "uniform" else 0.3)
+    assert_allclose(fit.value, direct.value, atol=1e-9)
+    print("SHARE", kind, method, d, pairs / direct_pairs)
+    assert pairs / direct_pairs < ({"grid": 0.01, "tree": 0.2}[method] if kind == "uniform" else 0.7)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{"tau": 0.1}, {"span": 0.3}], ids=str)
-def test_standard_errors_use_the_fast_methods(options, fast_methods):
-    X, y, queries, _ = hard("gapped", 4000)
-    fast = jl.lwr(X, y, queries, stderr="constant", **options)
-    assert len(fast_methods) == 2
-    assert min(fast_methods) > 0.8
+@pytest.mark.parametrize(("method", "options"), [("grid", {"tau": 0.1}), ("tree", {"span": 0.3})], ids=str)
+def test_standard_errors_use_the_fast_methods(method, options):
+    X, y, queries, _, _ = hard("gapped", 4000)
+    chosen = {"method": method, "kernel": COUNTING[method], "stderr": "constant"}
+    fast, pairs = work.measure(jl.lwr, X, y, queries, **chosen, **options)
+    assert pairs < 0.15 * len(X) ** 2  # The noise comes from a fit at every row.
     rows = textbook.smoother_matrix(X, queries[:60], **options)
     assert_allclose(fast.stderr[:60] / fast.noise[:60], np.linalg.norm(rows, axis=1), rtol=1e-8)
 
 
-def test_fast_lowess_equals_direct_lowess(monkeypatch, fast_methods):
-    X, y, _, _ = hard("skewed", 4000)
+@pytest.mark.slow
+def test_robust_passes_use_the_tree():
+    X, y, queries, _, _ = hard("skewed", 4000, 1, 4000)
     y[::50] += 5
-    fast = jl.lowess(X.round(2), y, frac=0.3)
-    assert len(fast_methods) == 4
-    monkeypatch.setattr(smoother, "MANY_PAIRS", np.inf)
-    assert_allclose(fast, jl.lowess(X.round(2), y, frac=0.3), atol=1e-8)
+    options = {"span": 0.3, "robust_passes": 3, "kernel": work.TRICUBE}
+    (fast, pairs), (direct, direct_pairs) = (
+        work.measure(jl.lwr, X, y, queries, method=method, **options) for method in ("tree", "direct")
+    )
+    assert_allclose(fast.value, direct.value, rtol=0, atol=1e-9)
+    assert pairs < direct_pairs / 4
 
 
-@pytest.mark.parametrize(("kernel", "tau"), [("gaussian", 0.03), ("epanechnikov", 0.2)])
-def test_a_narrow_kernel_skips_most_tiles(kernel, tau, monkeypatch):
-    X, y, queries = textbook.sample(60_000, 3, 16_384)
-    shares = []
+@pytest.mark.slow
+def test_lowess_on_enough_rows_for_the_tree():
+    X, y, *_ = hard("skewed", 8200)
+    y[::50] += 5
+    x = X[:, 0].round(2)
+    assert_allclose(jl.lowess(x, y, frac=0.3), textbook.lowess(x, y, 0.3), atol=1e-8)
 
-    def counted(term, inputs, rows, needed):
-        jax.debug.callback(lambda visited: shares.append(np.mean(np.asarray(visited))), needed)
-        return tiles.sum_tiles(term, inputs, rows, needed)
 
-    monkeypatch.setattr(tiled, "sum_tiles", counted)
-    fit = jl.lwr(X, y, queries, tau=tau, kernel=kernel, degree=0)
-    assert_allclose(fit.value[:20], textbook.values(X, y, queries[:20], tau=tau, kernel=kernel, degree=0))
-    assert np.mean(shares) < 0.3
+@pytest.mark.parametrize(
+    ("method", "d", "change", "message"),
+    [
+        ("fast", 1, {}, "method must be one of"),
+        ("grid", 4, {}, "at most three predictors"),
+        ("grid", 1, {"kernel": "tricube"}, "a separable kernel"),
+        ("grid", 1, {"tau": None, "span": 0.5, "kernel": "gaussian"}, "no span"),
+        ("grid", 1, {"tau": np.ones((100, 1))}, "one tau for all the queries"),
+        ("grid", 1, {"causal": True}, "causal=False"),
+        ("grid", 1, {"coordinates": (np.arange(100.0),) * 2}, "no coordinates"),
+        ("tree", 1, {}, "a kernel with a polynomial"),
+        ("tree", 2, {"kernel": "tricube"}, "one predictor"),
+        ("tree", 1, {"kernel": "tricube", "causal": True}, "causal=False"),
+    ],
+)
+def test_a_method_that_cannot_serve_says_what_it_needs(method, d, change, message):
+    X, y, _ = textbook.sample(100, d)
+    with pytest.raises(ValueError, match=message):
+        jl.lwr(X, y, X, method=method, **{"tau": 0.4} | change)
 
 
 @pytest.mark.slow

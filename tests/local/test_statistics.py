@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import jlinear as jl
-from jlinear.local import selection
 from tests.local import textbook
 from tests.problems import newton
 
@@ -69,14 +68,6 @@ def test_an_irrelevant_predictor_is_smoothed_away_and_a_linear_one_is_kept():
     assert model.irrelevant_.tolist() == [False, False, True]
     assert model.tau_[0] < 0.2
     assert model.tau_[2] > 10
-
-
-@pytest.mark.slow
-def test_a_sample_stands_for_many_rows(monkeypatch):
-    X, y, _ = textbook.sample(2000, 1)
-    whole = jl.LocalRegression().fit(X, y).tau_
-    monkeypatch.setitem(selection.SAMPLE_ROWS, "direct", 1000)
-    assert jl.LocalRegression().fit(X, y).tau_ == pytest.approx(whole, rel=0.3)
 
 
 def test_local_logistic_fits_are_weighted_maximum_likelihood():

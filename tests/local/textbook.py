@@ -8,6 +8,7 @@ KERNELS = {
     "gaussian": lambda u: np.exp((u.min() ** 2 - u**2) / 2),
     "tricube": lambda u: np.clip(1 - u**3, 0, None) ** 3,
     "epanechnikov": lambda u: np.clip(1 - u**2, 0, None),
+    "triangular": lambda u: np.clip(1 - u, 0, None),
     "uniform": lambda u: 1.0 * (u <= 1),
 }
 
@@ -27,21 +28,37 @@ def neighbour_weights(at, query, tau=None, span=None, kernel=None):
     return KERNELS.get(kernel, kernel)(distance)
 
 
-def operator(X, query, w, degree):
+def count_sites(X, queries, **neighbourhood):
+    """How many distinct rows have weight at each query."""
+    seen = (neighbour_weights(X, query, **neighbourhood) > 1e-30 for query in queries)
+    site = np.unique(X, axis=0, return_inverse=True)[1].ravel()
+    return np.array([len(np.unique(site[near])) for near in seen])
+
+
+def operator(X, query, w, degree, penalty=None):
     """The matrix that takes y to the coefficients in x − query, by QR with the heaviest rows first."""
     near = np.argsort(-w)[: np.sum(w > 1e-60 * w.max())]
     root = np.sqrt(w[near])
-    Q, R = np.linalg.qr(root[:, None] * design(X[near] - query, degree))
+    rows = root[:, None] * design(X[near] - query, degree)
+    Q, R = np.linalg.qr(rows if penalty is None else np.vstack([rows, penalty]))
     result = np.zeros((len(R), len(X)))
-    result[:, near] = np.linalg.solve(R, Q.T * root)
+    result[:, near] = np.linalg.solve(R, Q[: len(near)].T * root)
     return result
 
 
-def operators(X, queries, *, degree=1, weights=1.0, coordinates=None, **neighbourhood):
+def ridge_rows(X, query, degree, ridge, tau, kernel=None):
+    """Rows whose squares are the penalty, on the scale of the weights that `neighbour_weights` gives."""
+    if kernel in (None, "gaussian"):
+        ridge = ridge * np.exp(np.sum(((X - query) / tau) ** 2, axis=1).min() / 2)
+    return np.sqrt(ridge) * np.diag(design(tau * np.ones((1, len(query))), degree)[0])[1:]
+
+
+def operators(X, queries, *, degree=1, weights=1.0, coordinates=None, ridge=0, **neighbourhood):
     X, queries = (np.asarray(a, float).reshape(len(a), -1) for a in (X, queries))
     at, query_at = (X, queries) if coordinates is None else coordinates
     for query, where in zip(queries, query_at, strict=True):
-        yield operator(X, query, weights * neighbour_weights(at, where, **neighbourhood), degree)
+        penalty = ridge_rows(X, query, degree, ridge, **neighbourhood) if ridge else None
+        yield operator(X, query, weights * neighbour_weights(at, where, **neighbourhood), degree, penalty)
 
 
 def coefficients(X, y, queries, **options):
@@ -54,6 +71,24 @@ def values(X, y, queries, **options):
 
 def smoother_matrix(X, queries, **options):
     return np.array([rows[0] for rows in operators(X, queries, **options)])
+
+
+def lowess(x, y, frac, passes=3):
+    """R's lowess, which rounds off its kernel and its robust weights at both ends."""
+
+    def rounded(power):
+        return lambda u: np.where(u <= 0.001, 1, np.where(u <= 0.999, (1 - u**power) ** power, 0))
+
+    (sites, site), robust = np.unique(x, return_inverse=True), 1.0
+    for _ in range(passes + 1):
+        fit = values(x, y, sites, span=frac, kernel=rounded(3), weights=robust)[site]
+        robust = rounded(2)(np.abs(y - fit) / (6 * np.median(np.abs(y - fit))))
+    return fit
+
+
+def derivative(function, step):
+    """The derivative at 0, from five points on the positive side."""
+    return np.array([-25, 48, -36, 16, -3]) @ np.array([function(k * step) for k in range(5)]) / (12 * step)
 
 
 def sample(rows, predictors, queries=40, seed=0):

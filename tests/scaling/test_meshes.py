@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import jlinear as jl
 from tests.local import textbook
+from tests.local.hard import hard
 from tests.problems import newton, problem
 
 
@@ -65,6 +66,15 @@ def test_lwr_splits_its_queries_or_its_rows(options, mesh):
     rows = (X, y) if ("tau" in options) == bool(mesh.explicit_axes) else split(mesh, X, y)
     found = jl.lwr(*rows, queries, mesh=mesh, **options)
     assert_allclose(found.value, textbook.values(X, y, queries, **options), atol=1e-11)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("method", "options"), [("grid", {"tau": 0.1}), ("tree", {"span": 0.3})], ids=str)
+def test_the_fast_methods_split_their_queries_or_their_rows(method, options, mesh):
+    X, y, queries, _, _ = hard("gapped", 2048, 1, 301)
+    rows = (X, y) if (method == "grid") == bool(mesh.explicit_axes) else split(mesh, X, y)
+    found = jl.lwr(*rows, queries, mesh=mesh, method=method, **options)
+    assert_allclose(found.value, textbook.values(X, y, queries, **options), rtol=0, atol=1e-9)
 
 
 def test_the_perceptron_points_to_the_batch_rule(mesh):

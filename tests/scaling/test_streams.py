@@ -3,7 +3,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jlinear as jl
-from jlinear.local import streamed
 from tests.local import textbook
 from tests.problems import newton, problem
 
@@ -30,9 +29,8 @@ def test_a_long_float32_stream_loses_no_more_than_a_short_one():
         assert_allclose(jl.fit(jl.linear, [(X, y)] * repeats).theta, expected, rtol=3e-7)
 
 
-def test_lwr_from_chunks_and_mapped_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(streamed, "_PIECE", 512)
-    X, y, queries = textbook.sample(1500, 1)
+def test_lwr_from_chunks_and_mapped_files(tmp_path):
+    X, y, queries = textbook.sample(540_000, 1, 8)  # too many rows to be read in one piece
     X, queries, weights = X[:, 0] + 1e6, np.append(queries, 2.5) + 1e6, 1 + y**2
     expected = textbook.values(X, y, queries, tau=0.1, weights=weights)
     assert_allclose(jl.lwr(chunks(X, y, weights), None, queries, tau=0.1).value, expected, atol=1e-9)
