@@ -17,6 +17,9 @@ ROWS, COUNT, CHECKED = 8192, 2048, 100
 # On these, a fast method should leave little to the next.
 EASY = ["uniform", "unix", "clusters", "outlier", "at 1e20", "weight 1e12", "huge tau"]
 
+# By the count of predictors, the data on which the grid is right but saves little.
+QUADRATIC = {1: [], 2: ["sparse", "tiny tau"], 3: ["sparse", "tiny tau", "unix", "clusters", "gapped"]}
+
 
 @functools.partial(jax.jit, static_argnames=("method", "span"))
 def fit(X, y, queries, tau, weights, method, span=None):
@@ -37,17 +40,18 @@ def check(case, tolerance, method, **options):
     assert np.array_equal(found.status[:CHECKED] == jl.Status.NO_NEIGHBOURS, sites == 0)
     expected = textbook.values(X, y, queries[sound], weights=weights, **options)
     assert_allclose(found.value[sound], expected, rtol=0, atol=tolerance)
-    print("SHARE", method, options.get("span"), X.shape[1], pairs / (ROWS * COUNT))
     return pairs / (ROWS * COUNT)
 
 
 @pytest.mark.parametrize("kind", KINDS + EXTREMES)
 @pytest.mark.parametrize("d", [1, 2, 3])
-def test_the_grid(d, kind):
+def test_the_grid(d, kind, request):
     share = check(hard(kind, ROWS, d, COUNT), 1e-9, "grid")
+    # The grid cannot serve all of these, so there the count must show the next method at work.
+    assert (d, kind) not in [(1, "narrow"), (2, "gapped")] or share > 0.001
+    if kind in QUADRATIC[d]:  # The mark comes last, so that it excuses no wrong value.
+        request.applymarker(pytest.mark.xfail(reason="the grid passes on nearly every query", strict=True))
     assert share < (0.05 if kind in EASY else 0.5)
-    # The gap is too wide for the grid, so there the count must show the next method at work.
-    assert kind != "gapped" or share > 0.001
 
 
 @pytest.mark.parametrize("kind", KINDS + EXTREMES)

@@ -38,6 +38,8 @@ def problem(name, kind):
     match kind:
         case "tied queries":  # They sit on a row too, and the second lot lie where the grid passes them on.
             case.queries[:8], case.queries[8:16] = case.X[0], 1.25
+        case "gapped" if name == "grid":  # So far from every row, only the exact method answers.
+            case.queries[20:24] = [[-1.0, 0.2], [-1.0, 0.7], [0.4, -1.1], [2.3, 3.9]]
         case "zero weights":
             case.weights[::3] = 0
     return case._replace(tau=np.float64(case.tau * (1 if name == "grid" else 5)))
