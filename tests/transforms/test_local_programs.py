@@ -37,7 +37,7 @@ def test_a_fit_and_its_gradient_lower_for_cuda_with_no_callback(d, span):
         return jl.lwr(X, y, queries, **options).value.sum()
 
     traced = jax.jit(jax.value_and_grad(total, range(4))).trace(*shapes((2**16, d), (2**16,), (2**16, d), ()))
-    text = traced.lower(lowering_platforms=["cuda"]).as_text()
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.while" in text
     assert not re.findall(r"custom_call @\w*(?:callback|lapack)\w*", text)
 
