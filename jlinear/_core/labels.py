@@ -22,6 +22,14 @@ def column_labels(table: object) -> Labels | None:
     return next(map(tuple, found), None)
 
 
+def row_labels(row: object, known: Labels | None) -> Labels | None:
+    """The index of a series that has an entry for each of these columns, and names them."""
+    index = getattr(row, "index", None)
+    if known is None or index is None or not hasattr(index, "isin") or len(index) != len(known):
+        return None
+    return tuple(index) if set(map(str, index)) == set(map(str, known)) else None
+
+
 def check_labels(name: str, given: Labels | None, known: Labels | None, source: str = "the fit") -> None:
     """Two frames have the same columns in the same order. 0, 1, 2 and so on are positions, not names."""
     if given is None or known is None or given == known:

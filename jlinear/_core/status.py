@@ -37,7 +37,7 @@ _MESSAGES = {
     "or if it is a likelihood such as jl.J_c, minimise its negative, such as jl.logistic.cost",
     Status.RANK_DEFICIENT: "the data do not determine every coefficient; drop a column or add rows",
     Status.SEPARATED: "the classes are separated, so no finite maximum exists; use a prior or firth=True",
-    Status.NO_NEIGHBOURS: "no row has weight at the query; widen tau or use a span",
+    Status.NO_NEIGHBOURS: "no row has weight at the query; widen tau, or raise span past any tied rows",
     Status.NON_FINITE: "the input holds NaN or infinity, or overflowed; remove those rows or rescale",
     Status.INVALID_INPUT: "a weight, label or setting is out of range; call without jit to see which",
     Status.ONE_CLASS: "the neighbourhood holds one class, so the ridge sets the probability; widen it",

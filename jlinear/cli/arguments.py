@@ -152,7 +152,7 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
     add("--degree", type=int, choices=[0, 1, 2], help="of the local polynomial (default: 1)")
     add(
         "--kernel",
-        choices=["gaussian", "tricube", "epanechnikov", "uniform"],
+        choices=["gaussian", "tricube", "epanechnikov", "triangular", "uniform"],
         help="default: gaussian, or tricube with a span",
     )
     add("--robust-passes", type=_whole(0), metavar="N", help="refits that discount outliers (default: 0)")
@@ -160,7 +160,11 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
     add("--coordinates", nargs="+", default=[], metavar="COL", help="weigh rows by distance in these columns")
     add("--criterion", choices=["loo", "gcv", "aicc"], help="for choosing (default: loo)")
     add("--curve", type=picture, metavar="FILE", help="draw the criterion against tau or span")
-    add("--method", choices=["auto", "direct"], help="direct turns the fast methods off")
+    add(
+        "--method",
+        choices=["auto", "direct", "exact", "tiled", "grid", "tree"],
+        help="how the sums are done; direct turns the grid and the tree off (default: auto)",
+    )
     add = parser.add_argument_group("uncertainty").add_argument
     _add_band(add, "stderr, lower and upper")
     add("--variance", choices=["constant", "robust"], help="robust lets the noise vary (default: constant)")

@@ -13,6 +13,14 @@ _REMEDIES = {
     "raise max_epochs": "raise --max-epochs",
     "use the averaged or pocket rule": "pass --rule averaged or --rule pocket",
     "use logistic regression": "pass --model logistic",
+    "use LocalRegression with robust_passes": "pass --span and --robust-passes 3 in place of --lowess",
+    "use method='auto'": "drop --method",
+    "widen tau or use a span": "widen --tau or pass --span in its place",
+    "widen tau": "widen --tau",
+    "raise span": "raise --span",
+    "a larger span": "a larger --span",
+    "lower the degree": "lower --degree",
+    "raise ridge": "raise --ridge",
     "use HC1": "pass --errors HC1",
 }
 

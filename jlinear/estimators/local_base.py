@@ -1,11 +1,11 @@
 """What the two local estimators share: their columns, their neighbourhoods and the choice of smoothing."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_choice, positive_number
@@ -13,9 +13,11 @@ from .._core.status import Status
 from ..local import selection
 from ..local.geometry import Points
 from ..local.regression import LocalFit, Regression
-from ..local.settings import check_settings, check_tau, column_scales
+from ..local.settings import check_settings, column_scales
 from ..local.smoother import Smoother
-from .boundary import feature_names, query_data, run, warn
+from .bandwidths import find_coordinates, read_tau, time_metric
+from .base import Estimator
+from .boundary import encoding_of, query_data, run, warn, warn_statuses
 
 _REMEDIES = {
     "largest": "so a global fit describes these data as well, or there are too few rows to tell",
@@ -23,7 +25,7 @@ _REMEDIES = {
 }
 
 
-class LocalEstimator(BaseEstimator):
+class LocalEstimator(Estimator):
     """Keeps the training set as plain arrays, so that a pickle holds none of the engine's classes."""
 
     tau: Any
@@ -32,6 +34,7 @@ class LocalEstimator(BaseEstimator):
     kernel: Any
     scale: str | None
     coordinates: Any
+    _metric: np.ndarray | None = None  # what a span divides each coordinate by, where some are times
 
     @property
     def status_(self) -> Status:
@@ -62,10 +65,14 @@ class LocalEstimator(BaseEstimator):
         """Keep the rows, and settle the neighbourhood."""
         check_choice("criterion", criterion, selection.CRITERIA)
         self._X, self._y, self._weights = X, y, np.ones(len(X), X.dtype) if weights is None else weights
-        self._coordinate_columns = self._find_coordinates()
+        self._coordinate_columns = find_coordinates(self.coordinates, encoding := encoding_of(self))
         self._options = {"degree": self.degree, "kernel": self.kernel, "scale": self.scale, **options}
         self._check_settings(self.tau, self.span)
         self.tau_ = self.span_ = self.curve_ = self.irrelevant_ = None
+        at, measured = self._points(X).at, self._points(np.arange(X.shape[1])[None, :]).at[0]
+        columns = [encoding.columns[j] for j in encoding.sources[measured]]
+        shared = self.scale is None and self.tau is None
+        self._metric = time_metric(columns, at, self._weights) if shared else None
         if isinstance(self.span, str):
             check_choice("span", self.span, ("auto",))
             self._choose("span", selection.choose_span, criterion)
@@ -75,20 +82,27 @@ class LocalEstimator(BaseEstimator):
             check_choice("tau", self.tau, (None, "each"))
             self._choose("tau", selection.choose_each_tau if self.tau else selection.choose_tau, criterion)
         else:
-            tau = np.array(check_tau(self.tau, self._points(X).at.shape[1]), float)
+            scales = None if self.scale is None else column_scales(at, self._weights, self.scale)
+            tau = read_tau(self.tau, encoding, measured, scales)
             self.tau_ = tau if tau.ndim else float(tau)
         self._derived: dict[str, Any] = {"regression": run(self._build)}
 
     def _choose(self, name: str, choose: Any, criterion: str) -> None:
         setattr(self, f"{name}_", 1.0)
         smoother, weights, y = self._smoother(), self._weights, self._y.reshape(len(self._X), -1)
-        scale = column_scales(smoother.points.at, weights, smoother.settings.scale)
+        scale = self._scales(smoother.points, self._metric)
+        self._check_size(len(y))
         with jax.enable_x64(True):
             # Outliers would sway the criterion, so a second choice is made with them weighted down.
             for again in range(2 if smoother.settings.robust_passes else 1):
                 weights = weights * self._build().robust if again else weights
                 choice = choose(selection.Trial.of(smoother, scale, y, weights, criterion))
-                setattr(self, f"{name}_", choice.value)
+                in_ticks = name == "tau" and self._metric is not None
+                setattr(
+                    self,
+                    f"{name}_",
+                    self._scales(smoother.points, self._metric) * choice.value if in_ticks else choice.value,
+                )
         self.curve_, self.irrelevant_ = choice.curve, choice.irrelevant
         if choice.end:
             warn(f"the best {name} is the {choice.end}, at the end of the range, {_REMEDIES[choice.end]}")
@@ -100,9 +114,18 @@ class LocalEstimator(BaseEstimator):
     def _smoother(self) -> Smoother:
         points, settings = self._points(self._X), self._check_settings(self.tau_, self.span_)
         settings = settings if self.span_ is None else settings.with_span(self.span_, *points.x.shape)
-        return Smoother.of(
-            points, settings, column_scales(points.at, self._weights, settings.scale), self.tau_
+        scales = self._scales(points, None if self.span_ is None else self._metric)
+        return Smoother.of(points, settings, scales, self.tau_)
+
+    def _scales(self, points: Points, metric: np.ndarray | None) -> np.ndarray:
+        return column_scales(points.at, self._weights, self._options["scale"]) if metric is None else metric
+
+    def _check_size(self, queries: int) -> None:
+        settings, predictors = (
+            self._check_settings(self.tau_, self.span_),
+            self._points(self._X[:1]).x.shape[1],
         )
+        settings.check_size(queries, predictors, self._y[0].size, self._X.dtype)
 
     def _build(self) -> Regression:
         return Regression.of(self._smoother(), self._y.reshape(len(self._X), -1), self._weights)
@@ -111,29 +134,58 @@ class LocalEstimator(BaseEstimator):
     def _regression(self) -> Regression:
         return self._once("regression", self._build)
 
-    def _find_coordinates(self) -> np.ndarray:
-        """The positions of the columns that are coordinates, in the order given."""
-        if self.coordinates is None:
-            return np.zeros(0, int)
-        names = feature_names(self)
-        given = np.atleast_1d(np.array(self.coordinates, object)).tolist()
-        positions: dict[Any, int] = {
-            **{name: j for j, name in enumerate(names)},
-            **{j: j % len(names) for j in range(-len(names), len(names))},
-        }
-        if unknown := [column for column in given if isinstance(column, bool) or column not in positions]:
-            raise ValueError(f"coordinates names {unknown[0]!r}, but the columns of X are {names}")
-        found = [positions[column] for column in given]
-        if not 0 < len(set(found)) == len(found) < len(names):
-            raise ValueError(
-                "coordinates must name some columns of X once each, and leave at least one as a predictor"
-            )
-        return np.array(found)
-
     def _points(self, X: np.ndarray) -> Points:
         if not len(self._coordinate_columns):
             return Points(X, None)
         return Points(np.delete(X, self._coordinate_columns, axis=1), X[:, self._coordinate_columns])
 
     def _queries(self, X: Any) -> Points:
-        return self._points(query_data(self, X).astype(self._X.dtype, copy=False))
+        rows = query_data(self, X)
+        self._check_size(len(rows))
+        return self._points(rows.astype(self._X.dtype, copy=False))
+
+    def _unshifted(self, points: Points) -> np.ndarray:
+        """The predictors from the user's origin, about which θ is reported."""
+        origins = self._points(encoding_of(self).origins[None, :]).x
+        return points.x + origins if origins.any() else points.x
+
+    @property
+    def _widen(self) -> str:
+        return "widen tau" if self.span_ is None else "raise span"
+
+    def _warn(self, status: np.ndarray, points: Points) -> None:
+        """One warning for the queries that are not OK, with remedies for this neighbourhood."""
+        lower = " or lower the degree" * (self._options["degree"] > 0)
+        messages = {
+            Status.RANK_DEFICIENT: "the neighbours are too few, tied or collinear to determine every term; "
+            f"{self._widen}{lower}, or drop a column that the others determine",
+            Status.ONE_CLASS: "the neighbourhood holds one class, so the ridge sets the probability; "
+            + self._widen,
+            Status.SEPARATED: "the neighbours' classes are separated, so the ridge sets the slope; "
+            + self._widen,
+            Status.MAX_STEPS: f"Newton's method did not converge; raise ridge or {self._widen}",
+        }
+        if (empty := status == Status.NO_NEIGHBOURS).any():
+            messages[Status.NO_NEIGHBOURS] = self._why_empty(points.at[empty])
+        warn_statuses(status, messages=messages)
+
+    def _why_empty(self, queries: np.ndarray) -> str:
+        rows = self._regression
+        weights = rows.weights if rows.robust is None else rows.weights * rows.robust
+        lost = "robust passes left the nearest rows no weight"
+        if self.span_ is None:
+            also = "" if rows.robust is None else f", or {lost}"
+            return f"no row with weight is within the kernel's reach{also}; widen tau or use a span"
+        # The radius must pass the nearest row that has weight, and every row that is tied with it.
+        at, tau, needed, cause = rows.smoother.points.at, rows.smoother.geometry.tau, 0, ""
+        for query in np.unique(queries, axis=0)[:: len(queries) * at.size // 2**26 + 1]:
+            distances = np.linalg.norm((at - query[None, :]) / tau[None, :], axis=1)
+            nearest = distances[weights > 0].min(initial=distances.max())
+            within = distances <= nearest * (1 + 64 * np.finfo(at.dtype).eps)
+            if (count := int(within.sum())) > needed:
+                needed, cause = count, lost if rows.weights[within & (weights == 0)].any() else ""
+                if weights[within].all():
+                    cause = f"the {count:,} nearest rows are tied, and the neighbourhood ends at them"
+        span = math.ceil(1e3 * (needed + 1) / len(at)) / 1e3
+        advice = f"use a larger span, at least {span:g}" if span > self.span_ else "use a larger span"
+        return f"{cause or 'the nearest rows have weight 0'}; {advice}"

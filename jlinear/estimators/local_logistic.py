@@ -7,16 +7,11 @@ import numpy as np
 from scipy.special import expit
 
 from .._core.checks import positive_number
-from .._core.status import Status
 from ..local.geometry import Points
 from ..local.likelihood import fit_logistic
-from ..local.regression import LocalFit
-from .boundary import BinaryClassifier, binary_data, run, warn_statuses
+from ..local.regression import LocalFit, describe
+from .boundary import BinaryClassifier, binary_data, run
 from .local_base import LocalEstimator
-
-_MESSAGES = {
-    Status.SEPARATED: "the neighbours' classes are separated, so the ridge sets the slope; widen tau or span"
-}
 
 
 class LocalLogisticRegression(BinaryClassifier, LocalEstimator):
@@ -57,8 +52,8 @@ class LocalLogisticRegression(BinaryClassifier, LocalEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log-odds of the second class. It is NaN where there are no neighbours."""
-        fit = self.local_fit(X)
-        warn_statuses(fit.status, messages=_MESSAGES)
+        fit = self._fit_at(points := self._queries(X))
+        self._warn(fit.status, points)
         return fit.value
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -75,4 +70,6 @@ class LocalLogisticRegression(BinaryClassifier, LocalEstimator):
     def _fit_at(self, points: Points) -> LocalFit:
         rows = self._regression
         fit = run(fit_logistic, rows.smoother, rows.y, rows.weights, self._ridge, points)
+        x, degree = self._unshifted(points), rows.smoother.settings.degree
+        fit = describe(fit.coefficients, fit.status, x, x.shape[1], degree)
         return fit.squeeze(response=True, predictor=False)

@@ -4,23 +4,24 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import stdtrit
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
+from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_choice
 from ..inference.student import check_level
 from ..local.geometry import Points
 from ..local.regression import LocalFit
 from ..local.uncertainty import Noise, residual_df
-from .boundary import regression_data, run, warn, warn_statuses
+from .boundary import Regressor, query_weights, regression_data, run, warn
 from .local_base import LocalEstimator
 
 
-class LocalRegression(MultiOutputMixin, RegressorMixin, LocalEstimator):
+class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
     """Locally weighted regression, which with a `span` is R's `loess(surface="direct")`.
 
     Args:
-        tau: A fixed bandwidth: one number, or one for each predictor. "each" tunes one for each predictor.
-            With neither `tau` nor `span`, one τ is chosen by the criterion.
+        tau: A fixed bandwidth: one number, or one for each column, and for dates a duration. "each" tunes one
+            for each predictor. With neither `tau` nor `span`, one τ is chosen by the criterion.
         span: The share of rows in each neighbourhood, or "auto" to choose it.
         degree: 0, 1 or 2.
         kernel: "gaussian" (the default with `tau`), "tricube" (the default with `span`), "epanechnikov",
@@ -33,7 +34,7 @@ class LocalRegression(MultiOutputMixin, RegressorMixin, LocalEstimator):
         method: As in `lwr`.
 
     Attributes:
-        tau_, span_: The one in use. The other is None.
+        tau_, span_: The one in use. The other is None. For dates, τ is in the column's ticks.
         curve_: The criterion at each candidate, if the smoothing was chosen.
         irrelevant_: With `tau="each"`, whether the fit is as good without each predictor.
 
@@ -74,24 +75,34 @@ class LocalRegression(MultiOutputMixin, RegressorMixin, LocalEstimator):
     def predict(self, X: Any, return_std: bool = False, *, variance: str = "constant") -> Any:
         """The fit at each row of X, and with `return_std` its standard error."""
         check_choice("variance", variance, ("constant", "robust"))
-        fit = self._warned(self._fit_at(self._queries(X), variance if return_std else None, theta=False))
+        fit = self._warned(self._queries(X), variance if return_std else None)
         return (fit.value, fit.stderr) if return_std else fit.value
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "confidence", *, variance: str = "constant"
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "confidence",
+        *,
+        variance: str = "constant",
+        sample_weight: Any = 1.0,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of a pointwise band: for the curve, or for a new row ("prediction").
 
-        `variance="robust"` lets the size of the noise vary. Neither band allows for smoothing bias.
+        `variance="robust"` lets the size of the noise vary. `sample_weight` is each new row's precision.
+        Neither band allows for smoothing bias.
         """
         check_level(level)
         check_choice("kind", kind, ("confidence", "prediction"))
         check_choice("variance", variance, ("constant", "robust"))
-        fit = self._warned(self.local_fit(X, variance))
+        points = self._queries(X)
+        weights, fit = query_weights(sample_weight, X, points.x), self._warned(points, variance)
         df = np.full(len(fit.value), self.residual_df_ if variance == "constant" else 0.0)
         if variance == "robust":  # A local estimate of the noise rests on the neighbours alone.
             df = np.maximum(fit.effective_size - 1, 1) * 0.75
-        spread = fit.stderr if kind == "confidence" else np.hypot(fit.stderr, fit.noise)
+        spread = (
+            fit.stderr if kind == "confidence" else np.hypot(fit.stderr, (fit.noise.T / np.sqrt(weights)).T)
+        )
         half = (spread.T * stdtrit(df, (1 + level) / 2)).T.astype(spread.dtype)
         return fit.value - half, fit.value + half
 
@@ -117,16 +128,18 @@ class LocalRegression(MultiOutputMixin, RegressorMixin, LocalEstimator):
 
     @property
     def _noise(self) -> Noise:
+        check_is_fitted(self)
+        self._check_size(len(self._X))
         return self._once("noise", lambda: self._regression.noise())
 
     def _fit_at(self, points: Points, variance: str | None = None, theta: bool = True) -> LocalFit:
-        fit = run(
-            self._regression.at, points, points.x if theta else None, variance, variance and self._noise
-        )
+        x = self._unshifted(points) if theta else None
+        fit = run(self._regression.at, points, x, variance, variance and self._noise)
         return fit.squeeze(response=self._y.ndim == 1, predictor=False)
 
-    def _warned(self, fit: LocalFit) -> LocalFit:
-        warn_statuses(fit.status)
+    def _warned(self, points: Points, variance: str | None) -> LocalFit:
+        fit = self._fit_at(points, variance, theta=False)
+        self._warn(fit.status, points)
         if fit.stderr is not None and not fit.status.any() and np.isnan(fit.stderr).any():
-            warn("the fit passes through every row, so the standard errors are NaN; widen tau or span")
+            warn(f"the fit passes through every row, so the standard errors are NaN; {self._widen}")
         return fit

@@ -6,33 +6,38 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core.checks import as_array, check_count, check_finite, positive_number
-from .._core.status import Status
+from .._core.checks import as_array, check_finite, positive_number
+from .._core.labels import check_indexes
+from .._core.status import Status, warn
 from ..local.geometry import Points
 from ..local.kernels import LOWESS
-from ..local.robust import robust_weights
-from ..local.settings import Settings
+from ..local.robust import Passes
+from ..local.settings import Settings, check_passes
 from ..local.smoother import Smoother
+from .encoding import encode_vectors
 
 
 def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iterations: int = 3) -> np.ndarray:
     """The values of R's `lowess(x, y, f=frac, iter=iterations, delta=0)`, in input order.
 
     Where no neighbour has weight, R returns the row's own y, and a new query is interpolated between those.
+    Where a huge y defeats R's robust passes, the values are still R's, and there is a warning.
 
     Args:
-        x: One predictor, in any order.
+        x: One predictor, in any order. It may hold dates or durations.
         y: The response.
         queries: Where to evaluate the smooth. By default, at x.
         frac: The share of rows in each neighbourhood.
         iterations: How many times to refit with outliers weighted down.
     """
     single = getattr(x, "dtype", None) == getattr(y, "dtype", None) == np.dtype(np.float32)
+    check_indexes(x=x, y=y)
+    x, queries = encode_vectors(x=x, queries=queries)[1]
     x, y = _vector("x", x), _vector("y", y)
     queries = None if queries is None else _vector("queries", queries)
     if len(y) != len(x):
         raise ValueError(f"y has {len(y)} rows, but x has {len(x)}")
-    check_count("iterations", iterations, least=0)
+    check_passes("iterations", iterations)
     neighbours = min(len(x), max(2, math.floor(positive_number("frac", frac) * len(x) + 1e-7)))
     settings = Settings(1, LOWESS, robust_passes=iterations, neighbours=neighbours, least_spread=0.001)
 
@@ -41,7 +46,15 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
     smoother = Smoother.of(Points(x[:, None], None), settings, np.ones(1), None)
     alone = y[np.searchsorted(x, x)]  # Tied rows share the fit of the first.
     with jax.enable_x64(True):
-        weights = robust_weights(smoother, y, np.ones(len(x)), alone)
+        passes = Passes(smoother, y, np.ones(len(x)), alone)
+        weights = passes.run(np.ones(len(x)))
+        if iterations and not (kept := passes.start()).all():
+            row = order[np.argmax(np.where(kept, -1, np.abs(y[:, 0] - np.median(y))))]
+            warn(
+                f"y holds an outlier, in row {row}, so large that lowess's robust passes stop early or "
+                "do not recover, as in R, and it distorts the fit; remove it, or use LocalRegression with "
+                "robust_passes"
+            )
         at = smoother.locate(smoother.points if queries is None else Points(queries[:, None], None))
         found = smoother.fit(at, y, weights)
     fit, empty = found.coefficients[:, 0, 0].copy(), found.status == Status.NO_NEIGHBOURS

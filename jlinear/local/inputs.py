@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.checks import as_array, check_finite, check_rows, check_weights
+from .._core.labels import check_indexes, check_labels, column_labels, row_labels
 from .._core.precision import namespace, narrow
 from .._core.status import FitWarning
 from .batches import Numbers, take
@@ -56,6 +57,19 @@ def check_queries(queries: Any, predictors: int, name: str = "queries") -> Any:
     return shaped
 
 
+def check_frames(X: object, y: object, weights: object, queries: object, at: object, paired: bool) -> None:
+    """What is paired by position agrees in its labels. With `paired`, so do the rows and the queries."""
+    at, query_at = at if isinstance(at, tuple) and len(at) == 2 else (None, None)
+    check_indexes(X=X, y=y, weights=weights, queries=queries if paired else None, **{"coordinates[0]": at})
+    check_indexes(queries=queries, **{"coordinates[1]": query_at})
+    for name, asked, source, rows in (
+        ("queries", queries, "X", X),
+        ("coordinates[1]", query_at, "coordinates[0]", at),
+    ):
+        known = column_labels(rows)
+        check_labels(name, column_labels(asked) or row_labels(asked, known), known, source)
+
+
 def check_data(X: Any, y: Any, weights: Any, queries: Any, coordinates: Any) -> tuple[Data, Points]:
     """The rows and the queries. X and y are arrays already."""
     weights = None if weights is None else as_array("weights", weights, (1,))
@@ -68,7 +82,7 @@ def check_data(X: Any, y: Any, weights: Any, queries: Any, coordinates: Any) -> 
     check_rows(X, y=y, weights=weights, coordinates=at)
     if y.size == 0:
         raise ValueError(f"y is empty: its shape is {y.shape}")
-    check_finite(X=X, y=y, coordinates=at)
+    check_finite(X=X, y=y, **{"coordinates[0]": at})
     check_weights(weights)
     queries = check_queries(queries, columns(X).shape[1])
     if query_at is not None and len(query_at) != len(queries):

@@ -1,7 +1,7 @@
 """Locally weighted regression as a pure function."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_choice, is_concrete
+from .._core.labels import check_labels, column_labels
 from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.streams import Stream, is_stream
@@ -88,6 +89,7 @@ def lwr(
         "causal": causal,
     }
 
+    inputs.check_frames(X, y, weights, queries, coordinates, leave_out is True or causal is True)
     if is_stream(X, y):
         extras = {
             "span": span,
@@ -100,6 +102,9 @@ def lwr(
         extras["JAX transform"] = None if is_concrete(queries, tau, ridge) else True
         refused = [name for name, extra in extras.items() if extra is not None]
         if not refused:
+            if y is None and column_labels(queries) and not isinstance(X, Iterator):
+                head = next((chunk[0] for chunk in X if isinstance(chunk, tuple | list) and chunk), None)
+                check_labels("queries", column_labels(queries), column_labels(head), "X")
             stream = Stream(Rows(X, y, weights), X_axes=(1, 2), y_axes=(1, 2))
             return _from_stream(stream, queries, tau, ridge, options)
         if y is None:
@@ -117,6 +122,8 @@ def lwr(
         working_dtype(*jax.tree.leaves((given, points))),
         find_mesh(mesh, X) or find_mesh(None, queries),
     )
+    fitted = max(len(points.x), rows if stderr else 0) // (1 if mesh is None else mesh.size)
+    settings.check_size(fitted, predictors, given.y.shape[1], dtype)
     on_host = mesh is None and is_concrete(given, points, tau, ridge)
     given, points = inputs.to_host((given, points)) if on_host else (given, points)
     data, moved = inputs.convert(given, points, dtype)
@@ -162,8 +169,8 @@ def _check_masks(rows: int, queries: int, robust_passes: int) -> None:
         )
     if robust_passes:
         raise ValueError(
-            "robust_passes would weigh each row by residuals that leave_out or causal should hide; drop it, or "
-            "pass weights of your own"
+            "robust_passes would weigh each row by residuals that leave_out or causal should hide; drop it, "
+            "or pass weights of your own"
         )
 
 
@@ -173,6 +180,7 @@ def _from_stream(stream: Stream, queries: Any, tau: Any, ridge: Any, options: di
         raise ValueError("a local fit has no offset; its chunks are (X, y) or (X, y, weights)")
     settings = check_settings(X.size, X.size, tau=tau, span=None, **options)
     queries = np.asarray(inputs.check_queries(queries, X.size))
+    settings.check_size(len(queries), X.size, y.size, stream.dtype)
     fit = fit_streamed(
         stream, *inputs.to_host(_asked(Points(queries, None), queries, tau, ridge, stream.dtype)), settings
     )

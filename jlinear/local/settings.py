@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from .._core.checks import as_array, check_choice, check_count, positive_number
+from .._core.limits import check_memory
 from .._core.precision import namespace
 from .batches import Numbers
 from .kernels import Kernel, find_kernel
@@ -16,6 +17,7 @@ from .polynomial import count_terms
 METHODS = ("auto", "direct", "exact", "tiled", "grid", "tree")
 MAX_COLUMNS = 1000
 MAX_TERMS = 256
+MAX_PASSES = 10_000
 
 
 @jax.tree_util.register_static
@@ -52,6 +54,14 @@ class Settings:
             np.maximum(np.floor(seen * self.span + 1e-5), self.least_neighbours(predictors)), seen
         )
 
+    def check_size(self, queries: int, predictors: int, responses: int, dtype: np.dtype) -> None:
+        """The results fit in memory: two polynomials for each response, and the influence."""
+        size = queries * count_terms(predictors, self.degree) * (2 * responses + 1) * dtype.itemsize
+        what = f"local fits at {queries:,} points" + f" for {responses:,} responses" * (responses > 1)
+        check_memory(
+            size, what, "ask for fewer " + ("responses" if responses > 1 else "points") + " at a time"
+        )
+
     def with_span(self, span: Any, rows: int, predictors: int) -> "Settings":
         """These settings with R's reading of a span."""
         span, rows = positive_number("span", span), rows - self.leave_out
@@ -59,7 +69,9 @@ class Settings:
         if neighbours < least <= rows:
             raise ValueError(
                 f"span={span:g} takes {neighbours} of the {rows} rows, but degree {self.degree} needs "
-                f"{least}; raise span to {math.ceil(1e4 * least / rows) / 1e4:g} or lower the degree"
+                f"{least}; raise span to {math.ceil(1e4 * least / rows) / 1e4:g}"
+                + " or lower the degree"
+                * (self.degree > 0)
             )
         neighbours = neighbours if least <= rows else rows  # No span would do, so the statuses must tell.
         return dataclasses.replace(self, neighbours=max(neighbours, 1), span=span, rows=rows)
@@ -90,7 +102,7 @@ def check_settings(
     check_choice("method", method, METHODS)
     check_choice("leave_out", leave_out, (False, True, np.False_, np.True_))
     check_choice("causal", causal, (False, True, np.False_, np.True_))
-    check_count("robust_passes", robust_passes, least=0)
+    check_passes("robust_passes", robust_passes)
     if max(predictors, coordinates) > MAX_COLUMNS:
         raise ValueError(
             f"X has {max(predictors, coordinates)} columns, and a local fit takes at most {MAX_COLUMNS}"
@@ -102,6 +114,13 @@ def check_settings(
         )
     kernel = find_kernel(("gaussian" if span is None else "tricube") if kernel is None else kernel)
     return Settings(int(degree), kernel, scale, int(robust_passes), method, bool(leave_out), bool(causal))
+
+
+def check_passes(name: str, passes: int) -> None:
+    """A count of robust passes that can be run."""
+    check_count(name, passes, least=0)
+    if passes > MAX_PASSES:
+        raise ValueError(f"{name} is {passes:,}, and the most is {MAX_PASSES:,}; R uses 3")
 
 
 def check_tau(tau: Any, coordinates: int, queries: int | None = None) -> Numbers:
@@ -118,14 +137,14 @@ def check_tau(tau: Any, coordinates: int, queries: int | None = None) -> Numbers
             else f"; for a tau at each query, give {(queries, 1)} or {(queries, coordinates)}"
         )
         raise ValueError(
-            f"tau must be one number or {coordinates}, one for each column, but its shape is {tau.shape}{each}"
+            f"tau must be one number or {coordinates}, one for each column, but its shape is {tau.shape}"
+            + each
         )
     if not isinstance(tau, jax.core.Tracer):
         given = np.asarray(tau)
-        if (bad := given[~(np.isfinite(given) & (given > 0))]).size:
-            raise ValueError(
-                f"tau must be finite and above 0, but it {'holds' if tau.ndim else 'is'} {bad[0]}"
-            )
+        if len(bad := np.argwhere(~(np.isfinite(given) & (given > 0)))):
+            found = f"holds {given[tuple(bad[0])]} in row {bad[0, 0]}" if tau.ndim else f"is {given}"
+            raise ValueError(f"tau must be finite and above 0, but it {found}")
     return tau
 
 
@@ -140,16 +159,25 @@ def check_ridge(ridge: Any) -> Numbers | None:
 
 
 def column_scales(at: Any, weights: Any, scale: str | None) -> Any:
-    """What each coordinate is divided by: 1, its weighted SD, or R's SD of its middle 80%."""
+    """What each coordinate is divided by: 1, its weighted SD, or R's SD of its middle 80%.
+
+    Rows of weight 0 take no part.
+    """
     xp = namespace(at, weights)
     scales = xp.ones(at.shape[1], at.dtype)
     if scale is None:
         return scales
-    at = at - at[:1]  # A constant column then has no spread at all, and timestamps keep their digits.
+    # A constant column then has no spread at all, and timestamps keep their digits.
+    present = (weights > 0)[:, None]
+    at = xp.where(present, at - at[xp.argmax(present)][None, :], 0)
     share = (weights / weights.sum())[:, None]
     variance = xp.sum(share * (at - xp.sum(share * at, axis=0, keepdims=True)) ** 2, axis=0)
-    trim = math.ceil(0.1 * len(at))
-    if scale == "trimmed" and len(at) > 2 * trim + 1:
-        middle = xp.sort(at, axis=0)[trim:-trim]
-        variance = xp.where(middle[-1] > middle[0], middle.var(axis=0, ddof=1), variance)
+    if scale == "trimmed":
+        rows, rank = present.sum(dtype=np.int32), xp.arange(len(at), dtype=np.int32)[:, None]
+        trim, ordered = (rows + 9) // 10, xp.sort(xp.where(present, at, xp.inf), axis=0)
+        inside, count = (rank >= trim) & (rank < rows - trim), xp.maximum(rows - 2 * trim, 2).astype(at.dtype)
+        middle = xp.where(inside, ordered, 0)
+        middle = xp.where(inside, middle - middle[rows // 2][None, :], 0)
+        squares = xp.where(inside, middle - middle.sum(axis=0, keepdims=True) / count, 0) ** 2
+        variance = xp.where(middle.any(axis=0), squares.sum(axis=0) / (count - 1), variance)
     return xp.sqrt(xp.where(variance > 0, variance, scales))

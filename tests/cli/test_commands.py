@@ -119,3 +119,16 @@ def test_help_and_import_load_nothing_heavy():
     assert loaded("import jlinear as jl; jl.fit, jl.lwr") & {"jax", "sklearn", "pandas", "matplotlib"} == {
         "jax"
     }
+
+
+@pytest.mark.parametrize("method", ["exact", "tiled", "tree"])
+def test_smooth_takes_each_method_and_a_date_draws_no_warning(cli, rows, method):
+    line = f"smooth in.csv --x day --y y --tau 40 --kernel triangular --method {method}"
+    done = cli(line, rows.to_csv(index=False))
+    days = (rows["day"] - rows["day"].min()).dt.days.to_numpy()
+    weights = np.clip(1 - np.abs(days - days[0]) / 40, 0, None)
+    assert "warning" not in done.err
+    assert done.table()["fit"][0] == pytest.approx(
+        np.polyfit(days - days[0], rows["y"], 1, w=weights**0.5)[1]
+    )
+    assert "separable kernel" in cli(line.replace(method, "grid")).err

@@ -1,0 +1,97 @@
+"""From a table's columns to a local fit's distances: which columns count, and in what units."""
+
+import datetime
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from .._core.labels import check_labels, check_present, row_labels, unmasked
+from .._core.status import warn
+from ..local.settings import check_tau, column_scales
+from .encoding import Column, Encoding
+
+_DAY = np.timedelta64(1, "D")
+
+
+def find_coordinates(coordinates: object, encoding: Encoding) -> np.ndarray:
+    """The encoded columns that come from the input columns named, in the order given."""
+    if coordinates is None:
+        return np.zeros(0, int)
+    names, sources = [column.name for column in encoding.columns], encoding.sources
+    labels: dict[Hashable, int] = {label: j for j, label in enumerate(encoding.labels or ())}
+    positions = {name: j for j, name in enumerate(names)} | labels
+    positions |= {j: j % len(names) for j in range(-len(names), len(names))}
+    given = np.atleast_1d(np.array(coordinates, object)).tolist()
+    for column in given:
+        if isinstance(column, bool) or not isinstance(column, Hashable) or column not in positions:
+            raise ValueError(f"coordinates names {column!r}, but the columns of X are {names}")
+        if labels.get(column, positions[column]) != positions[column]:
+            warn(f"{column!r} in coordinates is taken as a position; for that name, give '{column}'")
+    found = [j for column in given for j in np.flatnonzero(sources == positions[column])]
+    if not 0 < len(set(found)) == len(found) < len(sources):
+        raise ValueError(
+            "coordinates must name some columns of X once each, and leave at least one as a predictor; "
+            "a column of one level counts as neither"
+        )
+    return np.array(found)
+
+
+def read_tau(tau: object, encoding: Encoding, measured: np.ndarray, scales: np.ndarray | None) -> np.ndarray:
+    """τ in the units of the encoded columns `measured`, or in their `scales`. Indicators share one."""
+    sources = encoding.sources[measured].tolist()
+    columns = [encoding.columns[j] for j in sources]
+    inputs = list(
+        range(len(encoding.columns)) if len(sources) == len(encoding.sources) else dict.fromkeys(sources)
+    )
+    names = tuple(encoding.columns[j].name for j in inputs)
+    check_labels("tau", row_labels(tau, names), names, "the distances")
+
+    tau = unmasked("tau", tau)
+    lone = not isinstance(tau, list | tuple) and not np.ndim(np.asarray(tau))
+    entries = [tau[()] if isinstance(tau, np.ndarray) else tau] * len(sources) if lone else list(tau)  # type: ignore[call-overload]
+    if not lone:
+        check_present("tau", np.fromiter(entries, object))
+    if not lone and len(entries) == len(inputs):
+        entries = [entries[inputs.index(j)] for j in sources]
+    elif len(entries) != len(sources):  # `tau_` has one for each indicator, and may be given again.
+        raise ValueError(
+            f"tau must be one number or {len(inputs)}, one for each column of {list(names)}, but it has "
+            f"{len(entries)} entries"
+        )
+
+    numbers, bare = [], []
+    for entry, column, scale in zip(
+        entries, columns, np.ones(len(columns)) if scales is None else scales, strict=True
+    ):
+        if not isinstance(entry, datetime.timedelta | np.timedelta64):
+            numbers.append(entry)
+            bare += [column] if column.unit and scales is None else []
+        elif column.unit:
+            numbers.append(column.ticks(entry) / scale)
+        else:
+            raise ValueError(
+                f"tau is a duration for {column.name!r}, which holds no dates or durations; give a list "
+                "with a duration for each column of times, and a number for each other column"
+            )
+    found = np.array(
+        check_tau(numbers[0] if lone and len(set(map(repr, numbers))) == 1 else numbers, len(columns)), float
+    )
+    if bare:
+        units = " and ".join(f"{column.unit_name} for {column.name!r}" for column in bare)
+        warn(f"tau is a bare number, so it counts {units}; give a duration, such as pandas.Timedelta(days=7)")
+    return found
+
+
+def time_metric(columns: Sequence[Column], at: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+    """What each column counts as a distance of 1, if one bandwidth must serve times and other columns.
+
+    The unit in which times are stored is an accident, so they are given the other columns' spread.
+    """
+    timed = np.array([bool(column.unit) for column in columns])
+    if len(columns) == 1 or not timed.any():
+        return None
+    days = np.array([column.ticks(_DAY) if column.unit else 1.0 for column in columns])
+    spread, varies = column_scales(at, weights, "std"), np.ptp(at[weights > 0], axis=0) > 0
+    if not (others := spread[varies & ~timed]).size:
+        return days / days[0] if timed.all() else days
+    return np.where(timed & varies, spread / np.sqrt(np.mean(others**2)), days)
