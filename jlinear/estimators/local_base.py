@@ -13,6 +13,7 @@ from .._core.status import Status
 from ..local import selection
 from ..local.geometry import Points
 from ..local.regression import LocalFit, Regression
+from ..local.robust import Passes
 from ..local.settings import check_settings, column_scales
 from ..local.smoother import Smoother
 from .bandwidths import find_coordinates, read_tau, time_metric
@@ -93,6 +94,8 @@ class LocalEstimator(Estimator):
         scale = self._scales(smoother.points, self._metric)
         self._check_size(len(y))
         with jax.enable_x64(True):
+            # The passes' own y has no outlier so huge that its square overflows.
+            y = Passes(smoother, y, weights).y if smoother.settings.robust_passes else y
             # Outliers would sway the criterion, so a second choice is made with them weighted down.
             for again in range(2 if smoother.settings.robust_passes else 1):
                 weights = weights * self._build().robust if again else weights

@@ -132,7 +132,7 @@ def warn_of_rounding(
     ).unmasked()
     sample = smoother.locate(take(points, every))
     each = asked.queries.radius
-    radius = sample.radius if tau is None else 1 if each is None else each.min(axis=0)
+    radius: Numbers = sample.radius if tau is None else 1 if each is None else each.min(axis=0)
     exact = shift(given[every], origin_of(given, points.at.dtype), np.dtype(float))
     if np.any((np.abs(exact - sample.at) > 1e-3 * radius * smoother.geometry.tau) & (radius > 0)):
         warnings.warn(

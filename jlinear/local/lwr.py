@@ -91,7 +91,7 @@ def lwr(
 
     inputs.check_frames(X, y, weights, queries, coordinates, leave_out is True or causal is True)
     if is_stream(X, y):
-        extras = {
+        extras: dict[str, object] = {
             "span": span,
             "scale": scale,
             "robust_passes": robust_passes or None,
@@ -159,7 +159,7 @@ def _asked(
     x, tau, radius, ridge = jax.tree.map(
         lambda a: a.astype(dtype, copy=False), (x, tau, radius, check_ridge(ridge))
     )
-    return inputs.Asked(Queries(*points, radius), x), inputs.Smoothing(tau, ridge)
+    return inputs.Asked(Queries(points.x, points.coordinates, radius), x), inputs.Smoothing(tau, ridge)
 
 
 def _check_masks(rows: int, queries: int, robust_passes: int) -> None:
@@ -181,9 +181,8 @@ def _from_stream(stream: Stream, queries: Any, tau: Any, ridge: Any, options: di
     settings = check_settings(X.size, X.size, tau=tau, span=None, **options)
     queries = np.asarray(inputs.check_queries(queries, X.size))
     settings.check_size(len(queries), X.size, y.size, stream.dtype)
-    fit = fit_streamed(
-        stream, *inputs.to_host(_asked(Points(queries, None), queries, tau, ridge, stream.dtype)), settings
-    )
+    asked, smoothing = inputs.to_host(_asked(Points(queries, None), queries, tau, ridge, stream.dtype))
+    fit = fit_streamed(stream, asked, smoothing, settings)
     return jax.device_put(fit.squeeze(response=y.ndim == 1, predictor=X.ndim == 1))
 
 

@@ -73,8 +73,8 @@ class Passes:
             each: Callable = map if xp is np else jax.lax.map
             plain, peeled = each(outcome, xp.stack([ones, kept]))
             typical = self._typical(peeled, self.weights)
-            gained = xp.sum(present & (plain > peeled + 2 * typical))
-            lost = xp.sum(present & (peeled > xp.maximum(plain + 2 * typical, 6 * typical)))
+            gained = xp.sum(present & (plain > peeled + typical))
+            lost = xp.sum(present & (peeled > xp.maximum(plain + typical, 6 * typical)))
             return xp.where(gained > 2 * lost, kept, ones)
 
         return flow.when(xp.any(kept == 0), better, ones)
