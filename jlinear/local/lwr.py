@@ -159,7 +159,7 @@ def _asked(
     x, tau, radius, ridge = jax.tree.map(
         lambda a: a.astype(dtype, copy=False), (x, tau, radius, check_ridge(ridge))
     )
-    return inputs.Asked(Queries(points.x, points.coordinates, radius), x), inputs.Smoothing(tau, ridge)
+    return inputs.Asked(Queries(*points, radius), x), inputs.Smoothing(tau, ridge)
 
 
 def _check_masks(rows: int, queries: int, robust_passes: int) -> None:
