@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.sharding import Any, castMesh, map_shards, reduce_shards
+from .._core.sharding import AnyMesh, map_shards, reduce_shards
 from .._core.status import Status, first_status
 from .inputs import Asked, Data, Smoothing
 from .regression import LocalFit, Regression, blank
