@@ -54,9 +54,11 @@ def measure_noise(smoother: Smoother, y: Numbers, weights: Numbers, robust: Numb
     xp, present = namespace(y, weights), weights > 0
     own = smoother.locate(smoother.points)
     if robust is not None:  # R smooths pseudo-values, in which the outliers are pulled in.
-        raw = residuals(y, smoother.fit(own, y, weights * robust))
+        pulled = smoother.fit(own, y, weights * robust)
+        raw, empty = residuals(y, pulled), (pulled.status == Status.NO_NEIGHBOURS.value)[:, None]
         factor = inflation(raw, weights, robust)
-        y = y - raw + robust[:, None] * raw * factor
+        raw = xp.where(robust[:, None] > 0, raw, 0)  # A huge one would cancel the fit, or overflow.
+        y = xp.where(empty, y, pulled.coefficients[:, 0]) + robust[:, None] * raw * factor
     fit = smoother.fit(own, y, weights, unit_variances(weights))
     errors, leverage = residuals(y, fit), leverages(smoother.geometry, fit.influence[:, 0], weights)
 

@@ -33,9 +33,21 @@ from .method import Method, OverRows
 DENSITY = 3  # nodes in a box
 MARGIN = 7  # boxes on either side of its own whose nodes a point touches
 NODES = np.arange(-DENSITY * MARGIN, DENSITY * (MARGIN + 1) + 1) / DENSITY
-# By the count of predictors: the fewest boxes on an axis, points in a chunk, chunks in a step on a CPU, and
-# the row-query pairs that the tiled method sums in the time of one chunk.
-_SIZES = {1: (256, 256, 32, 2**11), 2: (128, 256, 16, 2**16), 3: (40, 320, 1, 2**19)}
+
+
+class _Sizes(NamedTuple):
+    sides: tuple[int, int]  # the fewest and the most boxes on an axis
+    rows: int  # rows for each box between those limits, which keeps the table in proportion to the data
+    chunk: int  # points in a chunk
+    together: int  # chunks in a step on a CPU
+    pairs: int  # row-query pairs that the tiled method sums in the time of one chunk
+
+
+_SIZES = {
+    1: _Sizes((256, 2**18), 16, 256, 32, 2**11),
+    2: _Sizes((128, 512), 16, 256, 16, 2**16),
+    3: _Sizes((44, 56), 1, 320, 1, 2**19),
+}
 
 
 class Field(NamedTuple):
@@ -169,7 +181,7 @@ def _read(
 
 def _walk(count: int, moments: int, plan: tuple, visit: Callable, totals: list) -> list:
     d = plan[1].shape[1]
-    size, together = _SIZES[d][1], _SIZES[d][2] * (1 if on_cpu() else 64)
+    size, together = _SIZES[d].chunk, _SIZES[d].together * (1 if on_cpu() else 64)
 
     def places(points: At, corner: Array, start: Array) -> dict:
         nodes = At(jnp.pad(DENSITY * corner, ((0, 0), (1, 0))), (count, *[len(NODES)] * d))
@@ -202,7 +214,7 @@ def _narrowness(geometry: Geometry, squared: bool) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _prepare(forced: bool, geometry: Geometry, rows: Sample, queries: Queries, live: Array) -> tuple:
     (m, d), dtype = rows.x.shape, rows.x.dtype
-    side = max(_SIZES[d][0], int((min(m, 2**22) / 16) ** (1 / d)))
+    side = int(np.clip((m / _SIZES[d].rows) ** (1 / d), *_SIZES[d].sides))
     writer = _to_powers(jnp.asarray(np.exp(-(_from_nodes(_order(geometry), dtype) ** 2))))
     w, wy, noise = columns(rows)
     fields, order = [], None
@@ -239,7 +251,7 @@ def _repays(rows: Array, queries: Array, side: int, d: int, axes: tuple[str, ...
     rows = jax.lax.psum(rows, axes)
     pairs = 3.5**d * jnp.sum(queries * _blur(rows.reshape((side,) * d), d).ravel())
     boxes = jnp.minimum(queries, 1).sum()
-    return pairs > _SIZES[d][3] * (jnp.minimum(rows, 1).sum() / 2 + boxes), boxes
+    return pairs > _SIZES[d].pairs * (jnp.minimum(rows, 1).sum() / 2 + boxes), boxes
 
 
 def _field_moments(
@@ -260,7 +272,10 @@ def _field_moments(
         weights * length + (count - weights) * geometry.terms,
         group_keys(box, side**d + 1),
     )
-    walk, start = functools.partial(_walk, count, moments), jnp.zeros((moments, len(x) + _SIZES[d][1]), dtype)
+    walk, start = (
+        functools.partial(_walk, count, moments),
+        jnp.zeros((moments, len(x) + _SIZES[d].chunk), dtype),
+    )
     sums = sweep(
         walk, (field.layout, x, box, order, ends), functools.partial(_read, degrees), inputs, {"sums": start}
     )

@@ -105,6 +105,7 @@ def _search(rows: Sample, tiles: Tiles | None, geometry: Geometry, query: Querie
     def among(part: Sample, index: Array) -> tuple[Array, Array, Array]:
         u2, seen = _distances(geometry, query, part)
         log_kernel = -rate * u2 / 2 if kernel.separable else jnp.log(kernel.of_square(u2))
+        seen &= u2 < jnp.finfo(dtype).max ** 0.899  # Where distances are capped, none is the nearest.
         log_weight = jnp.where(seen, jnp.log(part.weights) + log_kernel, -jnp.inf)
         return take((log_weight, u2, index), jnp.argmax(log_weight))
 
