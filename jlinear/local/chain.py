@@ -33,6 +33,7 @@ from .ordering import find_twins
 # In row-query pairs. Up to the first, the lecture's formula takes all the rows at once. Below the second,
 # by the count of predictors, a fast method would take longer to compile than the tiled one takes to run.
 FEW_PAIRS = 2**16
+FEW_ROWS = 2**12  # More than this go by tiles even then, or `vmap` would hold every pair at once.
 MANY_PAIRS = {1: 2**26, 2: 2**26, 3: 2**30}
 _WHOLE_ROWS = EXACT._replace(prepare=None)
 
@@ -67,7 +68,7 @@ def choose(name: str, geometry: Geometry, rows: int, columns: int, queries: Quer
             raise ValueError(f"method={name!r} needs {need}; use method='auto'")
         return fast[name], SCATTERED, EXACT
     if name != "tiled" and rows * q * max(1, geometry.terms / 8) <= FEW_PAIRS:
-        return (_WHOLE_ROWS,)
+        return (_WHOLE_ROWS if rows <= FEW_ROWS else EXACT,)
     # A fast method holds every column's sums for the whole range of x at once.
     if name == "auto" and rows * q >= MANY_PAIRS.get(d, np.inf) and columns <= (32 if d < 3 else 4):
         for method in fast.values():
@@ -124,7 +125,7 @@ def _in_memory(
     if geometry.moves is None:
         return fit_batch(method, over_rows, geometry, scales, batch, live, own)
 
-    # No method's state depends on τ, so forward mode needs only this batch.
+    # No derivative in τ passes through a method's state, so forward mode needs only this batch.
     def at(tau: Array) -> tuple[Array, Polynomials]:
         fit = fit_batch(method, over_rows, dataclasses.replace(geometry, tau=tau), scales, batch, live, own)
         return jnp.hstack([fit.coefficients[:, 0], fit.influence[:, :1]]), fit

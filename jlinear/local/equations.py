@@ -42,9 +42,12 @@ def with_ridge(
     """Add the penalty on every term but the intercept, with x − query measured in bandwidths."""
     if geometry.ridge is None or not geometry.degree:
         return equations
-    most = jnp.finfo(bandwidth.dtype).max ** 0.3  # Far less than this already makes a term zero.
-    bandwidth = jnp.minimum(bandwidth, most ** (1 / geometry.degree))
-    penalty = jnp.minimum(geometry.ridge * gain, most) * polynomial.monomials(bandwidth, geometry.degree) ** 2
+    ridge, finfo = geometry.ridge, jnp.finfo(bandwidth.dtype)
+    logs = jnp.concatenate([jnp.zeros_like(bandwidth[:1]), 2 * jnp.log(bandwidth)])
+    logs = logs[polynomial.factors(len(bandwidth), geometry.degree)].sum(axis=1) + jnp.log(gain)
+    # Far less than the cap already makes a term zero.
+    cap = 0.6 * jnp.log(finfo.max) - jnp.log(jnp.maximum(ridge, finfo.max**-0.35))
+    penalty = ridge * jnp.exp(jnp.minimum(logs, cap))
     to_query = identity(geometry.terms, bandwidth) if to_query is None else to_query
     added = product(to_query.swapaxes(0, 1), penalty.at[0].set(0)[:, None] * to_query)
     return equations._replace(gram=equations.gram + added)

@@ -128,7 +128,7 @@ class Geometry:
 
 
 def middle(points: Array) -> Array:
-    """The point nearest to the mean of (n, d) points. Unlike the mean, one far point cannot drag it away."""
+    """The point nearest to the mean of (n, d) points. One far point cannot drag it away from the others."""
     points = jax.lax.stop_gradient(points)
     return points[jnp.argmin(jnp.abs(points - points.mean(axis=0, keepdims=True)).sum(axis=1))]
 

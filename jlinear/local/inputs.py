@@ -91,7 +91,9 @@ def check_data(X: Any, y: Any, weights: Any, queries: Any, coordinates: Any) -> 
 
 
 def origin_of(rows: Any, dtype: np.dtype) -> Any:
-    """What to subtract from host columns so that narrowing keeps their variation, or None if nothing."""
+    """What to subtract from columns so that narrowing keeps their variation, or None if nothing."""
+    if isinstance(rows, jax.Array) and rows.dtype.kind == "i":
+        return response_level(rows.min(axis=0), rows.max(axis=0)).astype(dtype)
     if not isinstance(rows, np.ndarray) or (np.can_cast(rows.dtype, dtype) and rows.dtype.kind == "f"):
         return None
     origin = response_level(rows.min(axis=0), rows.max(axis=0)).astype(dtype)
@@ -99,10 +101,14 @@ def origin_of(rows: Any, dtype: np.dtype) -> Any:
 
 
 def shift(array: Any, origin: Any, dtype: np.dtype) -> Any:
-    """An array less an origin, in the working type. Host data is shifted before it is narrowed."""
+    """An array less an origin, in the working type. Host data and integers are shifted before they narrow."""
     if array is None:
         return None
-    if not isinstance(array, np.ndarray):
+    if isinstance(array, jax.Array) and array.dtype.kind == "i" and origin is not None:
+        whole = jnp.asarray(origin).astype(array.dtype)[None, :]
+        # The second term is zero, unless the origin is no whole number of this type.
+        return (array - whole).astype(dtype) + (whole.astype(dtype) - origin[None, :])
+    if not isinstance(array, np.ndarray) or isinstance(origin, jax.Array):
         return array.astype(dtype) if origin is None else array.astype(dtype) - origin[None, :]
     if origin is not None:  # The long double holds every int64, such as a time in nanoseconds.
         array = array.astype(float if array.dtype.kind == "f" else np.longdouble) - origin

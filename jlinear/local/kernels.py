@@ -1,5 +1,6 @@
 """Kernels: a row's weight as a function of its distance u, in bandwidths, from the query."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -12,11 +13,12 @@ from jax import Array
 
 from .._core.checks import check_choice, positive_number
 from .._core.exponential import exp2
+from .._core.precision import namespace
 
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-    """A weight function, with the facts that let a local fit be quick. Each fact is checked on first use.
+    """A weight function, with the facts that let a local fit be quick. A false one is refused.
 
     Args:
         weight: A JAX function of the distance u ≥ 0, in bandwidths. By default, the polynomial.
@@ -25,7 +27,7 @@ class Kernel:
             such a kernel gets the tree.
         separable: Whether the weight is a product over the axes, as only a · exp(−b u²) is. With up to three
             predictors, such a kernel gets the grid.
-        squared: Whether `weight` takes u², which saves a square root.
+        squared: Whether `weight` takes u², which saves a square root. It must then be smooth in u² at 0.
     """
 
     weight: Callable[[Array], Array] | None = None
@@ -34,6 +36,8 @@ class Kernel:
     polynomial: Sequence[float] | None = None
     separable: bool = False
     squared: bool = False
+    # Compiled code is reused for an equal kernel, and a function can change with what it closes over.
+    _seen: bytes = dataclasses.field(default=b"", init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.support != math.inf:
@@ -84,8 +88,9 @@ class Kernel:
 
 
 def safe_sqrt(u2: Array) -> Array:
-    """The square root, with a finite derivative for a query that sits on a row."""
-    return jnp.where(u2 > 0, jnp.sqrt(jnp.where(u2 > 0, u2, 1)), 0)
+    """The square root, with a finite derivative at 0, as for a query that sits on a row."""
+    xp = namespace(u2)
+    return xp.where(u2 <= 0, 0, xp.sqrt(xp.where(u2 <= 0, 1, u2)))
 
 
 def _gaussian(u2: Array) -> Array:
@@ -127,7 +132,13 @@ def find_kernel(kernel: str | Kernel | Callable[[Array], Array]) -> Kernel:
     if not isinstance(kernel, Kernel) and not callable(kernel):
         check_choice("kernel", kernel, tuple(KERNELS))
         return KERNELS[kernel]
-    kernel = kernel if isinstance(kernel, Kernel) else Kernel(kernel)
+    kernel = copy.copy(kernel) if isinstance(kernel, Kernel) else Kernel(kernel)
+    try:
+        jax.eval_shape(kernel._formula, np.ones(1))
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
+        raise ValueError(
+            "kernel must be written with jax.numpy, and with jnp.where in place of `if`"
+        ) from None
     far = np.concatenate([np.linspace(0, 2, 201), np.geomspace(2, 1e4, 55)])
     u = far if kernel.support == math.inf else np.linspace(0, 0.999 * kernel.support, len(far))
     weights = _probe(kernel._formula, u.reshape(16, 16) ** 2).ravel()
@@ -145,4 +156,5 @@ def find_kernel(kernel: str | Kernel | Callable[[Array], Array]) -> Kernel:
         falls = kernel.support == math.inf and peak > at_one > 0
         if not falls or np.any(np.abs(peak * (at_one / peak) ** u**2 - weights) > 16 * rounding):
             raise ValueError("only a · exp(−b u²), with no support, is separable; leave separable out")
+    object.__setattr__(kernel, "_seen", weights.tobytes())
     return kernel

@@ -9,6 +9,7 @@ from jax import Array
 
 from .._core import small
 from .._core.precision import matmul
+from .._core.status import Status
 from . import polynomial
 from .equations import Equations, Polynomials, solve, with_ridge
 from .geometry import Geometry, Queries, Sample
@@ -32,7 +33,7 @@ def _equations_of(
 
 
 def fit_one(over_rows: OverRows, geometry: Geometry, query: Queries, live: Array) -> Polynomials:
-    """Solve XᵀWX θ = XᵀWy. The first entry of the result is θᵀx.
+    """Solve XᵀWX θ = XᵀWy. The result is θ about x, so that its constant term is θᵀx.
 
     Two steps come first, for accuracy. The heaviest row becomes the origin and the unit of weight, so that
     nothing cancels or underflows. And since XᵀWX squares the condition number, a first sum yields a basis in
@@ -40,10 +41,11 @@ def fit_one(over_rows: OverRows, geometry: Geometry, query: Queries, live: Array
     """
     anchor, unit = find_anchor(over_rows, geometry, query, live), geometry.unit(query)
     eps, plain = jnp.finfo(unit.dtype).eps, jnp.eye(geometry.terms, dtype=unit.dtype)
+    offset = jnp.where(anchor.log_weight > -jnp.inf, query.x - anchor.x, 0) / unit
 
     def equations_in(basis: Array) -> tuple[Equations, Array]:
         equations = total(over_rows, _equations_of, geometry, query, anchor, basis)
-        to_query = polynomial.recentre(basis.T, ((query.x - anchor.x) / unit)[:, None], geometry.degree)
+        to_query = polynomial.recentre(basis.T, offset[:, None], geometry.degree)
         return with_ridge(
             geometry, equations, to_query, geometry.bandwidth(query) / unit, anchor.gain
         ), to_query
@@ -54,4 +56,7 @@ def fit_one(over_rows: OverRows, geometry: Geometry, query: Queries, live: Array
     equations, to_query = equations_in(small.orthogonaliser(gram, 256 * rounding + skipped))
 
     fit = solve(geometry, equations, to_query, unit, rounding + skipped)[0]
-    return fit._replace(influence=fit.influence * anchor.gain)
+    # From this far away, rounding makes different rows look equally near.
+    blurred = (eps * anchor.shift > 1) & (fit.status == Status.OK.value) & (geometry.degree > 0)
+    status = jnp.where(blurred, Status.RANK_DEFICIENT.value, fit.status)
+    return fit._replace(influence=fit.influence * anchor.gain, status=status)

@@ -20,7 +20,7 @@ from .geometry import Points, Queries
 from .guarded import fit_data, fit_guarded
 from .kernels import Kernel
 from .regression import LocalFit
-from .settings import check_ridge, check_settings, check_tau
+from .settings import Settings, check_ridge, check_settings, check_tau
 from .streamed import fit_streamed
 
 
@@ -46,7 +46,8 @@ def lwr(
 ) -> LocalFit:
     """At each query x, minimise Σ wᵢ (yᵢ − θᵀxᵢ)² with wᵢ = exp(−‖xᵢ − x‖² / (2τ²)), and return θᵀx.
 
-    It is as quick under `jit`, `vmap`, `grad` and `jvp`. To have τ chosen for you, use `LocalRegression`.
+    The same methods run under `jit`, `vmap`, `grad` and `jvp`. Pass the queries together, since they share
+    the work. To have τ chosen for you, use `LocalRegression`.
 
     Args:
         X: The predictors, (m,) or (m, d), with no column of ones. With a fixed `tau` it may be a
@@ -133,7 +134,7 @@ def lwr(
             "robust_passes and stderr fit the rows too, so they need one tau for all queries, or a span"
         )
     if leave_out or causal:
-        _check_masks(rows, len(points.x), robust_passes)
+        _check_masks(rows, len(points.x), settings)
         data = data._replace(number=np.arange(rows, dtype=np.int32))
         asked = asked._replace(queries=asked.queries._replace(number=data.number))
 
@@ -162,12 +163,16 @@ def _asked(
     return inputs.Asked(Queries(*points, radius), x), inputs.Smoothing(tau, ridge)
 
 
-def _check_masks(rows: int, queries: int, robust_passes: int) -> None:
+def _check_masks(rows: int, queries: int, settings: Settings) -> None:
+    if settings.causal and settings.scale:
+        raise ValueError(
+            "scale would be measured on rows that causal should hide; give a tau for each column"
+        )
     if queries != rows:
         raise ValueError(
             f"leave_out and causal pair query i with row i, but there are {queries} queries and {rows} rows"
         )
-    if robust_passes:
+    if settings.robust_passes:
         raise ValueError(
             "robust_passes would weigh each row by residuals that leave_out or causal should hide; drop it, "
             "or pass weights of your own"

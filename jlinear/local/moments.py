@@ -48,7 +48,12 @@ def finish(
 
     `own` holds a row for each query that the moments include, but that it must not see.
     """
-    d, finfo = len(unit), jnp.finfo(unit.dtype)
+    d, finfo, tolerance, leaks = (
+        len(unit),
+        jnp.finfo(unit.dtype),
+        _TOLERANCE[unit.dtype.name],
+        jnp.array(False),
+    )
     degrees = polynomial.exponents(d, geometry.degree).sum(axis=1)
     products = moments.powers[polynomial.products(d, geometry.degree)]
     equations = Equations(products[:, :, 0], moments.rhs, products[:, :, 1:])
@@ -60,13 +65,23 @@ def finish(
         alone = jax.tree.map(lambda leaf: leaf[:, None], own._replace(weights=-own.light, number=None))
         less = _few_rows(geometry, alone, queries, queries.x.T if centre is None else centre, unit, 0)
         equations = jax.tree.map(jnp.add, equations, less._replace(squared=-less.squared))
+        # What is left of a huge y is rounding, which must not pass for the other rows' part.
+        size = jnp.abs(own.y.T)
+        logs, count = (
+            jnp.log(jnp.where(size > 0, size, 1)).sum(axis=1),
+            (size > 0).sum(axis=1, dtype=size.dtype),
+        )
+        left = (
+            jnp.abs(equations.rhs[0]) + equations.gram[0, :1] * jnp.exp(logs / jnp.maximum(count, 1))[:, None]
+        )
+        leaks = jnp.any(error[0, :1] * jnp.abs(less.rhs[0]) > tolerance * left * products[0, 0, :1], axis=0)
     if geometry.heavy is not None:
         equations, error, centre = _with_heavy_rows(geometry, queries, equations, error, centre, unit)
     to_query = None if centre is None else _moved(geometry, (queries.x.T - centre) / unit)
     equations = with_ridge(geometry, equations, to_query, geometry.bandwidth(queries).T / unit)
 
     # Weights near underflow have lost digits, and their squares all of them.
-    mass, tolerance = equations.gram[0, :1], _TOLERANCE[unit.dtype.name]
+    mass = equations.gram[0, :1]
     needed = error[:, 0] + finfo.eps * (_diagonal(equations.gram) + finfo.eps * mass) + finfo.tiny**0.4
     needed = jax.lax.stop_gradient(needed / tolerance)
     fit, pivots, influence = solve(geometry, equations, to_query, unit, needed)
@@ -76,7 +91,7 @@ def finish(
         jnp.sum(error[:, 1:] * influence[:, None] ** 2, axis=0) <= 8 * tolerance * fit.variance, axis=0
     )
     sure &= True if queries.radius is None else jnp.all(queries.radius > 0, axis=1)
-    fit = fit._replace(status=jnp.where(sure, fit.status, DOUBTFUL))
+    fit = fit._replace(status=jnp.where(sure & ~leaks, fit.status, DOUBTFUL))
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), fit)
 
 

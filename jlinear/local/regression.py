@@ -10,9 +10,10 @@ from .._core.status import Status
 from . import polynomial
 from .batches import Numbers
 from .geometry import Points, Queries
+from .kernels import safe_sqrt
 from .robust import robust_weights
 from .smoother import Smoother
-from .uncertainty import Noise, measure_noise, root, unit_variances
+from .uncertainty import Noise, measure_noise, unit_variances
 
 
 class LocalFit(NamedTuple):
@@ -116,8 +117,8 @@ class Regression(NamedTuple):
             per_unit = fit.variance[:, 1:2]
             scale = noise.scale[None, :] + 0 * per_unit
             if variance == "robust":
-                scale = 0 * scale + root(fit.variance[:, 2:] / xp.where(per_unit > 0, per_unit, 1))
-            others = {"stderr": scale * root(per_unit), "noise": scale, "effective_size": fit.size[:, 0]}
+                scale = 0 * scale + safe_sqrt(fit.variance[:, 2:] / xp.where(per_unit > 0, per_unit, 1))
+            others = {"stderr": scale * safe_sqrt(per_unit), "noise": scale, "effective_size": fit.size[:, 0]}
         return describe(
             fit.coefficients, fit.status, x, queries.x.shape[1], smoother.settings.degree, **others
         )

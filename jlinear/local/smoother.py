@@ -15,7 +15,7 @@ from .geometry import Geometry, Points, Queries, Sample
 from .neighbours import kth_distance
 from .settings import Settings
 
-# Up to this many rows may far outweigh the others at no cost in speed.
+# Up to this many rows may far outweigh the others at little cost in speed, where all are on one device.
 HEAVY_ROWS = 8
 
 
@@ -40,10 +40,7 @@ class Smoother(NamedTuple):
     ) -> "Smoother":
         """Each coordinate's bandwidth is `scale` times `tau`, or else is set by `settings.neighbours`."""
         dtype = points.x.dtype
-        if tau is None:  # Any unit would do. This one keeps squared distances in range.
-            low, high = bounds(points.at, axes)
-            tau = ((high - low) / scale).max()
-            tau = namespace(tau).where(tau > 0, tau, 1)
+        tau = _typical_length(points.at, scale, axes) if tau is None else tau
         tau = namespace(scale, tau).asarray(scale * tau, dtype)
         (low, high), least, s = bounds(points.x, axes), dtype.type(settings.least_spread), settings
         geometry = Geometry(
@@ -119,6 +116,17 @@ def bounds(array: Numbers, axes: tuple[str, ...] = ()) -> tuple[Numbers, Numbers
         return np.array([c.min() for c in array.T]), np.array([c.max() for c in array.T])
     array = jax.lax.stop_gradient(array)
     return jax.lax.pmin(array.min(axis=0), axes), jax.lax.pmax(array.max(axis=0), axes)
+
+
+def _typical_length(at: Numbers, scale: Numbers, axes: tuple[str, ...]) -> Numbers:
+    """A unit for a span's radii in which squared distances stay in range, whatever an outlier does."""
+    xp = namespace(at, scale)
+    some = at[:: len(at) // 64 + 1] / scale[None, :]
+    some = some if xp is np else jax.lax.stop_gradient(some)
+    gaps = xp.sort(xp.abs(some - xp.median(some, axis=0, keepdims=True)).max(axis=1))
+    length = gaps[(xp.sum(gaps == 0) + len(gaps) - 1) // 2]  # the median of those above 0
+    length = length if xp is np else jax.lax.pmax(length, axes)
+    return xp.where(length > 0, length, 1)
 
 
 def response_level(low: Numbers, high: Numbers) -> Numbers:

@@ -15,6 +15,7 @@ from .._core.status import Status
 from . import polynomial
 from .batches import Numbers, pad, padded_length, split
 from .geometry import Geometry, Queries, Sample, plain_distances
+from .kernels import safe_sqrt
 from .robust import inflation, residuals
 from .smoother import Smoother
 
@@ -36,12 +37,6 @@ def unit_variances(weights: Numbers) -> Numbers:
     """Two noise columns: ones, and the variance 1 / w that a row's weight implies."""
     xp = namespace(weights)
     return xp.stack([xp.ones_like(weights), 1 / xp.where(weights > 0, weights, 1)], axis=1)
-
-
-def root(square: Numbers) -> Numbers:
-    """The square root, with a finite derivative at 0."""
-    xp = namespace(square)
-    return xp.where(square == 0, 0, xp.sqrt(xp.where(square == 0, 1, square)))
 
 
 def leverages(geometry: Geometry, influence: Numbers, weights: Numbers) -> Numbers:
@@ -74,7 +69,7 @@ def measure_noise(smoother: Smoother, y: Numbers, weights: Numbers, robust: Numb
     # A row that fits itself has no residual to go by, and borrows the common scale.
     borrowed = xp.nan_to_num(square)[None, :] * unit_variances(weights)[:, 1:]
     variances = xp.where(weighted > tiny, errors**2 / xp.maximum(weighted, tiny), borrowed)
-    return Noise(leverage, delta1, root(square), variances, fit.influence)
+    return Noise(leverage, delta1, safe_sqrt(square), variances, fit.influence)
 
 
 def residual_df(smoother: Smoother, weights: np.ndarray, noise: Noise) -> float:

@@ -17,8 +17,8 @@ ROWS, COUNT, CHECKED = 8192, 2048, 100
 # On these, a fast method should leave little to the next.
 EASY = ["uniform", "unix", "clusters", "outlier", "at 1e20", "weight 1e12", "huge tau"]
 
-# By the count of predictors, the data on which the grid is right but saves little.
-QUADRATIC = {1: [], 2: ["sparse", "tiny tau"], 3: ["sparse", "tiny tau", "unix", "clusters", "gapped"]}
+# By the count of predictors, the data that do not fit the grid's table, so that it saves little.
+BEYOND = {1: [], 2: ["tiny tau"], 3: ["tiny tau", "unix", "clusters", "gapped"]}
 
 
 @functools.partial(jax.jit, static_argnames=("method", "span"))
@@ -45,13 +45,11 @@ def check(case, tolerance, method, **options):
 
 @pytest.mark.parametrize("kind", KINDS + EXTREMES)
 @pytest.mark.parametrize("d", [1, 2, 3])
-def test_the_grid(d, kind, request):
+def test_the_grid(d, kind):
     share = check(hard(kind, ROWS, d, COUNT), 1e-9, "grid")
     # The grid cannot serve all of these, so there the count must show the next method at work.
     assert (d, kind) not in [(1, "narrow"), (2, "gapped")] or share > 0.001
-    if kind in QUADRATIC[d]:  # The mark comes last, so that it excuses no wrong value.
-        request.applymarker(pytest.mark.xfail(reason="the grid passes on nearly every query", strict=True))
-    assert share < (0.05 if kind in EASY else 0.5)
+    assert kind in BEYOND[d] or share < (0.05 if kind in EASY else 0.5)
 
 
 @pytest.mark.parametrize("kind", KINDS + EXTREMES)
@@ -66,13 +64,9 @@ def test_the_tree(span, kind):
     "kind", ["uniform", "skewed", "sparse", "tied", "at 1e20", "weight 1e12", "huge tau"]
 )
 @pytest.mark.parametrize(("method", "d", "widen"), [("grid", 2, 1), ("tree", 1, 3)])
-def test_float32(method, d, widen, kind, request):
+def test_float32(method, d, widen, kind):
     case = hard(kind, ROWS, d, COUNT)
     share = check(jax.tree.map(np.float32, case._replace(tau=widen * case.tau)), 1e-4, method)
-    if kind in EASY and (method, kind) != ("tree", "huge tau"):
-        request.applymarker(
-            pytest.mark.xfail(reason="in float32 too many queries are passed on", strict=True)
-        )
     assert kind not in EASY or share < 0.15
 
 

@@ -108,9 +108,10 @@ def _finish(
         reach = jnp.minimum(reach + jnp.abs(batch.x.T - centre), (geometry.high - geometry.low)[:, None])
         reach = (geometry.high - geometry.low)[:, None] if batch.coordinates is not None else reach
         bound = skipped[None] * polynomial.powers(polynomial.bounded(reach / unit, 2).max(0) ** 2, len(error))
-        # Expanded distances cancel in proportion to this.
-        off_centre = jnp.sum(((batch.at.T - pivot) * geometry.sharpness(batch).T) ** 2, axis=0)
-        error = error.at[:, 0].set(bound.at[0].add(jnp.finfo(dtype).eps * off_centre * plain[0]))
+        error = error.at[:, 0].set(bound)
+    # Expanded distances, which give every kernel its derivatives, cancel in proportion to this.
+    off_centre = jnp.sum(((batch.at.T - pivot) * geometry.sharpness(batch).T) ** 2, axis=0)
+    error = error.at[0, 0].add(jnp.finfo(dtype).eps * off_centre * plain[0])
     moments = Moments(powers, plain[count:].reshape(geometry.terms, -1, q), jax.lax.stop_gradient(error))
     return finish(geometry, batch, moments, centre, unit, None)
 

@@ -81,8 +81,12 @@ def _prepare(geometry: Geometry, rows: Sample, queries: Queries, live: Array) ->
     low, high = jax.lax.stop_gradient(
         (x[(block << height) - leaves, 0], x[(block + 1 << height) - leaves - 1, -1])
     )
-    # Tied rows need a unit too, for their derivatives.
-    centre, unit = low / 2 + high / 2, high / 2 - low / 2 + finfo.eps * jnp.abs(low) + finfo.tiny ** (1 / 3)
+    # Tied rows need a unit too, for their derivatives. It must be far below any window.
+    least = (
+        finfo.eps**3 * jax.lax.stop_gradient(jnp.minimum(geometry.tau, geometry.high - geometry.low))
+        + finfo.tiny
+    )
+    centre, unit = low / 2 + high / 2, high / 2 - low / 2 + finfo.eps * jnp.abs(low) + least
     powers = polynomial.powers((x - centre[leaves:, None]) / unit[leaves:, None], count, axis=1)
     bottom = matmul(powers, values).transpose(1, 2, 0)
 
@@ -131,10 +135,8 @@ def _sides(tree: Tree, first: Array, stop: Array, centre: Array, unit: Array) ->
     return Blocks(_about(parts, centre[None], unit[None]).sum(axis=2), centre, unit)
 
 
-def _leaf_moments(
-    _: None, geometry: Geometry, group: tuple[Array, ...], leaf: tuple[Array, Array], kinds: Array
-) -> dict:
-    (x, sharpness, unit), (rows, values), plain = group, leaf, len(kinds)
+def _leaf_moments(plain: int, _: None, geometry: Geometry, group: tuple, leaf: tuple) -> dict:
+    (x, sharpness, unit), (rows, values) = group, leaf
     offset = rows[:, :, None] - x[:, None, :]
     kernel = geometry.kernel.of_square(polynomial.bounded(offset * sharpness[:, None, :], 1) ** 2)
     u = polynomial.bounded(offset * (1 / unit)[:, None, :], geometry.degree)
@@ -154,7 +156,7 @@ def _walk(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
         item = i * size + jnp.arange(size, dtype=jnp.int32)
         run = jnp.searchsorted(ends, item, side="right", method="compare_all").astype(jnp.int32)
         group, leaf = entries(run // 3), entries((first + counts - ends)[run] + item)
-        return visit(totals, {"geometry": WHOLE, "kinds": WHOLE, "group": group, "leaf": leaf, "sums": group})
+        return visit(totals, {"geometry": WHOLE, "group": group, "leaf": leaf, "sums": group})
 
     return jax.lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), step, totals)
 
@@ -167,10 +169,12 @@ def _moments(rows: Sample, tree: Tree, geometry: Geometry, batch: Queries, live:
         jnp.int32
     )
 
-    inputs = {"geometry": geometry, "group": group, "leaf": tree[:2], "kinds": jnp.zeros(plain, bool)}
+    inputs = {"geometry": geometry, "group": group, "leaf": tree[:2]}
     start = jnp.zeros((len(x), tree.values.shape[2], top + 1, LEAF), dtype)
     plan = bounds[0::2].T.ravel(), (bounds[1::2] - bounds[0::2]).T.ravel()
-    near = sweep(_walk, plan, _leaf_moments, inputs, {"sums": start})["sums"].transpose(2, 1, 0, 3)
+    near = sweep(_walk, plan, functools.partial(_leaf_moments, plain), inputs, {"sums": start})[
+        "sums"
+    ].transpose(2, 1, 0, 3)
 
     # A side's sums are taken about the nearest query, so that moving them to the others cancels nothing.
     window = geometry.kernel.support / sharpness
