@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from .._core.labels import check_labels, check_present, row_labels, unmasked
 from .._core.status import warn
@@ -63,6 +64,11 @@ def read_tau(tau: object, encoding: Encoding, measured: np.ndarray, scales: np.n
     for entry, column, scale in zip(
         entries, columns, np.ones(len(columns)) if scales is None else scales, strict=True
     ):
+        if isinstance(entry, str | pd.offsets.BaseOffset | datetime.date | np.datetime64):
+            raise ValueError(
+                f"tau must be one of None, 'each', numbers or durations, not {entry!r}; for dates, give a "
+                "duration such as pandas.Timedelta(days=5)"
+            )
         if not isinstance(entry, datetime.timedelta | np.timedelta64):
             numbers.append(entry)
             bare += [column] if column.unit and scales is None else []

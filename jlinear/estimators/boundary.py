@@ -20,9 +20,11 @@ from .._core.labels import (
 )
 from .._core.precision import narrow
 from .._core.status import Status, warn
-from .encoding import FLOATS, Column, Encoding, Table, finite, learn, read_table, tick_of
+from .encoding import FLOATS, Column, Encoding, Table, finite, learn, read_table, refuse_blanks, time_columns
 
 _ANY_ROWS = {"ensure_2d": False, "ensure_min_samples": 0}
+# A pickle from before the encoder takes y in whatever unit it comes.
+_AS_GIVEN: dict[str, Any] = {"labels": None, "times": {}}
 
 
 class Regressor(RegressorMixin):
@@ -31,7 +33,7 @@ class Regressor(RegressorMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on these rows."""
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        predicted, y = self.predict(X), responses(y, getattr(self, "_target", None))[0]
+        predicted, y = self.predict(X), responses(y, getattr(self, "_target", _AS_GIVEN))[0]
         check_rows(predicted, y=y)
         return r2_score(y, predicted, sample_weight=row_weights(sample_weight, predicted))
 
@@ -86,7 +88,7 @@ def regression_data(
     solver finds NaN on its own pass, and `partial=True` one that will get more rows.
     """
     X, learned = _features(estimator, X, y, sample_weight, reset, **options)
-    y, target = responses(y, None if reset else getattr(estimator, "_target", None))
+    y, target = responses(y, None if reset else getattr(estimator, "_target", _AS_GIVEN))
     y = y if multi_output else column_or_1d(y, warn=True)
     check_rows(X, y=y)
     # `narrow` warns when float32 cannot hold y's variation.
@@ -153,13 +155,17 @@ def query_weights(sample_weight: Any, X: Any, rows: np.ndarray) -> np.ndarray:
 def responses(y: Any, target: dict[str, Any] | None) -> tuple[np.ndarray, dict[str, Any]]:
     """y as numbers, and its column names and ticks. If those are given, y is held to them."""
     numbers = _numbers("y", y)
-    lone = numbers.size == len(numbers)
-    labels, unit = (None, tick_of(y)) if lone else (column_labels(y), "")
+    labels = None if numbers.size == len(numbers) else column_labels(y)
+    times = time_columns("y", y) if numbers.size else {}
     if target is None:
-        return numbers, {"labels": labels, "unit": unit}
+        meanings = {j: Column("y", c.kind, c.unit, zone=c.zone)._asdict() for j, c in times.items()}
+        target = {"labels": labels, "times": meanings}
     check_labels("y", labels, target["labels"])
-    if unit and target["unit"]:
-        numbers = numbers * Column("y", unit=target["unit"]).ticks(np.ones(1, f"m8[{unit}]")[0])
+    if shared := times.keys() & target["times"].keys():
+        columns = numbers.astype(float).reshape(len(numbers), -1)
+        for j in shared:
+            columns[:, j] = Column(**target["times"][j]).encode(times[j])[:, 0]
+        numbers = columns.reshape(numbers.shape)
     return numbers, target
 
 
@@ -170,6 +176,7 @@ def class_labels(name: str, labels: Any) -> np.ndarray:
     array = np.array(labels, object) if isinstance(labels, list | tuple) else np.asarray(labels)
     check_present(name, array)
     labels = check_array(column_or_1d(labels, warn=True), dtype=None, ensure_all_finite=False, **_ANY_ROWS)
+    refuse_blanks(name, labels)
     return finite(name, labels) if labels.dtype.kind == "f" else labels
 
 

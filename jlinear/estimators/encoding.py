@@ -23,6 +23,8 @@ FLOATS = (np.float64, np.float32)
 MAX_LEVELS = 1000
 # Text such as "1", "2" and "3" names groups if it has no more values than this, and they repeat.
 _MOST_CODES = 20
+# Beyond this, float64 rounds whole numbers.
+MOST_EXACT = 2**53
 
 _UNITS = {
     "Y": "years",
@@ -55,6 +57,11 @@ class Cells(NamedTuple):
         times: dict[str, Kind] = {"M": "date", "m": "duration"}
         return "category" if self.levels is not None else times.get(self.values.dtype.kind, "number")
 
+    @property
+    def unit(self) -> str:
+        """The tick of its dates or durations."""
+        return _unit(self.values)
+
     def refuse_first(self, bad: np.ndarray, problem: str) -> None:
         if bad.any():
             row = int(np.argmax(bad))
@@ -67,8 +74,8 @@ class Column(NamedTuple):
 
     Attributes:
         unit: The tick of dates or durations, as NumPy writes it.
-        origin: The tick that is encoded as 0. It is 0, which for dates is the start of 1970 in UTC, unless
-            float64 could not then tell the times well apart.
+        origin: The tick or whole number that is encoded as 0. It is 0, which for dates is the start of 1970
+            in UTC, unless float64 could not then tell the values well apart.
         zone: The dates' time zone, if they had one.
         levels: The categories.
         baseline: Whether the first level goes without an indicator.
@@ -101,6 +108,8 @@ class Column(NamedTuple):
         lengths = read_cells("the duration", np.array([duration]))
         if lengths.kind != "duration":
             raise ValueError(f"{duration!r} is not a duration, such as pandas.Timedelta(days=7)")
+        if lengths.unit == "generic":
+            raise ValueError(f"{duration!r} has no unit; give one, as in numpy.timedelta64(7, 'D')")
         return float(_count(lengths.values, self.unit, 0)[0])
 
     def encode(self, cells: Cells) -> np.ndarray:
@@ -121,13 +130,14 @@ class Column(NamedTuple):
         numbers, unread = _numbers(cells)
         cells.refuse_first(unread, f"is not a {self.kind}; convert the column to the type it had in the fit")
         finite(cells.where, numbers)
-        if not self.unit:
+        if self.unit:
+            warn(
+                f"{cells.where} holds numbers where the fit had {self.kind}s, so they are taken as "
+                f"{self.unit_name}{' since 1970' * (self.kind == 'date')}; pass {self.kind}s"
+            )
+        elif not self.origin:
             return numbers[:, None]
-        warn(
-            f"{cells.where} holds numbers where the fit had {self.kind}s, so they are taken as "
-            f"{self.unit_name}{' since 1970' * (self.kind == 'date')}; pass {self.kind}s"
-        )
-        whole = cells.values.dtype.kind == "i"
+        whole = cells.values.dtype.kind in "iu"
         return (_less(cells.values, self.origin) if whole else numbers.astype(float) - self.origin)[:, None]
 
     def _indicators(self, cells: Cells) -> np.ndarray:
@@ -159,6 +169,17 @@ class Table(NamedTuple):
             parts = nw.from_native(self.data, eager_only=True).to_arrow().columns
         named = zip(self.labels or range(len(parts)), parts, strict=True)
         return [read_cells(f"column {label!r} of {self.name}", part) for label, part in named]
+
+    def has_huge_integers(self) -> bool:
+        """Whether float64 would round a column of whole numbers. No other column is read."""
+        if self.labels is None:
+            return _is_huge(self.data)
+        if isinstance(self.data, pd.DataFrame):
+            whole = self.data.loc[:, [dtype.kind in "iu" for dtype in self.data.dtypes]]
+            return any(_is_huge(part.dropna().to_numpy()) for _, part in whole.items())
+        frame = nw.from_native(self.data, eager_only=True)
+        wide = [name for name, dtype in frame.schema.items() if dtype in (nw.Int64, nw.UInt64)]
+        return any(_is_huge(frame[name].drop_nulls().to_numpy()) for name in wide)
 
 
 class Encoding(NamedTuple):
@@ -193,7 +214,7 @@ class Encoding(NamedTuple):
         A caller that finds NaN on its own pass may spare a plain array the search for it.
         """
         check_labels(table.name, table.labels, self.labels)
-        if table.numeric and all(column.kind == "number" for column in self.columns):
+        if table.numeric and all(column.kind == "number" and not column.origin for column in self.columns):
             X = check_array(table.data, dtype=FLOATS, copy=copy, ensure_all_finite=False)
             return finite(table.name, X, table.labels) if ensure_all_finite or table.labels else X
         return self.join(table.columns())
@@ -245,7 +266,8 @@ def read_cells(where: str, column: Any) -> Cells:
     values = _array(where, column)
     if values.dtype.kind in "biufMm":
         check_present(where, values)
-        return Cells(where, values)
+        uneven = values.dtype.kind == "M" and _unit(values)[-1] in "YM"  # Months and years differ in length.
+        return Cells(where, values.astype("M8[D]") if uneven else values)
     return _from_pandas(where, pd.Series(values.astype(object), dtype=object))
 
 
@@ -260,7 +282,7 @@ def learn(table: Table, *, intercept: bool = True, shift: bool = True, unused: b
     count = table.data.shape[1]
     named = table.labels not in (None, tuple(range(count)))
     names = [str(label) for label in table.labels or ()] if named else [f"x{j}" for j in range(count)]
-    if table.numeric:
+    if table.numeric and not table.has_huge_integers():
         return Encoding([Column(name) for name in names], table.labels)
     parts = table.columns()
     columns = [
@@ -273,15 +295,22 @@ def learn(table: Table, *, intercept: bool = True, shift: bool = True, unused: b
 
 
 def encode_vectors(**vectors: Any) -> tuple[Column, list[Any]]:
-    """The first vector's meaning, and all of them in its ticks if it holds dates or durations.
+    """The first vector's meaning, and all of them encoded alike if it holds times or huge whole numbers.
 
     Otherwise they come back as they were given, as does None. Each may be a table of one column.
     """
     given = {name: _lone_column(name, vector) for name, vector in vectors.items() if vector is not None}
     name, first = next(iter(given.items()))
-    if first is None or first.kind not in ("date", "duration"):
-        return Column(name), list(vectors.values())
-    column = learn_times(name, first, shift=True)
+    if first is not None and first.kind in ("date", "duration"):
+        column = learn_times(name, first, shift=True)
+    else:
+        for cells in given.values():
+            if cells is not None and pd.api.types.infer_dtype(cells.values) == "string":
+                remedy = "convert the text to numbers, or to dates with pandas.to_datetime"
+                cells.refuse_first(_numbers(cells)[1], f"is not a number; {remedy}")
+        column = Column(name) if first is None else learn_numbers(name, first, shift=True)
+        if not column.origin:
+            return column, list(vectors.values())
     if wide := [name for name, cells in given.items() if cells is None]:
         raise ValueError(f"{wide[0]} must be one column of {column.kind}s, with at least one row")
     encoded = {name: column.encode(cells)[:, 0] for name, cells in given.items() if cells is not None}
@@ -290,28 +319,45 @@ def encode_vectors(**vectors: Any) -> tuple[Column, list[Any]]:
 
 def learn_times(name: str, cells: Cells, shift: bool, unit: str | None = None) -> Column:
     """A column of dates or durations, in its own ticks unless a `unit` is given."""
-    own, counts = _unit(cells.values), np.unique(cells.values.astype(np.int64))
-    column = Column(name, cells.kind, unit or own, zone=cells.zone)
-    # Rounding to float64 moves a time by this share of the shortest step between two.
-    step = np.diff(counts).astype(np.uint64).min() if len(counts) > 1 else 1
-    blur = np.spacing(np.abs(counts.astype(float)).max()) / step
+    column = Column(name, cells.kind, unit or cells.unit, zone=cells.zone)
+    counts = cells.values.astype(np.int64)
+    blur = _blur(counts)
     if shift and blur > 1e-9:
         # Through a float, so that whoever adds it back can do so exactly.
         return column._replace(origin=int(_count(cells.values.min(keepdims=True), column.unit, 0)[0]))
-    if blur > 1e-3 and len(counts) > 1 and (unit or np.abs(counts).max() > 2**53):
-        warn(
-            f"{cells.where} has times so close that float64 keeps under three digits of the steps between "
-            "them; subtract the first time from the column"
-        )
+    if blur > 1e-3 and (unit or _is_huge(counts)):
+        _warn_blurred(cells, "time")
     return column
 
 
-def tick_of(vector: Any) -> str:
-    """The unit of one column of dates or durations, and otherwise nothing."""
-    if getattr(getattr(vector, "dtype", None), "kind", "O") in "biuf":
-        return ""
-    cells = _lone_column("y", vector)
-    return _unit(cells.values) if cells is not None and cells.kind in ("date", "duration") else ""
+def learn_numbers(name: str, cells: Cells, shift: bool) -> Column:
+    """A column of numbers. Whole ones that float64 would round, such as nanoseconds, get an origin."""
+    blur = _blur(cells.values) if _is_huge(cells.values) else 0.0
+    if shift and blur > 1e-9:
+        return Column(name, origin=int(float(cells.values.min())))
+    if blur > 1e-3:
+        _warn_blurred(cells, "number")
+    return Column(name)
+
+
+def time_columns(name: str, given: Any) -> dict[int, Cells]:
+    """The columns of a vector or a table that hold dates or durations, by position."""
+    if getattr(getattr(given, "dtype", None), "kind", "O") in "biuf":
+        return {}
+    if column_labels(given) is not None or np.ndim(given) == 2:
+        table = read_table(name, given)
+        columns: Sequence[Cells | None] = [] if table.numeric else table.columns()
+    else:
+        columns = [_lone_column(name, given)]
+    return {j: c for j, c in enumerate(columns) if c is not None and c.kind in ("date", "duration")}
+
+
+def refuse_blanks(where: str, values: np.ndarray) -> None:
+    """Text that is empty, or only spaces, is a missing entry."""
+    if values.dtype.kind in "OSTU":
+        cells = pd.Series(values, dtype=object)
+        blanks = [cell for cell in cells.unique() if isinstance(cell, str | bytes) and not cell.strip()]
+        refuse_rows(where, cells.isin(blanks).to_numpy(), "has missing entries (blank text)")
 
 
 def finite(name: str, array: np.ndarray, labels: Labels | None = None) -> np.ndarray:
@@ -340,7 +386,7 @@ def _learn(name: str, cells: Cells, shift: bool, unused: bool, framed: bool) -> 
         present = set(cells.levels if unused else pd.unique(cells.values))
         levels = tuple(level for level in cells.levels if level in present)
     elif _holds_numbers(cells, framed):
-        return Column(name)
+        return learn_numbers(name, cells, shift)
     else:
         levels = tuple(sorted(pd.unique(cells.values), key=str))
         if looks_unique(len(levels), len(cells.values)):
@@ -353,6 +399,26 @@ def _learn(name: str, cells: Cells, shift: bool, unused: bool, framed: bool) -> 
             f"{cells.where} has {len(levels):,} levels, and the most is {MAX_LEVELS:,}; merge the rare ones"
         )
     return Column(name, "category", levels=levels)
+
+
+def _is_huge(values: np.ndarray) -> bool:
+    whole = values.dtype.kind in "iu"
+    return whole and max(-int(values.min(initial=0)), int(values.max(initial=0))) > MOST_EXACT
+
+
+def _blur(counts: np.ndarray) -> float:
+    """Rounding to float64 moves a count by this share of the shortest step between two."""
+    counts = np.unique(counts)
+    step = np.diff(counts).astype(np.uint64).min() if len(counts) > 1 else 1
+    return np.spacing(np.abs(counts.astype(float)).max()) / step
+
+
+def _warn_blurred(cells: Cells, noun: str) -> None:
+    if (cells.values != cells.values[0]).any():
+        warn(
+            f"{cells.where} has {noun}s so close that float64 keeps under three digits of the steps between "
+            f"them; subtract the first {noun} from the column"
+        )
 
 
 def _holds_numbers(cells: Cells, framed: bool) -> bool:
@@ -415,6 +481,7 @@ def _from_arrow(where: str, column: pa.Array) -> Cells:
         return cells._replace(zone=getattr(column.type, "tz", None))
     levels = column.dictionary.to_pylist()
     values = np.array(levels, object)[column.indices.to_numpy()]
+    refuse_blanks(where, values)
     # Unless it is ordered, a dictionary lists its values as they happened to arrive.
     return Cells(where, values, levels=tuple(levels if column.type.ordered else sorted(set(values))))
 
@@ -423,7 +490,8 @@ def _from_pandas(where: str, column: pd.Series) -> Cells:
     missing = "holds NaN" if column.dtype.kind == "f" else "has missing entries (None, NA, NaN or NaT)"
     refuse_rows(where, column.isna().to_numpy(), missing)
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return Cells(where, column.astype(object).to_numpy(), levels=tuple(column.cat.categories.tolist()))
+        refuse_blanks(where, values := column.astype(object).to_numpy())
+        return Cells(where, values, levels=tuple(column.cat.categories.tolist()))
     held = pd.api.types.infer_dtype(column)
     if held == "period":
         starts = pd.PeriodIndex(column).to_timestamp()
@@ -431,7 +499,14 @@ def _from_pandas(where: str, column: pd.Series) -> Cells:
     if held == "date" and not any(isinstance(cell, datetime.datetime) for cell in column):
         return Cells(where, column.to_numpy().astype("M8[D]"))
     if held in ("date", "datetime", "datetime64"):
-        zone = getattr(column.iloc[0], "tzinfo", None)
+        each = column if column.dtype == object else column.head(1)
+        zones = [getattr(cell, "tzinfo", None) for cell in each]
+        zone = next((zone for zone in zones if zone is not None), None)
+        if None in zones and {str(zone) for zone in zones} - {"None", "UTC"}:
+            warn(
+                f"{where} mixes dates with and without a time zone, so those without one are taken as UTC, "
+                f"first in row {zones.index(None)}; give all a time zone, or none"
+            )
         times = pd.to_datetime(column, utc=True).dt.tz_localize(None)
         return Cells(where, times.to_numpy(), None if zone is None else str(zone))
     if held in ("timedelta", "timedelta64"):
@@ -439,8 +514,8 @@ def _from_pandas(where: str, column: pd.Series) -> Cells:
     if held == "complex":
         raise ValueError(f"Complex data not supported, and {where} holds some")
     if held == "string":
-        refuse_rows(where, (column.str.strip() == "").to_numpy(bool), "has missing entries (blank text)")
-    return Cells(where, column.to_numpy())
+        refuse_blanks(where, column.to_numpy())
+    return Cells(where, (column.infer_objects() if held == "integer" else column).to_numpy())
 
 
 def _zone(zone: str | None) -> str:
@@ -454,17 +529,14 @@ def _unit(times: np.ndarray) -> str:
 
 def _count(times: np.ndarray, unit: str, origin: int) -> np.ndarray:
     """Dates or durations in ticks from the origin. Whole ticks are subtracted before anything is rounded."""
-    dated, tick = times.dtype.kind == "M", np.ones((), f"m8[{unit}]")
+    tick = np.ones((), f"m8[{unit}]")
     if _unit(times) == unit:
         return _less(times.astype(np.int64), origin)
+    # Only durations come in months or years, and NumPy gives those their mean length.
     if _unit(times)[-1] in "YM":
-        times = times.astype("M8[D]" if dated else "m8[s]")
+        times = times.astype("m8[s]")
     if unit[-1] in "YM":
-        if not dated:
-            return times / tick.astype("m8[s]")  # NumPy's mean month
-        whole = times.astype(f"M8[{unit}]")
-        start, end = whole.astype("M8[D]"), (whole + tick).astype("M8[D]")
-        return _less(whole.astype(np.int64), origin) + (times - start) / (end - start)
+        return times / tick.astype("m8[s]")
     own = np.ones((), f"m8[{_unit(times)}]")
     if own % tick == 0 * tick:
         ratio = int(own // tick)
@@ -477,5 +549,7 @@ def _count(times: np.ndarray, unit: str, origin: int) -> np.ndarray:
 
 def _less(counts: np.ndarray, origin: int) -> np.ndarray:
     """counts − origin as floats, in two halves that can neither overflow nor round."""
-    (high, low), (origin_high, origin_low) = np.divmod(counts.astype(np.int64), 2**32), divmod(origin, 2**32)
+    wide = counts if counts.dtype == np.uint64 else counts.astype(np.int64)
+    high, low = (half.astype(np.int64) for half in np.divmod(wide, 2**32))
+    origin_high, origin_low = divmod(origin, 2**32)
     return (high - origin_high) * 2.0**32 + (low - origin_low)

@@ -79,8 +79,7 @@ class LocalEstimator(Estimator):
             self._choose("span", selection.choose_span, criterion)
         elif self.span is not None:
             self.span_ = positive_number("span", self.span)
-        elif self.tau is None or isinstance(self.tau, str):
-            check_choice("tau", self.tau, (None, "each"))
+        elif self.tau is None or (isinstance(self.tau, str) and self.tau == "each"):
             self._choose("tau", selection.choose_each_tau if self.tau else selection.choose_tau, criterion)
         else:
             scales = None if self.scale is None else column_scales(at, self._weights, self.scale)

@@ -85,7 +85,7 @@ def test_durations_and_months_are_converted():
     column, (fit, new) = encode_vectors(
         x=np.array(["1970-02", "1970-05"], "M8[M]"), queries=[datetime.datetime(1970, 4, 16)]
     )
-    assert (column.unit_name, fit.tolist(), new.tolist()) == ("months", [1, 4], [3.5])
+    assert (column.unit_name, fit.tolist(), new.tolist()) == ("days", [31, 120], [105])
     (column, *_) = encoding_of(model).columns
     assert column.ticks(pd.Timedelta(days=2)) == column.ticks(np.timedelta64(48, "h")) == 172_800
 
