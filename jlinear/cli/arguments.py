@@ -88,6 +88,7 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
         "one ASCII character",
     )
     add("--drop-missing", action="store_true", help="leave out rows with missing values, and count them")
+    add("--not-missing", action="append", default=[], metavar="TEXT", help="keep text such as NA as a value")
     add("--categorical", nargs="+", default=[], metavar="COL", help="read these columns as categories")
     add("--sep", type=separator, metavar="CHAR", help="the separator, or tab (default: the header's)")
     add("--decimal", choices=[".", ","], default=".", metavar="CHAR", help="the decimal mark (default: .)")

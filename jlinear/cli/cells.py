@@ -1,6 +1,7 @@
 """From cells to numbers, weights and labels. No cell is ever read by a guess."""
 
 import dataclasses
+import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -27,26 +28,32 @@ def words_of(column: pd.Series) -> pd.Series:
     return text_of(column).str.normalize("NFC").str.replace(f"[\\s{_SPACES}]+", " ", regex=True)
 
 
-def _missing(column: pd.Series) -> pd.Series:
+def _missing(column: pd.Series, kept: Sequence[str]) -> pd.Series:
     if column.dtype.kind in "biufMm":
         return column.isna()
-    return (column.isna() | text_of(column).str.lower().isin(_MISSING)).astype(bool)
+    text = text_of(column)
+    return (column.isna() | (text.str.lower().isin(_MISSING) & ~text.isin(kept))).astype(bool)
 
 
-def complete_rows(table: Table, names: Sequence[str | None], drop: bool) -> Table:
+def complete_rows(table: Table, names: Sequence[str | None], options: Namespace) -> Table:
     """The rows that have a value in each named column. The others are refused, or dropped and counted."""
-    gaps = pd.concat([_missing(table.column(name)) for name in names if name is not None], axis=1)
+    columns = [table.column(name) for name in names if name is not None]
+    gaps = pd.concat([_missing(column, options.not_missing) for column in columns], axis=1)
     incomplete = gaps.any(axis=1)
     count = f"{incomplete.sum():,} of {len(gaps):,} rows"
     if incomplete.all():
         raise ValueError(f"every row of {table.source} lacks a value; {gaps.sum().idxmax()!r} lacks the most")
     if not incomplete.any():
         return table
-    if not drop:
+    if not options.drop_missing:
         row = incomplete.idxmax()
+        column = columns[int(np.argmax(gaps.loc[row]))]
+        word = text_of(column).fillna("")[row]
+        spelled = word and as_numbers(column, options.decimal, options.thousands).isna().all()
         raise ValueError(
-            f"{table.source}, row {row}, column {gaps.loc[row].idxmax()!r}: the value is missing; "
+            f"{table.source}, row {row}, column {column.name!r}: the value is missing; "
             f"--drop-missing leaves out such rows ({count})"
+            + (f", or --not-missing {shlex.quote(word)} keeps it as a category" if spelled else "")
         )
     say(f"dropped {count} of {table.source} for missing values")
     return dataclasses.replace(table, cells=table.cells[~incomplete])

@@ -1,5 +1,6 @@
 """From cells to dates. A layout must read the whole column, and two that disagree are refused."""
 
+import re
 import warnings
 from collections.abc import Sequence
 
@@ -16,6 +17,11 @@ _DATE = (
 )
 # Such as 1974Q1, 1974-Q1 or Q1 1974.
 _QUARTER = r"(?i)^(?:(\d{4})[-/ ]?Q([1-4])|Q([1-4])[-/ ]?(\d{4}))$"
+_ISO_ZONE = r"\d[T ]\d[\d:.,]*\s*(?:Z|[+-]\d[\d:]*)$"
+_NAMED_ZONE = r":\d\d.* (?!UTC|GMT)[A-Z]{3,4}$"
+# pandas guesses neither months with no day, nor every hour of a 12-hour clock.
+_MONTHS = ["%b %Y", "%B %Y", "%b-%Y", "%B-%Y", "%m/%Y"]
+_CLOCK = re.compile(r"(?i)(.+?)(,? +)\d\d?:\d\d(:\d\d)?( ?)[AP]M")
 
 
 def looks_quarterly(text: pd.Series) -> bool:
@@ -30,35 +36,49 @@ def looks_dated(text: pd.Series, layout: str | None) -> bool:
 
 
 def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> tuple[pd.Series, list[str]]:
-    """A column's times in UTC, and the layouts that read it.
+    """A column's times, in UTC if they name a zone, and the layouts that read it.
 
     The `known` layouts come before any guess, so that new rows are read as the fitted rows were.
     """
     column = table.column(name)
     if column.dtype.kind == "M":
-        return pd.to_datetime(column, utc=True), []
+        return column, []
     text = text_of(column)
     if looks_quarterly(text):
         year, quarter, other_quarter, other_year = (part for _, part in text.str.extract(_QUARTER).items())
         year, quarter = year.fillna(other_year), quarter.fillna(other_quarter)
         table.refuse_first(column, year.isna(), "is not a quarter such as 1974Q1; mend it")
-        return _parse(year + quarter.map({"1": "-01", "2": "-04", "3": "-07", "4": "-10"}), "%Y-%m"), []
+        months = year + quarter.map({"1": "-01", "2": "-04", "3": "-07", "4": "-10"})
+        return _parse(months, "%Y-%m").dt.tz_localize(None), []
     readings: dict[str, pd.Series] = {}
     for layouts in [[given], ["ISO8601"]] if given else [["ISO8601"], known, _layouts(text)]:
         readings |= {layout: _parse(text, layout) for layout in layouts}
         if whole := [layout for layout, times in readings.items() if times.notna().all()]:
             break
     else:
-        problem = (
-            "is not a date in the column's layout; mend it, or give the layout, as in --date-format %d/%m/%y"
-        )
-        table.refuse_first(column, max(readings.values(), key=pd.Series.count).isna(), problem)
+        unread = max(readings.values(), key=pd.Series.count).isna()
+        named = unread & text.str.contains(_NAMED_ZONE)
+        table.refuse_first(column, named, "abbreviates its time zone; write the offset, such as -04:00")
+        remedy = "mend it, or give the layout in strftime's codes, as in --date-format %d/%m/%y for 31/01/24"
+        table.refuse_first(column, unread, f"is not a date in the column's layout; {remedy}")
     choices = " or ".join(f'--date-format "{layout}"' for layout in whole)
     for other in whole[1:]:
         table.refuse_first(
             column, readings[whole[0]] != readings[other], f"is an ambiguous date; pass {choices}"
         )
-    return readings[whole[0]], whole
+    zoned = _has_zone(table, column, whole[0])
+    return readings[whole[0]] if zoned else readings[whole[0]].dt.tz_localize(None), whole
+
+
+def _has_zone(table: Table, column: pd.Series, layout: str) -> bool:
+    """Whether the cells name their time zone. Only ISO 8601 lets some do so and others not."""
+    if layout != "ISO8601":
+        return "%z" in layout.lower()
+    zoned = text_of(column).str.contains(_ISO_ZONE)
+    first = bool(zoned.iloc[0])
+    problem = f"has {'no' if first else 'a'} time zone, unlike the rows above; give all a time zone, or none"
+    table.refuse_first(column, zoned != first, problem)
+    return first
 
 
 def _parse(text: pd.Series, layout: str) -> pd.Series:
@@ -70,6 +90,12 @@ def _layouts(text: pd.Series) -> list[str]:
     """The layouts that pandas sees in a few of the cells, day first and month first."""
     with warnings.catch_warnings(action="ignore"):
         sample = text.iloc[:: max(1, len(text) // 12)]
-        seen = {guess_datetime_format(cell, dayfirst=first) for cell in sample for first in (False, True)}
+        seen = {_guess(cell, first) for cell in sample for first in (False, True)} | set(_MONTHS)
     # A two-digit year leaves the century open, and nobody writes the year, then the day, then the month.
     return sorted(s for s in seen if s and "%Y" in s and not (s.startswith("%Y") and s[3:5] == "%d"))
+
+
+def _guess(cell: str, dayfirst: bool) -> str | None:
+    clock = _CLOCK.fullmatch(cell)
+    layout = guess_datetime_format(clock[1] if clock else cell, dayfirst=dayfirst)
+    return f"{layout}{clock[2]}%I:%M{':%S' * bool(clock[3])}{clock[4]}%p" if layout and clock else layout

@@ -23,7 +23,7 @@ def run(args: Namespace) -> int:
             table = tables.read(args.file, args, args.target)
             names = args.x or _other_columns(table, args)
             refuse_repeats(table, [*names, args.target])
-            table = cells.complete_rows(table, [*names, args.target, args.weights], args.drop_missing)
+            table = cells.complete_rows(table, [*names, args.target, args.weights], args)
             y = (cells.numbers if args.model == "linear" else cells.labels)(table, args.target, args)
             predictors = [learn(table, name, args) for name in names]
             if args.no_intercept:

@@ -8,9 +8,11 @@ import pandas as pd
 
 from ..estimators.encoding import (
     MAX_LEVELS,
+    MOST_EXACT,
     Column,
     Encoding,
     is_constant,
+    learn_numbers,
     learn_times,
     looks_unique,
     read_cells,
@@ -33,6 +35,8 @@ class Predictor:
 
     column: Column
     layouts: list[str] = field(default_factory=list)  # those that read its dates
+    fitted: Table | None = None  # the first table that it read
+    zoned: bool = False  # whether that table's dates had a time zone
 
     @property
     def name(self) -> str:
@@ -50,6 +54,14 @@ class Predictor:
     def read(self, table: Table, options: Namespace) -> pd.DataFrame:
         """Its predictors for the table's rows. Times count in days, and dates from 1970 in UTC."""
         cells = read_cells(f"column {self.name!r} of {table.source}", self._typed(table, options))
+        if self.fitted is None:
+            self.fitted, self.zoned = table, cells.zone is not None
+        elif self.zoned != (cells.zone is not None):
+            here, there = ("no", "one") if self.zoned else ("a", "none")
+            say(
+                f"warning: {cells.where} has {here} time zone and the fit had {there}, so the dates without "
+                "one are taken as UTC; give both a time zone, or neither"
+            )
         if self.column.unit:
             self.column = learn_times(self.name, cells, shift=False, unit="D")
         return pd.DataFrame(self.column.encode(cells), table.cells.index, self.names, dtype=float)
@@ -72,7 +84,13 @@ class Predictor:
             table.refuse_first(given, lengths.isna(), "is not a duration, such as 2 days 06:00:00")
             return lengths
         advice = f"; mend it, or pass --categorical {self.name!r} if the column holds categories"
-        return numbers(table, self.name, options, advice)
+        if self.fitted is not None and self.fitted is not table:
+            advice = "; the fit had numbers there, so give numbers, or the same kind of value in both files"
+        values = numbers(table, self.name, options, advice)
+        if values.abs().max() > MOST_EXACT:  # Warn if rounding has blurred the steps between whole numbers.
+            exact = pd.to_numeric(text_of(given), errors="coerce").dropna()
+            learn_numbers(self.name, read_cells(f"column {self.name!r} of {table.source}", exact), False)
+        return values
 
 
 def learn(table: Table, name: str, options: Namespace) -> Predictor:
@@ -145,5 +163,5 @@ def design(predictors: Sequence[Predictor], table: Table, options: Namespace) ->
 def new_rows(predictors: Sequence[Predictor], options: Namespace) -> tuple[Table, pd.DataFrame]:
     """The table that --predict names, and its predictors."""
     names = [predictor.name for predictor in predictors]
-    table = complete_rows(read(options.predict, options, names[0]), names, options.drop_missing)
+    table = complete_rows(read(options.predict, options, names[0]), names, options)
     return table, design(predictors, table, options)

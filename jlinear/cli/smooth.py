@@ -46,9 +46,7 @@ def run(args: Namespace) -> int:
             table = tables.read(args.file, args, args.y[0])
             refuse_repeats(table, [*args.x, *args.y])
             refuse_repeats(table, [*args.coordinates, *args.y])
-            table = cells.complete_rows(
-                table, [*args.x, *args.coordinates, *args.y, args.weights], args.drop_missing
-            )
+            table = cells.complete_rows(table, [*args.x, *args.coordinates, *args.y, args.weights], args)
             predictors = [learn(table, name, args) for name in [*args.x, *args.coordinates]]
             X, y = design(predictors, table, args).to_numpy(), _responses(table, args)
             weights = cells.weights(table, args)

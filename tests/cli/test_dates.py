@@ -1,0 +1,68 @@
+"""Dates and codes in a file are read rightly, or the message names a remedy that works."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+FIT = "fit in.csv --target y --x x --json"
+NAIVE = "x,y\n2024-11-02 12:00:00,1\n2024-11-03 12:00:00,3\n2024-11-05 12:00:00,7.1\n"
+ZONED = NAIVE.replace(":00,", ":00-04:00,")
+
+
+def estimates(done):
+    assert done.code == 0, done.err
+    return [row["estimate"] for row in json.loads(done.out)["coefficients"]]
+
+
+@pytest.mark.parametrize("fitted", [NAIVE, ZONED])
+@pytest.mark.parametrize("new", [NAIVE, ZONED])
+@pytest.mark.parametrize("parquet", [False, True])
+def test_a_zone_in_one_file_only_warns(cli, fitted, new, parquet):
+    Path("new").write_text(new)
+    if parquet:
+        pd.read_csv("new", parse_dates=["x"]).to_parquet("new")
+    done = cli(f"{FIT} --predict new", fitted)
+    assert (done.code, done.err.count("taken as UTC")) == (0, fitted != new)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (ZONED + "2024-11-06 12:00:00,9\n", "row 5, column 'x': '2024-11-06 12:00:00' has no time zone"),
+        (ZONED + "2024-11-06,9\n", "has no time zone"),
+        (NAIVE + "2024-11-06T12:00Z,9\n", "has a time zone"),
+        (NAIVE.replace(":00,", " EDT,"), "write the offset"),
+    ],
+)
+def test_doubtful_zones_are_refused(cli, text, message):
+    done = cli(FIT, text)
+    assert done.code == 2
+    assert message in done.err
+
+
+@pytest.mark.parametrize("layout", ["%m/%d/%Y %I:%M %p", "%d/%m/%Y %I:%M:%S%p", "%b %Y", "%B %Y", "%m/%Y"])
+def test_clocks_and_months_are_read(cli, layout):
+    times = ["2024-03-01 00:00", "2024-03-31 00:00", "2024-04-02 13:30"]
+    x = pd.to_datetime(times if "%p" in layout else ["2020-01", "2020-02", "2020-06"])
+    table = pd.DataFrame({"x": x, "y": 2 * (x - x[0]) / pd.Timedelta(days=1)})
+    assert estimates(cli(FIT, table.to_csv(index=False, date_format=layout)))[1] == pytest.approx(2)
+
+
+def test_na_can_be_a_category(cli):
+    assert "--not-missing NA" in cli(FIT, "x,y\nEU,1\nNA,5\nEU,3\nNA,7\n").err
+    assert estimates(cli(f"{FIT} --not-missing NA")) == pytest.approx([2, 4])
+    assert "--not-missing" not in cli(FIT, "x,y\n1,1\nNA,5\n2,3\n").err
+
+
+def test_dates_where_the_fit_had_numbers(cli):
+    Path("new").write_text(NAIVE)
+    done = cli(f"{FIT} --predict new", "x,y\n1,1\n2,5\n4,6\n")
+    assert "the fit had numbers there" in done.err
+    assert "--categorical" not in done.err
+
+
+def test_blurred_whole_numbers_warn(cli):
+    text = "x,y\n" + "".join(f"{17 * 10**17 + 300 * i},{i}\n" for i in range(3))
+    assert "subtract the first number" in cli(FIT, text).err
