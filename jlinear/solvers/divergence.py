@@ -28,9 +28,9 @@ def rose(plan: Plan, inputs: Inputs, point: Point) -> Array:
 
 def fell(plan: Plan, inputs: Inputs, start: Point, point: Point) -> Array:
     """Whether the cost falls for ever in the direction that the run took, as a likelihood does."""
-    if plan.cost is J_c:  # Far from the boundary it is straight, and would not pass the gate.
+    if plan.cost is J_c:  # It is known to have no floor, so nothing need be tested.
         return point.cost < start.cost
-    return _if(_is_steeper(start, point), _is_bottomless, plan, inputs, start, point)
+    return _if(_is_no_flatter(start, point), _is_bottomless, plan, inputs, start, point)
 
 
 def _if(gate: Array, test: Callable[..., Array], plan: Plan, *args: Any) -> Array:
@@ -75,10 +75,10 @@ def _rises_when_healthy(plan: Plan, data: Any, point: Point) -> Array:
 
 
 @jax.jit
-def _is_steeper(start: Point, point: Point) -> Array:
+def _is_no_flatter(start: Point, point: Point) -> Array:
     way = optax.tree.sub(point.theta, start.theta)
     before, after = (optax.tree.vdot(p.gradient, way) for p in (start, point))
-    return (after < 0) & (after < before - 1e-5 * abs(before))
+    return (after < 0) & (after < before + 1e-5 * abs(before))
 
 
 @jax.jit(static_argnums=0)

@@ -300,3 +300,13 @@ def test_float64_settings_train_float32_data_and_aux_comes_back():
     assert result.theta.dtype == np.float32
     assert_allclose(result.theta, expected, rtol=1e-5)
     assert_allclose(result.aux["errors"], X @ expected - Y, atol=1e-5)
+
+
+@pytest.mark.parametrize("wrapped", [lambda *a: jl.J_c(*a) / 23, lambda *a: jl.J_c(*a) + 5])
+def test_a_likelihood_that_starts_far_from_the_boundary_is_reported(wrapped):
+    rows, labels = np.array([[1.0], [-1.0]]), np.array([0.0, 1.0])
+    with pytest.warns(jl.FitWarning, match="falls without bound"):
+        result = jl.train(wrapped, np.array([100.0]), rows, labels, optimizer=SGD, epochs=3)
+    assert result.status == jl.Status.DIVERGED
+    result = jl.train(jl.logistic.cost, np.array([100.0]), rows, labels, optimizer=SGD, epochs=3)
+    assert result.status == jl.Status.OK
