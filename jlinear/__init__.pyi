@@ -3,6 +3,7 @@ from ._core.sharding import distribute as distribute
 from ._core.status import FitWarning as FitWarning
 from ._core.status import Status as Status
 from .estimators.bayesian import BayesianLinearRegression as BayesianLinearRegression
+from .estimators.generalized import GeneralizedLinearRegression as GeneralizedLinearRegression
 from .estimators.linear import LinearRegression as LinearRegression
 from .estimators.local_logistic import LocalLogisticRegression as LocalLogisticRegression
 from .estimators.local_regression import LocalRegression as LocalRegression
@@ -28,10 +29,14 @@ from .models.linear import linear as linear
 from .models.linear import log_likelihood as log_likelihood
 from .models.logistic import J_c as J_c
 from .models.logistic import logistic as logistic
+from .models.model import Model as Model
 from .models.model import add_intercept as add_intercept
 from .models.perceptron import J_p as J_p
 from .models.perceptron import perceptron as perceptron
+from .models.poisson import poisson as poisson
 from .models.priors import Prior as Prior
+from .models.probit import probit as probit
+from .models.softmax import softmax as softmax
 from .solvers.fit import fit as fit
 from .solvers.optimum import Fit as Fit
 from .solvers.train import train as train

@@ -11,6 +11,11 @@ def problem(model, seed=0, rows=60):
     rng = np.random.default_rng(seed)
     X = np.column_stack([np.ones(rows), rng.normal(size=(rows, 3))])
     z = X @ THETA
+    if model == "poisson":
+        return X, 1.0 * rng.poisson(np.exp(z)), rng.uniform(0.5, 2, rows)
+    if model == "softmax":
+        scores = np.column_stack([0 * z, z, X @ THETA[::-1]]) + rng.gumbel(size=(rows, 3))
+        return X, 1.0 * scores.argmax(axis=1), rng.uniform(0.5, 2, rows)
     y = z + rng.normal(size=rows) if model == "linear" else 1.0 * (z + rng.logistic(size=rows) > 0)
     return X, y, rng.uniform(0.5, 2, rows)
 

@@ -1,33 +1,42 @@
-"""scikit-learn and glum, each with the solver that is fastest here and reaches the same optimum."""
+"""scikit-learn and glum, with every solver that could be the fastest to reach the same optimum."""
 
 import numpy as np
 
 from ..definitions import Contender, Trial
 from ..global_problem import GlobalProblem, coefficients
 
+_NEWTON = {"solver": "newton-cholesky", "tol": 1e-8}
+
 
 def _logistic():
     from sklearn.linear_model import LogisticRegression
 
-    return LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-8)
+    return LogisticRegression(C=np.inf, **_NEWTON)
 
 
-def least_squares(problem: GlobalProblem) -> Trial:
-    from sklearn.linear_model import LinearRegression
+def scikit(name: str, estimator: str, note: str, **options) -> Contender:
+    def prepare(problem: GlobalProblem) -> Trial:
+        from sklearn import linear_model
 
-    return Trial(lambda: LinearRegression().fit(*problem), coefficients)
+        model = getattr(linear_model, estimator)(**options)
+        return Trial(lambda: model.fit(*problem), coefficients)
+
+    return Contender(name, prepare, note=note)
 
 
-def logistic(problem: GlobalProblem) -> Trial:
-    model = _logistic()
-    return Trial(lambda: model.fit(*problem), coefficients)
+def glum(family: str) -> Contender:
+    def prepare(problem: GlobalProblem) -> Trial:
+        from glum import GeneralizedLinearRegressor
+
+        model = GeneralizedLinearRegressor(family=family, alpha=0, solver="irls-ls", gradient_tol=1e-8)
+        return Trial(lambda: model.fit(*problem), coefficients)
+
+    return Contender("glum", prepare, needs=["glum"])
 
 
-def glum(problem: GlobalProblem) -> Trial:
-    from glum import GeneralizedLinearRegressor
-
-    model = GeneralizedLinearRegressor(family="binomial", alpha=0, solver="irls-ls", gradient_tol=1e-8)
-    return Trial(lambda: model.fit(*problem), coefficients)
+def lstsq(problem: GlobalProblem) -> Trial:
+    X, y = problem
+    return Trial(lambda: np.linalg.lstsq(X, y)[0], lambda theta: X @ theta)
 
 
 def perceptron(problem: GlobalProblem) -> Trial:
@@ -50,7 +59,11 @@ def resampling(replicates: int) -> Contender:
     return Contender("scikit-learn loop", prepare, compiles=False)
 
 
-LEAST_SQUARES = Contender("scikit-learn", least_squares, compiles=False)
-LOGISTIC = Contender("scikit-learn", logistic, note="newton-cholesky")
-GLUM = Contender("glum", glum, needs=["glum"])
+RIDGE = scikit("scikit-learn", "Ridge", "Ridge(alpha=0), cholesky", alpha=0, solver="cholesky")
+LOGISTIC = scikit("scikit-learn", "LogisticRegression", "newton-cholesky", C=np.inf, **_NEWTON)
+NEWTON_CG = scikit(
+    "scikit-learn, CG", "LogisticRegression", "newton-cg", C=np.inf, solver="newton-cg", tol=1e-10
+)
+POISSON = scikit("scikit-learn", "PoissonRegressor", "newton-cholesky", alpha=0, **_NEWTON)
+LSTSQ = Contender("lstsq", lstsq, note="another θ with the same fitted values")
 PERCEPTRON = Contender("scikit-learn", perceptron, note="another rule at z = 0, so another θ")

@@ -1,6 +1,7 @@
-"""Least squares, logistic regression, the perceptron and the bootstrap."""
+"""Least squares, logistic, Poisson and softmax regression, the perceptron and the bootstrap."""
 
 import functools
+import warnings
 
 import jax
 import numpy as np
@@ -48,73 +49,116 @@ def bootstrap(name: str, rows: int, replicates: int, **options) -> Workload:
         draws = [
             np.asarray(jax.random.bits(key, problem.y.shape, np.uint32)) % len(problem.y) for key in keys
         ]
-        return np.array([newton(problem, True, np.bincount(d, minlength=len(d))) for d in draws])
+        return np.array([newton(problem, "logistic", np.bincount(d, minlength=len(d))) for d in draws])
 
     return Workload(
         name,
         f"{replicates:,} logistic resamples, 10 columns",
         rows,
-        lambda size, dtype: correlated(size, 10, dtype, labels=True),
+        lambda size, dtype: correlated(size, 10, dtype, "logistic"),
         [Contender("jlinear", prepare, compiles=rows < 10_000), scikit.resampling(replicates)],
         reference,
         **options,
     )
 
 
-def tall(name: str, about: str, rows: int, contenders: list[Contender], reference, **options) -> Workload:
+def tall(
+    name: str, about: str, model: str, shape: tuple[int, int], *contenders: Contender, **options
+) -> Workload:
+    rows, columns = shape
     return Workload(
         name,
-        f"{about}, 64 correlated columns",
+        f"{about}, {columns} correlated columns",
         rows,
-        lambda size, dtype: correlated(size, 64, dtype, labels=name != "least-squares"),
+        lambda size, dtype: correlated(size, columns, dtype, model),
         contenders,
-        reference,
-        flops=lambda problem: problem.X.size * (2 if name == "perceptron" else 64),
+        options.pop("reference", lambda problem: newton(problem, model)),
+        flops=lambda problem: problem.X.size * (2 if name == "perceptron" else columns),
         bytes_read=lambda problem: problem.X.nbytes,
         **options,
     )
+
+
+def interpolate(problem: GlobalProblem) -> Trial:
+    model = jl.LinearRegression()
+
+    def call():
+        with warnings.catch_warnings(action="ignore", category=jl.FitWarning):
+            return model.fit(*problem)
+
+    return Trial(call, lambda fitted: fitted.predict(problem.X))
+
+
+def wide(rows: int, dtype: np.dtype) -> GlobalProblem:
+    rng = np.random.default_rng(0)
+    return GlobalProblem(rng.standard_normal((rows, 25 * rows), dtype), rng.standard_normal(rows, dtype))
 
 
 WORKLOADS = [
     tall(
         "least-squares",
         "LinearRegression",
-        2**20,
-        [
-            estimator("LinearRegression"),
-            scikit.LEAST_SQUARES,
-            on_device("jl.fit", jl.linear, intercept=True),
-        ],
-        lambda problem: newton(problem, False),
-        target=Target(["scikit-learn"], 5, 1e-9),
+        "linear",
+        (2**20, 64),
+        estimator("LinearRegression"),
+        scikit.RIDGE,
+        target=Target(["scikit-learn"], 1.5, 1e-9, 300),
     ),
     tall(
         "logistic",
         "LogisticRegression with no penalty",
-        2**20,
-        [
-            estimator("LogisticRegression"),
-            scikit.LOGISTIC,
-            scikit.GLUM,
-            on_device("jl.fit", jl.logistic, intercept=True),
-        ],
-        lambda problem: newton(problem, True),
-        target=Target(["scikit-learn", "glum"], 2.5, 1e-7),
+        "logistic",
+        (2**20, 64),
+        estimator("LogisticRegression"),
+        scikit.LOGISTIC,
+        scikit.glum("binomial"),
+        target=Target(["scikit-learn", "glum"], 3.5, 1e-7, 300),
+    ),
+    tall(
+        "poisson",
+        "GeneralizedLinearRegression",
+        "poisson",
+        (2**20, 64),
+        estimator("GeneralizedLinearRegression"),
+        scikit.POISSON,
+        scikit.glum("poisson"),
+        target=Target(["scikit-learn", "glum"], 3, 1e-7, 300),
+    ),
+    tall(
+        "softmax",
+        "LogisticRegression of 8 classes",
+        "softmax",
+        (2**18, 32),
+        estimator("LogisticRegression"),
+        scikit.LOGISTIC,
+        scikit.NEWTON_CG,
+        target=Target(["scikit-learn", "scikit-learn, CG"], 2, 1e-7, 500),
+    ),
+    Workload(
+        "wide",
+        "LinearRegression with 25 columns for each row; the error is in the fitted values",
+        200,
+        wide,
+        [Contender("jlinear", interpolate), scikit.LSTSQ],
+        lambda problem: problem.y,
+        target=Target(["lstsq"], 1 / 5, 1e-9, 500),
     ),
     tall(
         "logistic-large",
         "logistic regression",
-        2**24,
-        [on_device("jlinear", jl.logistic, intercept=True)],
-        lambda problem: newton(problem, True),
+        "logistic",
+        (2**24, 64),
+        on_device("jlinear", jl.logistic, intercept=True),
         devices=["gpu"],
     ),
     tall(
         "perceptron",
         "one epoch in order",
-        2**20,
-        [on_device("jlinear", jl.perceptron, max_steps=1), scikit.PERCEPTRON],
-        one_epoch,
+        "logistic",
+        (2**20, 64),
+        on_device("jlinear", jl.perceptron, max_steps=1),
+        scikit.PERCEPTRON,
+        reference=one_epoch,
         target=Target(["scikit-learn"], 1, 1e-12),
     ),
     bootstrap("bootstrap", 1000, 2048, target=Target(["scikit-learn loop"], 30, 1e-7)),

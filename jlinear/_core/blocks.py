@@ -13,13 +13,12 @@ from jax import Array
 
 from . import twofold
 from .checks import is_concrete
+from .in_place import ALIGNMENT, InPlace
 from .precision import narrow
 from .sharding import AnyMesh, map_shards, reduce_shards
 from .threads import for_each, in_threads, on_cpu, thread_count
 from .twofold import Twofold
 
-# XLA uses a host buffer in place, without a copy, if it starts on a multiple of this many bytes.
-_ALIGNMENT = 64
 # Up to this many entries, host data are padded to a few row counts, so that compiled code is reused.
 _PADDED_ENTRIES = 2**16
 # A thread is worth starting for this many entries.
@@ -99,7 +98,7 @@ def sum_blocks(
     def measure_block(index: Any) -> Totals:
         # The last block overlaps the one before it, and gives the repeated rows no weight.
         start = jnp.minimum(index * size, count - size)
-        block = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, start, size), rows)
+        block = _take(rows, start, size)
         weights = jnp.ones(size, rows.X.dtype) if block.weights is None else block.weights
         if count % size:
             weights = jnp.where(start + jnp.arange(size, dtype=start.dtype) >= index * size, weights, 0)
@@ -150,8 +149,8 @@ def padded_count(count: int, columns: int) -> int:
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Host memory that a CPU device can use in place."""
     size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    skip = -raw.ctypes.data % _ALIGNMENT
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    skip = -raw.ctypes.data % ALIGNMENT
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
@@ -169,6 +168,21 @@ def to_device(name: str, array: Any, dtype: np.dtype, count: int) -> Array:
     pairs = zip(np.array_split(copy[: len(array)], parts), np.array_split(array, parts), strict=True)
     for_each(lambda pair: np.copyto(pair[0], pair[1], casting="unsafe"), list(pairs))
     return jax.device_put(copy)
+
+
+def in_place(X: Any, dtype: np.dtype) -> InPlace | None:
+    """A large host matrix as a `Table` can read it with no copy, if it can."""
+    large = isinstance(X, np.ndarray) and X.size >= _THREAD_ENTRIES
+    return InPlace.of(X, dtype) if large and on_cpu() else None
+
+
+def _take(rows: Rows, start: Array | int, count: int, stride: int = 1) -> Rows:
+    def part(array: Array | InPlace) -> Array:
+        if isinstance(array, InPlace):
+            return array.block(start, count, stride)
+        return jax.lax.slice_in_dim(jax.lax.dynamic_slice_in_dim(array, start, count), 0, None, stride)
+
+    return jax.tree.map(part, rows, is_leaf=lambda node: isinstance(node, InPlace))
 
 
 def _map_sums(function: Callable, *trees: Any) -> Any:
@@ -196,7 +210,7 @@ def total_of(
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _thin(rows: Rows, stride: int, mesh: AnyMesh | None) -> Rows:
     def share(rows: Rows, _: Any = ()) -> Rows:
-        rows = jax.tree.map(lambda a: jax.lax.slice_in_dim(a, 0, None, stride), rows)
+        rows = _take(rows, 0, len(rows.X), stride)
         return rows._replace(
             weights=stride * (jnp.ones_like(rows.y) if rows.weights is None else rows.weights)
         )

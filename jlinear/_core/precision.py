@@ -1,13 +1,18 @@
 """Which float type a call works in, and products that keep all of its digits."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
+import scipy.special
 from jax import Array
 
 from .status import warn
+
+# A NumPy array where the values are at hand, since NumPy compiles nothing, and otherwise a JAX array.
+Numbers: TypeAlias = Any
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -18,6 +23,11 @@ def matmul(a: Array, b: Array) -> Array:
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array, and otherwise NumPy, which compiles nothing."""
     return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def special(*trees: Any) -> Any:
+    """The special functions that go with `namespace`."""
+    return scipy.special if namespace(*trees) is np else jax.scipy.special
 
 
 def working_dtype(*arrays: Any) -> np.dtype:

@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     NON_FINITE = 6
     INVALID_INPUT = 7
     ONE_CLASS = 8
+    INDEFINITE = 9
 
     @property
     def message(self) -> str:
@@ -36,11 +37,14 @@ _MESSAGES = {
     Status.DIVERGED: "the cost grew, or fell without bound; lower the learning rate or rescale the columns, "
     "or if it is a likelihood such as jl.J_c, minimise its negative, such as jl.logistic.cost",
     Status.RANK_DEFICIENT: "the data do not determine every coefficient; drop a column or add rows",
-    Status.SEPARATED: "the classes are separated, so no finite maximum exists; use a prior or firth=True",
+    Status.SEPARATED: "the cost has no finite minimum, as when the classes are separated; use a prior, or for "
+    "logistic regression firth=True",
     Status.NO_NEIGHBOURS: "no row has weight at the query; widen tau, or raise span past any tied rows",
     Status.NON_FINITE: "the input holds NaN or infinity, or overflowed; remove those rows or rescale",
     Status.INVALID_INPUT: "a weight, label or setting is out of range; call without jit to see which",
     Status.ONE_CLASS: "the neighbourhood holds one class, so the ridge sets the probability; widen it",
+    Status.INDEFINITE: "the steps ended where the cost is flat or curves down, not at a strict minimum; "
+    "give a start nearer the answer, such as a convex model's fit",
 }
 
 
@@ -67,3 +71,8 @@ def first_status(*cases: tuple[ArrayLike, ArrayLike]) -> Array:
 def is_usable(status: Array) -> Array:
     """Whether θ is a minimum, though perhaps not the only one."""
     return (status == Status.OK.value) | (status == Status.RANK_DEFICIENT.value)
+
+
+def is_comparable(status: Array) -> Array:
+    """Whether the cost is the least there is. A separated fit has no θ, but its cost is that low."""
+    return is_usable(status) | (status == Status.SEPARATED.value)

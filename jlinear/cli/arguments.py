@@ -15,6 +15,7 @@ _SMOOTH = """examples:
 _FIT = """examples:
   jlinear fit houses.csv --target price --model linear
   jlinear fit trial.csv --target cured --x dose age sex --model logistic --json
+  jlinear fit claims.csv --target claims --model poisson --exposure years
   jlinear fit train.csv --target spam --model perceptron --predict new.csv --output scored.csv"""
 _GRADCHECK = """examples:
   jlinear gradcheck                                  every cost in the library
@@ -179,11 +180,17 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
 def _add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--target", required=True, metavar="COL", help="the response")
-    add("--model", choices=["linear", "logistic", "perceptron"], default="linear", help="default: linear")
+    add(
+        "--model",
+        choices=["linear", "logistic", "probit", "softmax", "poisson", "perceptron"],
+        default="linear",
+        help="default: linear",
+    )
     add("--x", nargs="+", metavar="COL", help="the predictors (default: every other column)")
     add("--json", action="store_true", help="print the summary as JSON")
     _add_files(parser)
     add = parser.add_argument_group("the model").add_argument
+    add("--exposure", metavar="COL", help="what each count is a count per, such as years at risk (poisson)")
     add("--no-intercept", action="store_true", help="fit no constant term")
     add("--errors", choices=["classical", "HC0", "HC1", "HC2", "HC3"], help="the kind of standard errors")
     _add_band(add, "lower and upper (linear)")
@@ -222,7 +229,7 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, examples, add_arguments in [
         ("smooth", "add a locally weighted fit to a table", _SMOOTH, _add_smooth),
-        ("fit", "fit a linear, logistic or perceptron model to a table", _FIT, _add_fit),
+        ("fit", "fit a linear, logistic or other global model to a table", _FIT, _add_fit),
         ("gradcheck", "check gradients against finite differences", _GRADCHECK, _add_gradcheck),
     ]:
         add_arguments(commands.add_parser(name, help=summary, description=summary, epilog=examples))

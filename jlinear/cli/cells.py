@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from ..estimators.encoding import looks_unique
 from .tables import Table
 from .terminal import say
 
@@ -96,7 +97,7 @@ def numbers(table: Table, name: str, options: Namespace, advice: str = "") -> pd
 
 
 def labels(table: Table, name: str, options: Namespace) -> pd.Categorical:
-    """A column of two class labels, ordered as numbers if all its cells are numbers, else as text."""
+    """A column of class labels, ordered as numbers if all its cells are numbers, else as text."""
     column = table.column(name)
     values, text = as_numbers(column, options.decimal, options.thousands), words_of(column)
     numeric = np.isfinite(values).all()
@@ -105,9 +106,15 @@ def labels(table: Table, name: str, options: Namespace) -> pd.Categorical:
     counts = text.value_counts()
     if len(counts) == 1:
         raise ValueError(f"every row of {name!r} is {text.iloc[0]!r}, and this model needs two classes")
-    common = " nor ".join(map(repr, counts.index[:2]))
-    problem = f"is neither {common}; this model needs two classes, and the column has {len(counts):,}"
-    table.refuse_first(column, ~text.isin(counts.index[:2]), problem)
+    model = getattr(options, "model", None)
+    if model != "softmax":
+        common = " nor ".join(map(repr, counts.index[:2]))
+        problem = f"is neither {common}; this model needs two classes, and the column has {len(counts):,}"
+        table.refuse_first(
+            column, ~text.isin(counts.index[:2]), problem + "; --model softmax takes more" * bool(model)
+        )
+    elif looks_unique(len(counts), len(text)):
+        raise ValueError(f"{name!r} has {len(counts):,} values in {len(text):,} rows, too many to be classes")
     order = values if numeric else text.str.casefold()
     return pd.Categorical(text, categories=text[order.sort_values().index].unique())
 

@@ -5,9 +5,12 @@ from argparse import Namespace
 _NOT_WITH = {
     "--lowess": "tau degree kernel scale coordinates criterion curve method weights band level variance add",
     "--logistic": "robust_passes criterion method band level variance",
-    "--model linear": "firth max_epochs rule",
-    "--model logistic": "band max_epochs rule",
-    "--model perceptron": "band level errors firth",
+    "--model linear": "firth max_epochs rule exposure",
+    "--model logistic": "band max_epochs rule exposure",
+    "--model probit": "band firth max_epochs rule exposure",
+    "--model softmax": "band firth max_epochs rule exposure",
+    "--model poisson": "band firth max_epochs rule",
+    "--model perceptron": "band level errors firth exposure",
 }
 
 

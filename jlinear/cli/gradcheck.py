@@ -39,11 +39,13 @@ def _check_library(seed: int) -> Iterator[tuple[str, str, Report]]:
     rng = np.random.default_rng(seed)
     X, theta, weights = rng.normal(size=(40, 3)), rng.normal(size=3), rng.uniform(0.5, 2, 40)
     data = X, 1.0 * (rng.random(40) < 0.5), weights
-    for name, model in [("J_l", jl.linear), ("-J_c", jl.logistic), ("J_p", jl.perceptron)]:
-        for where, point in [("", theta), (" at theta = 0", 0 * theta)]:
+    costs = {"J_l": jl.linear, "-J_c": jl.logistic, "J_p": jl.perceptron}
+    for name, model in (costs | {m.name: m for m in (jl.poisson, jl.probit, jl.softmax)}).items():
+        at = np.c_[theta, theta[::-1] / 2] if model is jl.softmax else theta
+        for where, point in [("", at), (" at theta = 0", 0 * at)]:
             hand: dict[str, Any] = {
                 "gradient": model.gradient,
-                "hessian": model.hessian if model.shape != "kinked" else None,
+                "hessian": model.hessian if model is not jl.perceptron else None,
             }
             against = "autodiff, gradient" + ", Hessian" * bool(hand["hessian"])
             yield name + where, against, jl.check_gradient(model.cost, point, *data, **hand)

@@ -8,15 +8,15 @@ import pandas as pd
 
 from ..estimators.encoding import (
     MAX_LEVELS,
-    MOST_EXACT,
     Column,
     Encoding,
     is_constant,
     learn_numbers,
     learn_times,
     looks_unique,
-    read_cells,
 )
+from ..estimators.tables import read_cells
+from ..estimators.ticks import MOST_EXACT
 from .cells import as_numbers, complete_rows, numbers, text_of, words_of
 from .dates import dates, looks_dated, looks_quarterly
 from .tables import Table, read
@@ -160,8 +160,10 @@ def design(predictors: Sequence[Predictor], table: Table, options: Namespace) ->
     return pd.concat([predictor.read(table, options) for predictor in predictors], axis=1)
 
 
-def new_rows(predictors: Sequence[Predictor], options: Namespace) -> tuple[Table, pd.DataFrame]:
-    """The table that --predict names, and its predictors."""
+def new_rows(
+    predictors: Sequence[Predictor], options: Namespace, *others: str | None
+) -> tuple[Table, pd.DataFrame]:
+    """The table that --predict names, and its predictors. The other columns must have values too."""
     names = [predictor.name for predictor in predictors]
-    table = complete_rows(read(options.predict, options, names[0]), names, options)
+    table = complete_rows(read(options.predict, options, names[0]), [*names, *others], options)
     return table, design(predictors, table, options)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 _REMEDIES = {
     "a prior or firth=True": "--firth",
     "firth=True": "--firth",
+    "arbitrary; use a prior": "arbitrary; drop that column, or merge its rare levels",
     ", add rows or use a prior": " or add rows",
     "raise max_epochs": "raise --max-epochs",
     "use the averaged or pocket rule": "pass --rule averaged or --rule pocket",

@@ -20,7 +20,8 @@ from .._core.labels import (
 )
 from .._core.precision import narrow
 from .._core.status import Status, warn
-from .encoding import FLOATS, Column, Encoding, Table, finite, learn, read_table, refuse_blanks, time_columns
+from .encoding import FLOATS, MAX_LEVELS, Column, Encoding, learn
+from .tables import Table, finite, read_table, refuse_blanks, time_columns
 
 _ANY_ROWS = {"ensure_2d": False, "ensure_min_samples": 0}
 # A pickle from before the encoder takes y in whatever unit it comes.
@@ -38,18 +39,20 @@ class Regressor(RegressorMixin):
         return r2_score(y, predicted, sample_weight=row_weights(sample_weight, predicted))
 
 
-class BinaryClassifier(ClassifierMixin):
-    """A classifier of two classes that has a `decision_function`."""
+class Classifier(ClassifierMixin):
+    """A classifier that has a `decision_function`."""
+
+    _many_classes = False  # whether it takes more than two, and proportions
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = self._many_classes
         return tags
 
     def predict(self, X: Any, **options: Any) -> np.ndarray:
         """The second class where the decision function is at least 0, as in the lectures."""
-        positive = self.decision_function(X, **options) >= 0
-        return self.classes_[positive.astype(int)]
+        z = self.decision_function(X, **options)
+        return self.classes_[(z >= 0).astype(int) if z.ndim == 1 else z.argmax(axis=1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of these rows whose class is predicted."""
@@ -59,7 +62,10 @@ class BinaryClassifier(ClassifierMixin):
         check_indexes(X=X, y=y, sample_weight=sample_weight)
         predicted, y = self.predict(X, **options), class_labels("y", y)
         check_rows(predicted, y=y)
-        return accuracy_score(y, predicted, sample_weight=row_weights(sample_weight, np.empty(len(y))))
+        weights = row_weights(sample_weight, np.empty(len(y)))
+        if self._many_classes and _are_proportions(y) and self.classes_.tolist() == [0, 1]:
+            return float(np.average(np.where(predicted, y, 1 - y), weights=weights))
+        return accuracy_score(y, predicted, sample_weight=weights)
 
 
 def run(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -100,7 +106,7 @@ def regression_data(
     return X, y, weights
 
 
-def binary_data(
+def class_data(
     estimator: Any,
     X: Any,
     y: Any,
@@ -110,22 +116,21 @@ def binary_data(
     reset: bool = True,
     **options: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """As `regression_data`, for two classes. Sets `classes_`; y comes back as 1 for the second, else 0."""
+    """As `regression_data`, for labels. Sets `classes_`; y comes back as each label's place among them."""
     X, learned = _features(estimator, X, y, sample_weight, reset, **options)
     y = class_labels("y", y)
     check_rows(X, y=y)
-    classes = _two_classes(y if classes is None else class_labels("classes", classes))
-    positive = y == classes[1]
-    unknown = ~positive & (y != classes[0])
-    if unknown.any():
-        raise ValueError(
-            f"y holds {y[unknown].tolist()[0]!r}, which is not among the classes {classes.tolist()}"
-        )
+    if estimator._many_classes and _are_proportions(y):
+        classes, codes = np.arange(2), y
+    else:
+        given = y if classes is None else class_labels("classes", classes)
+        classes = _classes(given, estimator._many_classes)
+        codes = _places(y, classes)
     weights = row_weights(sample_weight, X)
     if learned:
         _remember(estimator, *learned)
     estimator.classes_ = classes
-    return X, positive.astype(X.dtype), weights
+    return X, codes.astype(X.dtype), weights
 
 
 def query_data(estimator: Any, X: Any, **options: bool) -> np.ndarray:
@@ -267,14 +272,33 @@ def _numbers(name: str, values: Any) -> np.ndarray:
     return finite(name, array, column_labels(values))
 
 
-def _two_classes(labels: np.ndarray) -> np.ndarray:
+def _are_proportions(y: np.ndarray) -> bool:
+    return y.dtype.kind == "f" and bool((y * (1 - y)).any()) and 0 <= y.min() <= y.max() <= 1
+
+
+def _places(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    codes = np.full(len(y), -1, np.int16)
+    for place, label in enumerate(classes):
+        codes += np.int16(place + 1) * (y == label)
+    if (codes < 0).any():
+        raise ValueError(
+            f"y holds {y[codes < 0].tolist()[0]!r}, which is not among the classes {classes.tolist()}"
+        )
+    return codes
+
+
+def _classes(labels: np.ndarray, many: bool) -> np.ndarray:
     try:
         classes = np.unique(labels)
     except TypeError:
         raise ValueError("y mixes labels of different types") from None
     # Numbers that are not whole are a regression target. A few suffice, and many would draw a warning.
     check_classification_targets(classes[:20])
-    if len(classes) > 2:
+    if len(classes) > MAX_LEVELS:
+        raise ValueError(
+            f"y has {len(classes):,} classes, and the most is {MAX_LEVELS:,}; merge the rare ones"
+        )
+    if len(classes) > 2 and not many:
         raise ValueError(
             f"Only binary classification is supported. y has {len(classes)} classes; "
             "wrap the estimator in scikit-learn's OneVsRestClassifier"

@@ -64,7 +64,7 @@ class LinearRegression(MultiOutputMixin, Regressor, LikelihoodEstimator):
             seen, base = compress(stack(self._rows_so_far(), seen)), merge(Baseline(**self._baseline), base)
 
         def refit() -> Fit:
-            prior = read_prior(self.prior, X.shape[1], intercept, np.dtype(float))
+            prior = read_prior(linear, self.prior, X.shape[1], intercept, np.dtype(float))
             return fit(linear, seen.X, seen.y, prior=prior, curvature=True)
 
         self._seen = seen.X, seen.y

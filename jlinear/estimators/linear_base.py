@@ -24,6 +24,9 @@ from .base import Estimator, Unavailable
 from .boundary import encoding_of, feature_names, query_data, row_values, run, warn_statuses
 from .summary import Summary, summarise
 
+# An offset is part of the model, so wherever one is routed it is wanted.
+WANTS_OFFSET = {"offset": True}
+
 
 def key_of(random_state: Any) -> jax.Array:
     return jax.random.key(int(check_random_state(random_state).randint(2**31 - 1)))
@@ -38,7 +41,8 @@ class LinearEstimator(Estimator):
 
     def _keep(self, theta: Any, status: Any) -> None:
         """Store θ, whose last axis is the coefficient."""
-        theta = theta[None] if hasattr(self, "classes_") else theta  # scikit-learn's shape for two classes
+        if hasattr(self, "classes_"):  # scikit-learn has one row for two classes, and otherwise one for each.
+            theta = theta[None] if theta.ndim == 1 else np.pad(theta, ((1, 0), (0, 0)))
         origins = encoding_of(self).origins
         self._intercept = theta.shape[-1] > len(origins)
         self._level = theta[..., 0] if origins.any() else None
@@ -47,12 +51,20 @@ class LinearEstimator(Estimator):
         self.intercept_ = (theta[..., 0] if self._intercept else np.zeros_like(theta[..., 0]))[()]
         self.status_ = Status(int(np.argmax(np.bincount(np.ravel(status), np.ravel(status) != Status.OK))))
 
-    def _from_zero(self, theta: Any) -> Any:
+    def _from_zero(self, theta: Any, sign: int = 1) -> Any:
         """θ as it is reported: with the intercept where each column is 0, not at the encoder's origins."""
         origins = encoding_of(self).origins
         if not origins.any():
             return theta
-        return np.concatenate([theta[..., :1] - theta[..., 1:] @ origins[:, None], theta[..., 1:]], axis=-1)
+        return np.concatenate(
+            [theta[..., :1] - sign * theta[..., 1:] @ origins[:, None], theta[..., 1:]], axis=-1
+        )
+
+    def _reported(self, theta: Any) -> Any:
+        """`_from_zero` for a θ in the pure functions' shape."""
+        if self._model.width is None:
+            return self._from_zero(theta)
+        return self._from_zero(theta.swapaxes(-1, -2)).swapaxes(-1, -2)
 
     @property
     def _theta(self) -> np.ndarray:
@@ -61,15 +73,20 @@ class LinearEstimator(Estimator):
 
     @property
     def _names(self) -> list[str]:
-        return ["intercept"] * self._intercept + feature_names(self)
+        """Each coefficient's name, with θ's columns end to end."""
+        names, width = ["intercept"] * self._intercept + feature_names(self), self._model.width
+        if width is None:
+            return names
+        outputs = self.classes_[1:] if hasattr(self, "classes_") else range(1, width + 1)
+        return [f"{output}: {name}" for output in outputs for name in names]
 
     def _named(self, chosen: np.ndarray) -> str:
-        names = [repr(name) for name, flag in zip(self._names, chosen, strict=True) if flag]
+        names = [repr(name) for name, flag in zip(self._names, chosen.T.ravel(), strict=True) if flag]
         return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
     def _margins(self, X: Any) -> np.ndarray:
         z = query_data(self, X) @ self.coef_.T + (self.intercept_ if self._level is None else self._level)
-        return z[:, 0] if hasattr(self, "classes_") else z
+        return z[:, 0] if len(getattr(self, "classes_", ())) == 2 else z
 
 
 class LikelihoodEstimator(LinearEstimator):
@@ -86,15 +103,24 @@ class LikelihoodEstimator(LinearEstimator):
     def _options(self) -> dict[str, Any]:
         return {"prior": self.prior, "intercept": bool(self.fit_intercept)}
 
-    def _learn(self, rows: Rows) -> None:
+    def _training_rows(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Rows:
+        rows = Rows(*self._data(X, y, sample_weight, ensure_all_finite=False))
+        check_indexes(X=X, offset=offset)
+        if not hasattr(X, "iloc"):
+            check_indexes(y=y, offset=offset)
+        offset = row_values("offset", offset, rows.X)
+        self._had_offset = offset is not None and bool(offset.any())
+        return rows._replace(offset=offset)
+
+    def _learn(self, rows: Rows, start: Any = None) -> None:
         check_choice("errors", self.errors, likelihood.ERRORS)
-        result = run(fit, self._model, **rows._asdict(), **self._options(), curvature=True)
+        result = run(fit, self._model, **rows._asdict(), **self._options(), start=start, curvature=True)
         robust = self.errors != "classical" and self.prior is None
         root = run(likelihood.sandwich, self._model, result, rows, self.errors) if robust else None
         self._conclude(result, run(baseline, self._model, rows, bool(self.fit_intercept)), root)
 
     def _conclude(self, result: Fit, base: Baseline, root: Any = None) -> None:
-        self._keep(result.theta, result.status)
+        self._keep(result.theta.T, result.status)
         self.n_iter_ = int(result.steps)
         # Plain dictionaries, so that a pickle names none of the solvers' classes.
         self._fit, self._baseline, self._root = result._asdict(), base._asdict(), root
@@ -104,12 +130,15 @@ class LikelihoodEstimator(LinearEstimator):
 
     def _causes(self) -> dict[Status, str]:
         aliased, separating = self._fit["aliased"], self._fit["separating"] != 0
-        separating[: int(self._intercept)] &= separating.sum() == 1
+        separating[: int(self._intercept)] &= not separating[int(self._intercept) :].any()
+        cause = (
+            "separation of the classes by {} leaves" if self._classifies else "the rows marked by {} leave"
+        )
         return self._remedies() | {
             Status.RANK_DEFICIENT: f"earlier columns explain {self._named(aliased)}, so those coefficients "
             "are set to 0; drop the columns"
             + (" or add rows" if self._firth else ", add rows or use a prior"),
-            Status.SEPARATED: f"separation of the classes by {self._named(separating)} leaves no finite "
+            Status.SEPARATED: f"{cause.format(self._named(separating))} no finite "
             f"maximum, so the coefficients are arbitrary; {self._against_separation}",
         }
 
@@ -117,9 +146,16 @@ class LikelihoodEstimator(LinearEstimator):
         """The messages whose usual remedy an estimator does not offer."""
         return {
             Status.MAX_STEPS: "the solver did not converge; drop columns that others nearly explain",
-            Status.SEPARATED: "the classes are separated, so no finite maximum exists; "
-            + self._against_separation,
+            Status.SEPARATED: f"{self._unbounded}; {self._against_separation}",
         }
+
+    @property
+    def _classifies(self) -> bool:
+        return hasattr(self, "classes_") or self._model.repeats is not None
+
+    @property
+    def _unbounded(self) -> str:
+        return "the classes are separated, so " * self._classifies + "no finite maximum exists"
 
     @property
     def _firth(self) -> bool:
@@ -127,16 +163,16 @@ class LikelihoodEstimator(LinearEstimator):
 
     @property
     def _against_separation(self) -> str:
-        return (
-            "use a prior or firth=True" if self.prior is None else "let the prior bear on every coefficient"
-        )
+        if self.prior is not None:
+            return "let the prior bear on every coefficient"
+        return "use a prior" + " or firth=True" * ("firth" in self._options() and bool(self._model.firth))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_inference"}
 
     @functools.cached_property
     def _inference(self) -> Any:
-        return self._infer(self._from_zero)
+        return self._infer(self._reported)
 
     def _infer(self, move: Callable[[Any], Any]) -> likelihood.Inference:
         """The statistics of `move(θ)`, which must be linear."""
@@ -144,16 +180,23 @@ class LikelihoodEstimator(LinearEstimator):
         if self._fit is None:
             raise Unavailable("standard errors and summaries are for one response; fit one column of y")
         root = np.full_like(self._fit["factor"], np.nan) if self._penalised else self._root
-        root = None if root is None else move(root.T).T
+
+        def each_column(root: np.ndarray) -> np.ndarray:
+            return move(self._model.shaped(root.T)).swapaxes(1, -1).reshape(root.T.shape).T
+
+        root = None if root is None else each_column(root)
         result, base = Fit(**self._fit), Baseline(**self._baseline)
-        result = result._replace(theta=move(result.theta), factor=move(result.factor.T).T)
+        result = result._replace(theta=move(result.theta), factor=each_column(result.factor))
         base = jax.tree.map(result.theta.dtype.type, base)
         return run(likelihood.conclude, self._model, result, base, self._intercept, root)
 
     @property
     def stderr_(self) -> np.ndarray:
-        """Each coefficient's standard error, the intercept's first. NaN where it is undefined."""
-        return self._inference.stderr
+        """Each coefficient's standard error, the intercept's first. NaN where it is undefined.
+
+        With more than two classes, there is a row for each but the first.
+        """
+        return self._inference.stderr.T
 
     @property
     def covariance_(self) -> np.ndarray:
@@ -166,7 +209,7 @@ class LikelihoodEstimator(LinearEstimator):
         inference, errors = self._inference, None if self._penalised else self.errors
         note = self._causes().get(self.status_, self.status_.message)
         bounds = run(inference.interval, level)
-        return summarise(self._model.name, self._names, inference, bounds, level, errors, note)
+        return summarise(self._model, self._names, self._intercept, inference, bounds, level, errors, note)
 
     def path(
         self, X: Any, y: Any, strengths: Any, sample_weight: Any = None, *, offset: Any = None
@@ -174,10 +217,10 @@ class LikelihoodEstimator(LinearEstimator):
         """`jl.path` for this estimator's prior, or for ridge if it has none. θ has the intercept first."""
         other, rows = self._afresh(X, y, sample_weight, offset)
         options = {"prior": self.prior, "intercept": bool(self.fit_intercept)}
-        result = run(paths.path, self._model, strengths=strengths, **rows._asdict(), **options)
-        weak = "the classes are separated, so no finite maximum exists; use strengths above 0 on every column"
-        warn_statuses(result.status, "fits", self._remedies() | {Status.SEPARATED: weak})
-        return result._replace(theta=other._from_zero(result.theta))
+        result = run(paths.path, other._model, strengths=strengths, **rows._asdict(), **options)
+        weak = f"{other._unbounded}; use strengths above 0 on every column"
+        warn_statuses(result.status, "fits", other._remedies() | {Status.SEPARATED: weak})
+        return result._replace(theta=other._reported(result.theta))
 
     def bootstrap(
         self,
@@ -194,15 +237,23 @@ class LikelihoodEstimator(LinearEstimator):
         check_level(level)
         other, rows = self._afresh(X, y, sample_weight, offset)
         options = {"replicates": replicates, **rows._asdict(), **self._options()}
-        fits = run(resampling.bootstrap, key_of(random_state), self._model, **options)
-        warn_statuses(fits.status, "replicates", self._remedies())
-        return run(fits._replace(theta=other._from_zero(fits.theta)).summary, level)
+        fits = run(resampling.bootstrap, key_of(random_state), other._model, **options)
+        warn_statuses(fits.status, "replicates", other._remedies())
+        return run(fits._replace(theta=other._reported(fits.theta)).summary, level)
 
     def _afresh(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Self, Rows]:
         """The rows as an unfitted copy reads them, and that copy."""
         other = clone(self)
         rows = Rows(*other._data(X, y, sample_weight))
         return other, rows._replace(offset=self._offsets(offset, X, rows.X))
+
+    def _shifted(self, X: Any, offset: Any) -> np.ndarray:
+        """θᵀx plus the offset."""
+        z = self._margins(X)
+        offset = self._offsets(offset, X, z)
+        if offset is not None and z.ndim > 1:
+            raise ValueError("the model has several z for each row, so it takes no offset")
+        return z if offset is None else z + offset
 
     def _offsets(self, offset: Any, X: Any, rows: np.ndarray) -> np.ndarray | None:
         """The offset of each row. To leave it out after a fit that had one is most often a slip."""

@@ -8,13 +8,13 @@ from scipy.special import expit
 
 from .._core.checks import positive_number
 from ..local.geometry import Points
-from ..local.likelihood import fit_logistic
+from ..local.logistic import fit_logistic
 from ..local.regression import LocalFit, describe
-from .boundary import BinaryClassifier, binary_data, run
+from .boundary import Classifier, class_data, run
 from .local_base import LocalEstimator
 
 
-class LocalLogisticRegression(BinaryClassifier, LocalEstimator):
+class LocalLogisticRegression(Classifier, LocalEstimator):
     """At each query, logistic regression on the rows weighted by their distance from it.
 
     The arguments are those of `LocalRegression`. A bandwidth that is not given is chosen by the leave-one-out
@@ -42,7 +42,7 @@ class LocalLogisticRegression(BinaryClassifier, LocalEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Keep the rows, and choose the smoothing if it was not given. Weights are counts."""
         self._ridge = positive_number("ridge", self.ridge)
-        data = binary_data(self, X, y, sample_weight)
+        data = class_data(self, X, y, sample_weight)
         self._learn(*jax.tree.map(lambda array: array.astype(float), data))
         return self
 

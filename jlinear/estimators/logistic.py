@@ -4,36 +4,35 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
+from scipy.special import softmax as normalised
 
-from .._core.blocks import Rows
-from .._core.labels import check_indexes
 from .._core.status import Status
 from ..inference.bayes import check_noise, mean_probability
 from ..inference.decisions import Decision, decide
 from ..models.logistic import logistic
 from ..models.priors import Prior
-from .boundary import BinaryClassifier, binary_data, query_data, row_values, run
-from .linear_base import LikelihoodEstimator
+from ..models.softmax import softmax
+from .boundary import Classifier, class_data, query_data, run
+from .linear_base import WANTS_OFFSET, LikelihoodEstimator
 
-_OFFSET = {"offset": True}
 
+class LogisticRegression(Classifier, LikelihoodEstimator):
+    """Logistic regression, with the output of R's `glm`. More than two classes get `jl.softmax`.
 
-class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
-    """Logistic regression for two classes, with the output of R's `glm`. Weights are counts.
-
-    Unlike scikit-learn's, it has no penalty unless it is given a prior.
+    y holds labels, or proportions from 0 to 1. Weights are counts. Unlike scikit-learn's, it has no penalty
+    unless it is given a prior.
 
     Args:
         fit_intercept: Whether to add a constant term, on which no prior bears.
-        firth: Apply Firth's correction, which keeps the fit finite when the classes are separated.
+        firth: Apply Firth's correction, which keeps the fit finite when two classes are separated.
         prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
         errors: The standard errors: "classical", or the robust "HC0" to "HC3".
     """
 
     _model = logistic
-    # An offset is part of the model, so wherever one is routed it is wanted.
-    __metadata_request__fit = __metadata_request__score = __metadata_request__predict = _OFFSET
-    __metadata_request__predict_proba = __metadata_request__decision_function = _OFFSET
+    _many_classes = True
+    __metadata_request__fit = __metadata_request__score = __metadata_request__predict = WANTS_OFFSET
+    __metadata_request__predict_proba = __metadata_request__decision_function = WANTS_OFFSET
 
     def __init__(
         self,
@@ -46,18 +45,12 @@ class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
         self.fit_intercept, self.firth, self.prior, self.errors = fit_intercept, firth, prior, errors
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit the log-odds of the second class. An offset is added to each row's."""
-        rows = Rows(*self._data(X, y, sample_weight, ensure_all_finite=False))
-        check_indexes(X=X, offset=offset)
-        if not hasattr(X, "iloc"):
-            check_indexes(y=y, offset=offset)
-        offset = row_values("offset", offset, rows.X)
-        self._had_offset = offset is not None and bool(offset.any())
-        self._learn(rows._replace(offset=offset))
+        """Fit each class's log-odds against the first. With two classes, an offset is added to each row's."""
+        self._learn(self._training_rows(X, y, sample_weight, offset))
         return self
 
     def predict(self, X: Any, offset: Any = None, **options: Any) -> np.ndarray:
-        """The second class where the log-odds are at least 0, as in the lectures."""
+        """The likeliest class. Of two, the second where the log-odds are at least 0, as in the lectures."""
         return super().predict(X, offset=offset, **options)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
@@ -65,10 +58,8 @@ class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
         return self._accuracy(X, y, sample_weight, offset=offset)
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
-        """The log-odds of the second class."""
-        z = self._margins(X)
-        offset = self._offsets(offset, X, z)
-        return z if offset is None else z + offset
+        """The log-odds of the second class, or with more classes each one's against the first."""
+        return self._shifted(X, offset)
 
     def predict_proba(self, X: Any, offset: Any = None, *, posterior: bool = False) -> np.ndarray:
         """The probability of each class, in the order of `classes_`.
@@ -77,7 +68,9 @@ class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
         """
         z = self.decision_function(X, offset)
         if not posterior:
-            return np.column_stack([expit(-z), expit(z)])
+            return np.column_stack([expit(-z), expit(z)]) if z.ndim == 1 else normalised(z, axis=1)
+        if z.ndim > 1:
+            raise ValueError("posterior=True is for two classes; for more, average over jl.posterior's draws")
         check_noise(logistic, self.prior, None)
         if self.status_ != Status.OK:
             raise ValueError(f"the fit is {self.status_.name}, so the posterior is improper; use a prior")
@@ -91,7 +84,11 @@ class LogisticRegression(BinaryClassifier, LikelihoodEstimator):
         return run(decide, self.predict_proba(X, **options), loss, reject=reject)
 
     def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
-        return binary_data(self, X, y, sample_weight, **options)
+        data = class_data(self, X, y, sample_weight, **options)
+        if self.firth and len(self.classes_) > 2:
+            raise ValueError(f"firth=True is for two classes, and y has {len(self.classes_)}; use a prior")
+        self._model = logistic if len(self.classes_) == 2 else softmax.with_classes(len(self.classes_))
+        return data
 
     def _options(self) -> dict[str, Any]:
         return super()._options() | {"firth": self.firth}

@@ -9,12 +9,12 @@ from .._core.checks import check_count, positive_number
 from .._core.status import Status
 from ..models.perceptron import perceptron
 from ..solvers.fit import fit
-from .boundary import BinaryClassifier, binary_data, run, warn_statuses
+from .boundary import Classifier, class_data, run, warn_statuses
 from .linear_base import LinearEstimator, key_of
 from .summary import Summary, tabulate
 
 
-class Perceptron(BinaryClassifier, LinearEstimator):
+class Perceptron(Classifier, LinearEstimator):
     """The lectures' rule θ ← θ + α w (y − h) x, row by row from θ = 0, until a pass makes no mistake.
 
     Args:
@@ -45,7 +45,7 @@ class Perceptron(BinaryClassifier, LinearEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from θ = 0. A row's weight multiplies its step."""
         check_count("max_epochs", self.max_epochs)
-        data = binary_data(self, X, y, sample_weight, ensure_all_finite=False)
+        data = class_data(self, X, y, sample_weight, ensure_all_finite=False)
         self.n_iter_ = self.updates_ = 0
         self._learn(*data, None, self.max_epochs)
         warn_statuses(self.status_, messages={Status.MAX_STEPS: self._unfinished()})
@@ -58,7 +58,7 @@ class Perceptron(BinaryClassifier, LinearEstimator):
         first = not hasattr(self, "coef_")
         if not first and classes is not None and not np.array_equal(np.unique(classes), self.classes_):
             raise ValueError(f"classes is {classes}, but the classes so far are {self.classes_.tolist()}")
-        data = binary_data(
+        data = class_data(
             self, X, y, sample_weight, classes=classes if first else self.classes_, reset=first, partial=True
         )
         if first:

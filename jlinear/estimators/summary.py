@@ -8,6 +8,7 @@ from scipy.special import fdtrc
 
 from .._core.status import Status
 from ..inference.likelihood import Inference
+from ..models.model import Model
 
 
 class Summary(str):
@@ -20,11 +21,17 @@ class Summary(str):
 
 
 def summarise(
-    model: str, names: Sequence[str], fit: Inference, bounds: Any, level: float, errors: str | None, note: str
+    model: Model,
+    names: Sequence[str],
+    intercept: bool,
+    fit: Inference,
+    bounds: Any,
+    level: float,
+    errors: str | None,
+    note: str,
 ) -> Summary:
     """The summary of a likelihood fit. `errors` is None under a prior, and `note` explains a bad status."""
-    intercept = names[0] == "intercept"
-    linear, status = model == "linear", Status(int(fit.status))
+    linear, status = model.dispersed, Status(int(fit.status))
     residual_df = int(fit.rows) - int(np.sum(~fit.aliased))
     columns = {
         "estimate": np.where(fit.aliased, np.nan, fit.theta),
@@ -34,6 +41,7 @@ def summarise(
         "lower": bounds[0],
         "upper": bounds[1],
     }
+    columns = {key: values.T.ravel() for key, values in columns.items()}
     facts: dict[str, Any] = {"rows": int(fit.rows), "residual_df": residual_df}
     shown = ["sigma", "r_squared", "adjusted_r_squared", "f_statistic", "f_p_value"] if linear else []
     shown += ["deviance", "null_deviance", "log_likelihood", "aic", "bic"]
@@ -50,11 +58,15 @@ def summarise(
         notes.append("There are no residual degrees of freedom, so the noise cannot be measured.")
     elif errors in ("HC2", "HC3") and np.isnan(fit.stderr).all() and status != Status.SEPARATED:
         notes.append(f"A row has leverage 1, so {errors} is undefined; use HC1.")
-    title = f"{model.capitalize()} regression, " + (
+    if errors == "classical" and model.constant is None and not linear:
+        notes.append(
+            'These errors hold only if the loss is minus a log-likelihood; if not, use errors="HC1".'
+        )
+    title = f"{model.name[:1].upper()}{model.name[1:]} regression, " + (
         f"{errors} standard errors, {100 * level:g}% intervals" if errors else "MAP estimates"
     )
-    about = {"model": model, "status": status.name, "errors": errors, "level": level}
-    return tabulate(title, about, names, columns, facts, notes, fit.aliased)
+    about = {"model": model.name, "status": status.name, "errors": errors, "level": level}
+    return tabulate(title, about, names, columns, facts, notes, fit.aliased.T.ravel())
 
 
 def tabulate(

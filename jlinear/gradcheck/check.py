@@ -25,7 +25,7 @@ _HAND_HESSIAN = "the hand Hessian"
 
 
 def check_gradient(
-    f: Callable[..., Any],
+    f: Any,
     theta: Any,
     *args: Any,
     gradient: Any = None,
@@ -39,12 +39,16 @@ def check_gradient(
 
     Args:
         f: A scalar JAX function of an array or a pytree. It may be a NumPy function if `gradient` is given.
+            A `Model` stands for its cost, with its own gradient and Hessian as the hand derivations.
         gradient, hessian: Hand derivations: functions of the same arguments as f, or their values at θ.
         seed: For the random directions along which a large θ is checked.
 
     Returns:
         A `Report`, whose `verdict` is "pass", "fail", "kink" or "inconclusive". Print it.
     """
+    if all(hasattr(f, name) for name in ("cost", "gradient", "hessian")):
+        gradient = f.gradient if gradient is None else gradient
+        f, hessian = f.cost, f.hessian if hessian is None else hessian
     if not callable(f):
         raise ValueError(f"f must be a function of (theta, *args), but it is {f!r}")
     if not is_concrete(theta, args):
@@ -65,7 +69,7 @@ def check_gradient(
         return _check(f, layout, point, args, dtype, gradient, hessian, seed, coarse)
 
 
-def assert_gradient(f: Callable[..., Any], theta: Any, *args: Any, **options: Any) -> Report:
+def assert_gradient(f: Any, theta: Any, *args: Any, **options: Any) -> Report:
     """`check_gradient`, raising AssertionError unless it passes, or is consistent with a kink."""
     report = check_gradient(f, theta, *args, **options)
     if not report:

@@ -1,49 +1,66 @@
 """What a likelihood and its summary need from the targets alone."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax.scipy.special
+import jax
 import numpy as np
 
 from .._core.blocks import Rows
-from .._core.precision import namespace
-from ..models.model import Model
+from .._core.precision import Numbers, namespace
+from .._core.status import is_comparable
+from ..models.model import Model, weigh
 from ..solvers.fit import fit
 
 
 class Baseline(NamedTuple):
-    rows: Any  # those that have weight
-    weight: Any
-    mean: Any  # of y, or 0 for a linear fit without an intercept
-    null_cost: Any  # with no predictors
-    least_cost: Any  # if each row had a parameter of its own
-    constant: Any  # the log-likelihood is this less the cost, at unit noise
+    """What a model does not supply is NaN."""
+
+    rows: Numbers  # those that have weight
+    weight: Numbers
+    mean: Numbers  # of y, or 0 for a linear fit without an intercept
+    null_cost: Numbers  # with no predictors
+    least_cost: Numbers  # if each row had a parameter of its own
+    constant: Numbers  # the log-likelihood is this less the cost, at unit noise
 
 
-def baseline(model: Model, rows: Rows, intercept: Any) -> Baseline:
+def baseline(model: Model, rows: Rows, intercept: Numbers) -> Baseline:
     """Host arrays are summed by NumPy, so that an estimator compiles nothing for this."""
     xp, y, offset = namespace(rows[1:], intercept), rows.y, rows.offset
     w = xp.ones_like(y) if rows.weights is None else rows.weights
     count, weight = xp.sum(w > 0, dtype=y.dtype), w.sum()
-    if model.shape == "quadratic":
+    if model.dispersed:
         y = y if offset is None else y - offset
         mean = xp.where(intercept, y[0] + xp.sum(w * (y - y[0])) / weight, 0)
         logs = 0 if rows.weights is None else xp.log(xp.where(w > 0, w, 1)).sum()
         constant = (logs - count * math.log(2 * math.pi)) / 2
         return Baseline(count, weight, mean, xp.sum(w * (y - mean) ** 2) / 2, 0 * weight, constant)
 
-    mean, least, constant = xp.sum(w * y) / weight, 0 * weight, 0 * weight
-    if xp is not np or np.any(y * (1 - y)):  # Proportions bring R's binomial coefficients.
-        log_gamma, least = jax.scipy.special.gammaln, xp.sum(w * _entropy(y))
-        ways = log_gamma(w + 1) - log_gamma(w * y + 1) - log_gamma(w * (1 - y) + 1)
-        constant = xp.sum(xp.where(y * (1 - y) > 0, ways, 0))
-    if offset is None:
-        null = weight * xp.where(intercept, _entropy(mean), math.log(2))
-    else:
+    if rows.weights is not None:  # The model need not allow a weightless row's y.
+        y = xp.where(w > 0, y, y[xp.argmax(w)])
+    least = constant = null = weight * np.nan
+    if model.constant is not None:
+        constant = model.constant(y, w)
+    if model.saturated is not None:
+        least, null = (w * model.saturated(y)).sum(), _null_cost(model, y, w, offset, intercept)
+    return Baseline(count, weight, xp.sum(w * y) / weight, null, least, constant)
+
+
+def _null_cost(model: Model, y: Numbers, w: Numbers, offset: Numbers | None, intercept: Numbers) -> Numbers:
+    xp = namespace(y, w, offset, intercept)
+    if offset is not None or model.null is None:
         ones = xp.ones_like(y)[:, None] * xp.asarray(intercept, y.dtype)
-        null = fit(model, ones, y, weights=w, offset=offset, curvature=True).cost
-    return Baseline(count, weight, mean, null, least, constant)
+        null = fit(model, ones, y, weights=w, offset=offset, curvature=True)
+        return jax.numpy.where(is_comparable(null.status), null.cost, np.nan)
+    if intercept is True:
+        return model.null(y, w)
+    return xp.where(intercept, model.null(y, w), _cost_at_zero(model, y, w))
+
+
+@jax.jit
+def _cost_at_zero(model: Model, y: Numbers, w: Numbers) -> Numbers:
+    z = jax.numpy.zeros((*filter(None, [model.width]), len(y)), y.dtype)
+    return weigh(model.loss, z, y, w).sum()
 
 
 def merge(a: Baseline, b: Baseline) -> Baseline:
@@ -52,8 +69,3 @@ def merge(a: Baseline, b: Baseline) -> Baseline:
     null = a.null_cost + b.null_cost + gap**2 * a.weight * b.weight / weight / 2
     mean = a.mean + gap * b.weight / weight
     return Baseline(a.rows + b.rows, weight, mean, null, a.least_cost, a.constant + b.constant)
-
-
-def _entropy(p: Any) -> Any:
-    xp = namespace(p)
-    return -sum(q * xp.log(xp.where(q > 0, q, 1)) for q in (p, 1 - p))

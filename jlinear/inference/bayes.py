@@ -1,5 +1,6 @@
-"""Bayesian estimation: the conjugate posterior for linear regression, and Laplace's for logistic."""
+"""Bayesian estimation: the conjugate posterior for linear regression, and Laplace's for the others."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -14,12 +15,13 @@ from .._core.labels import check_indexes
 from .._core.limits import check_memory
 from .._core.precision import matmul
 from .._core.status import Status, first_status
+from ..models.linear import linear
 from ..models.logistic import logistic
 from ..models.model import Model
 from ..models.priors import Prior
 from ..solvers.factor import kept, orthonormalise
 from ..solvers.fit import fit
-from ..solvers.inputs import check_model, read_prior, read_rows, to_device
+from ..solvers.inputs import check_model, read_model, read_prior, read_rows, to_device
 from ..solvers.optimum import Fit
 from .baseline import Baseline, baseline
 from .likelihood import project
@@ -50,8 +52,9 @@ class Posterior(NamedTuple):
         status, steps: As from `fit`. Unless the status is OK the posterior is improper, and the rest is NaN.
         root: Its scale matrix is root @ root.T.
         df: Finite only where the noise is unknown.
-        noise_variance: As given, or the scale of its posterior. NaN for a logistic model.
+        noise_variance: As given, or the scale of its posterior. NaN unless the model is linear.
         log_evidence: log p(y). A coefficient that the prior leaves free counts with density 1.
+            It is NaN for a model with no `constant`.
     """
 
     theta: Array
@@ -67,14 +70,15 @@ class Posterior(NamedTuple):
         return matmul(self.root, self.root.mT) * _inflation(self.df)[..., None, None]
 
     def sample(self, key: Array, count: int) -> Array:
-        """Draws of θ, (count, n)."""
+        """Draws of θ, along a new leading axis."""
         check_count("count", count)
         check_memory(4 * int(count) * self.theta.nbytes, f"{count:,} draws", "lower count")
         first, second = jax.random.split(key)
         dtype, df = self.theta.dtype, jnp.where(self.df < jnp.inf, self.df, 1)
-        draws = matmul(jax.random.normal(first, (count, len(self.theta)), dtype), self.root.T)
+        draws = matmul(jax.random.normal(first, (count, self.theta.size), dtype), self.root.T)
         stretch = jnp.sqrt(df / jax.random.chisquare(second, df, (count, 1), dtype))
-        return self.theta[None] + jnp.where(self.df < jnp.inf, stretch, 1) * draws
+        draws *= jnp.where(self.df < jnp.inf, stretch, 1)
+        return self.theta[None] + jax.vmap(lambda draw: draw.reshape(self.theta.shape[::-1]).T)(draws)
 
     def predict(self, X: Any, noise: bool = True, weights: Any = 1.0) -> Predictive:
         """The distribution of a new y of this weight at each row, or without `noise` of θᵀx."""
@@ -89,6 +93,13 @@ class Posterior(NamedTuple):
         check_indexes(X=X, offset=offset)
         mean, variance = project(self.theta, self.root, X)
         return mean_probability(mean + each_row("offset", offset, mean), jnp.sqrt(variance))
+
+
+class _OtherPosterior(Posterior):
+    """The posterior of a model whose h is not the logistic function."""
+
+    def probability(self, X: Any, offset: Any = 0.0) -> Array:
+        raise ValueError("probability is for jl.logistic; average this model's hypothesis over sample()")
 
 
 def posterior(
@@ -111,12 +122,14 @@ def posterior(
     """
     check_model(model, "posterior")
     rows = read_rows(X, y, weights, offset)
-    noise = check_noise(model, prior, noise_variance)
-    prior = penalty(prior, noise)
+    model, noise = read_model(model, [rows], offset), check_noise(model, prior, noise_variance)
+    prior = penalty(Prior() if prior is None else prior, noise)
     result = fit(model, **rows._asdict(), prior=prior, intercept=intercept, curvature=True)
     dtype = result.theta.dtype
-    base = baseline(model, to_device(rows._replace(X=None, offset=None), dtype, len(rows.X)), False)
-    return from_fit(model, result, read_prior(prior, rows.X.shape[1], intercept, dtype), base, noise)
+    targets = to_device(rows._replace(X=None, offset=None), dtype, len(rows.X))
+    base = baseline(dataclasses.replace(model, saturated=None), targets, False)
+    found = from_fit(model, result, read_prior(model, prior, rows.X.shape[1], intercept, dtype), base, noise)
+    return found if model in (linear, logistic) else _OtherPosterior(*found)
 
 
 def check_noise(model: Model, prior: Any, noise_variance: Any) -> Any:
@@ -125,7 +138,7 @@ def check_noise(model: Model, prior: Any, noise_variance: Any) -> Any:
         raise ValueError("the prior has an l1 part, which has no closed-form posterior; use a Gaussian prior")
     if noise_variance is None:
         return None
-    if model.shape != "quadratic":
+    if not model.dispersed:
         raise ValueError("noise_variance is for jl.linear only")
     noise = as_array("noise_variance", noise_variance, (0,))
     if is_concrete(noise) and not 0 < noise < math.inf:
@@ -145,7 +158,7 @@ def penalty(prior: Any, noise: Any) -> Any:
 def from_fit(model: Model, result: Fit, prior: Prior, base: Baseline, noise: Any) -> Posterior:
     """The posterior around a MAP fit under an expanded prior."""
     dtype = result.theta.dtype
-    energy, diagonal = result.cost + prior.cost(result.theta), jnp.diagonal(prior.precision)
+    energy, diagonal = result.cost + prior.cost(result.theta.T.ravel()), jnp.diagonal(prior.precision)
     rounding = jnp.sqrt(64 * jnp.finfo(dtype).eps * jax.lax.stop_gradient(diagonal))
     spread = orthonormalise(prior.precision, jnp.diag(rounding))[0]
     flat = jnp.sum(~kept(spread), dtype=dtype)
@@ -153,9 +166,9 @@ def from_fit(model: Model, result: Fit, prior: Prior, base: Baseline, noise: Any
     occam = (
         jnp.linalg.slogdet(result.factor)[1] - jnp.log(jnp.where(kept(spread), jnp.diagonal(spread), 1)).sum()
     )
-    evidence = base.constant + occam + flat * math.log(2 * math.pi) / 2
+    evidence = occam + flat * math.log(2 * math.pi) / 2
     df, spare = jnp.array(jnp.inf, dtype), base.rows - flat
-    if model.shape != "quadratic":
+    if not model.dispersed:
         variance, evidence = jnp.array(jnp.nan, dtype), evidence - energy
     elif noise is not None:
         variance = jnp.asarray(noise, dtype)
@@ -163,12 +176,13 @@ def from_fit(model: Model, result: Fit, prior: Prior, base: Baseline, noise: Any
     else:
         df = jnp.where(spare > 0, spare, jnp.nan)
         variance, evidence = 2 * energy / df, evidence + gammaln(df / 2) - df * jnp.log(energy) / 2
-    root = result.factor * (jnp.sqrt(variance) if model.shape == "quadratic" else 1)
+    root = result.factor * (jnp.sqrt(variance) if model.dispersed else 1)
     status = first_status(
         (result.status != Status.OK.value, result.status),
         (jnp.isnan(df), Status.RANK_DEFICIENT),
         (jnp.isnan(evidence), Status.INVALID_INPUT),
     )
+    evidence += base.constant
     root, evidence = (jnp.where(status == Status.OK.value, part, jnp.nan) for part in (root, evidence))
     return Posterior(result.theta, status, result.steps, root, df, variance, evidence)
 

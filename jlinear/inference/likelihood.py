@@ -12,9 +12,11 @@ from .._core.checks import as_array, check_choice, check_finite, each_row
 from .._core.labels import check_indexes
 from .._core.precision import matmul, narrow
 from .._core.status import is_usable
-from ..models.model import Model, with_intercept
+from ..models import chain_rule
+from ..models.chain_rule import with_intercept
+from ..models.model import Model, weigh
 from ..solvers.fit import fit
-from ..solvers.inputs import check_model, read_rows, to_device
+from ..solvers.inputs import check_model, read_model, read_rows, to_device
 from ..solvers.optimum import Fit
 from .baseline import Baseline, baseline
 from .student import check_level, critical_value, two_sided_tail
@@ -27,16 +29,17 @@ class Inference(NamedTuple):
 
     Attributes:
         theta, status, steps, aliased: As from `fit`.
-        root: The covariance of θ is root @ root.T, with zeros for an aliased column.
+        root: The covariance of θ is root @ root.T, with zeros for an aliased column. If θ has
+            columns, they lie end to end.
         stderr, statistic, p_value: For each coefficient: its standard error, its t or z, and the test of 0.
-        sigma: The SD of the noise at unit weight, on `df` degrees of freedom. For a logistic fit it is 1.
-        df: The degrees of freedom of t: rows less coefficients, or infinity for a logistic fit.
+        sigma: The SD of the noise at unit weight, on `df` degrees of freedom. It is 1 unless the fit is linear.
+        df: The degrees of freedom of t: rows less coefficients, or infinity unless the fit is linear.
         rows: How many have weight.
         deviance, null_deviance: Of the fit, and with no predictors. For a linear fit, sums of squares.
         r_squared, adjusted_r_squared: 1 − deviance / null deviance, and the same per degree of freedom.
         log_likelihood, aic, bic: At the maximum. A linear fit counts σ as a parameter.
         f_statistic: A linear fit's classical test that no predictor matters.
-        leverage: The diagonal of the hat matrix.
+        leverage: The diagonal of the hat matrix, or None where z is a vector.
     """
 
     theta: Array
@@ -67,7 +70,8 @@ class Inference(NamedTuple):
 
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends of each coefficient's Wald interval."""
-        half = critical_value(level, self.df)[..., None] * self.stderr
+        critical = critical_value(level, self.df)
+        half = jnp.expand_dims(critical, range(critical.ndim, self.stderr.ndim)) * self.stderr
         return self.theta - half, self.theta + half
 
     def predict_interval(
@@ -75,7 +79,7 @@ class Inference(NamedTuple):
     ) -> tuple[Array, Array]:
         """The ends of an interval for θᵀx, or with "prediction" for a linear model's new y of this weight.
 
-        For a logistic model they are log-odds, with no offset. `jl.logistic.h` makes them probabilities.
+        They are on the scale of z, with no offset. The model's `h` turns log-odds into probabilities.
         """
         check_level(level)
         check_choice("kind", kind, ("confidence", "prediction"))
@@ -107,6 +111,7 @@ def infer(
     check_model(model, "infer")
     check_choice("errors", errors, ERRORS)
     rows = read_rows(X, y, weights, offset)
+    model = read_model(model, [rows], offset)
     result = fit(model, **rows._asdict(), intercept=intercept, firth=firth, curvature=True)
     return _infer(model, result, to_device(rows, result.theta.dtype, len(rows.X)), intercept, errors)
 
@@ -118,30 +123,39 @@ def _infer(model: Model, result: Fit, rows: Rows, intercept: bool, errors: str) 
     same = same if rows.weights is None else same | (rows.weights == 0)[:, None]
     constant = intercept | jnp.any(same.all(axis=0) & (first != 0))
     root = None if errors == "classical" else sandwich(model, result, rows, errors)
-    leverage = _leverages(rows, model, result.theta, result.factor)[2]
-    leverage *= 1 if rows.weights is None else rows.weights
-    return conclude(model, result, baseline(model, rows, constant), constant, root)._replace(
-        leverage=leverage
+    inference = conclude(model, result, baseline(model, rows, constant), constant, root)
+    if model.width is not None:
+        return inference
+    X, w = (
+        with_intercept(rows.X, len(result.theta)),
+        jnp.ones_like(rows.y) if rows.weights is None else rows.weights,
     )
+    z = chain_rule.margins(X, result.theta, rows.offset)
+    return inference._replace(leverage=_leverages(model, X, z, rows.y, w, result.factor))
 
 
 def project(theta: Any, root: Any, X: Any) -> tuple[Array, Array]:
     """θᵀx and its variance for new rows. If X has one column less than θ, the intercept is added."""
     X = as_array("X", X, (2,))
-    if theta.ndim != 1:
+    if root.ndim != 2:
         raise ValueError("this result holds many fits; call its method under vmap")
     if X.shape[1] not in (len(theta), len(theta) - 1):
         raise ValueError(f"X has {X.shape[1]} columns, but theta has {len(theta)} entries")
     check_finite(X=X)
     X = with_intercept(narrow("X", X, theta.dtype), len(theta))
-    return matmul(X, theta), jnp.sum(matmul(X, root) ** 2, axis=1)
+    variance = jax.vmap(lambda root: jnp.sum(matmul(X, root) ** 2, axis=1))(
+        root.reshape(-1, len(theta), root.shape[1])
+    )
+    return matmul(X, theta), variance.T.reshape(len(X), *theta.shape[1:])
 
 
 @jax.jit(static_argnums=3)
 def sandwich(model: Model, result: Fit, rows: Rows, errors: str) -> Array:
     """A root of H⁻¹ (Σ score scoreᵀ) H⁻¹, with each score inflated as the kind of errors asks."""
-    # A count of a 0 or a 1 repeats its row. A precision, or a group's size, makes one row weigh more.
-    repeats = (model.shape != "quadratic") & jnp.all(rows.y * (1 - rows.y) == 0)
+    if model.width is not None and errors in ("HC2", "HC3"):
+        raise ValueError(f"{model!r} has several z for each row, so a row has no one leverage; use HC1")
+    # A count repeats its row. A precision, or a group's size, makes one row weigh more.
+    repeats = jnp.all(model.repeats(rows.y)) if model.repeats else jnp.array(not model.dispersed)
     table = Table(rows, len(rows.X))
     meat, count = table.total(_SCORES[errors], model, result.theta, result.factor, repeats).sums
     if errors == "HC1":
@@ -152,20 +166,22 @@ def sandwich(model: Model, result: Fit, rows: Rows, errors: str) -> Array:
     return matmul(result.factor, jnp.linalg.cholesky(meat + trace * jnp.eye(len(meat), dtype=meat.dtype)))
 
 
-def _leverages(rows: Rows, model: Model, theta: Array, factor: Array) -> tuple[Array, Array, Array]:
-    """Each row's z, the row in the Hessian's basis, and its leverage at unit weight."""
-    X = with_intercept(rows.X, len(theta))
-    z, Q = matmul(X, theta) + (0 if rows.offset is None else rows.offset), matmul(X, factor)
-    return z, Q, model.curvature(z) * jnp.sum(Q**2, axis=1)
+def _leverages(model: Model, X: Array, z: Array, y: Array, w: Array, factor: Array) -> Array:
+    return weigh(model.curvature, z, y, w) * jnp.sum(matmul(X, factor) ** 2, axis=1)
 
 
 def _scores(power: int, rows: Rows, model: Model, theta: Array, factor: Array, repeats: Array) -> Totals:
-    z, Q, leverage = _leverages(rows, model, theta, factor)
+    X = with_intercept(rows.X, len(theta))
+    z = chain_rule.margins(X, theta, rows.offset)
     copies, w = jnp.where(repeats, rows.weights, jnp.sign(rows.weights)), jnp.where(repeats, 1, rows.weights)
-    # A row that fits itself has no residual to inflate.
-    left = jnp.where(w * leverage < 1 - jnp.finfo(z.dtype).eps ** 0.6, 1 - w * leverage, jnp.nan)
-    square = copies * (w * model.error(z, rows.y)) ** 2 / jnp.where(copies > 0, left, 1) ** power
-    return Totals((matmul(Q.T, square[:, None] * Q), copies.sum()))
+    inflation = copies * w**2
+    if power:  # A row that fits itself has no residual to inflate.
+        left = 1 - _leverages(model, X, z, rows.y, jnp.where(copies > 0, w, 0), factor)
+        inflation /= jnp.where(left > jnp.finfo(z.dtype).eps ** 0.6, left, jnp.nan) ** power
+    squares = weigh(
+        lambda *row: jnp.tensordot(*[model.error(*row)] * 2, 0, precision="highest"), z, rows.y, inflation
+    )
+    return Totals((chain_rule.hessian(X, squares, factor), copies.sum()))
 
 
 _SCORES = {kind: functools.partial(_scores, max(0, k - 1)) for k, kind in enumerate(ERRORS[1:])}
@@ -178,7 +194,7 @@ def conclude(model: Model, result: Fit, base: Baseline, intercept: Any, root: Ar
     df = base.rows - rank
     spare = jnp.where(df > 0, df, jnp.nan)
     deviance, null = (2 * jnp.maximum(cost - base.least_cost, 0) for cost in (result.cost, base.null_cost))
-    if model.shape == "quadratic":
+    if model.dispersed:
         sigma, parameters = jnp.sqrt(deviance / spare), rank + 1
         log_likelihood = base.constant - base.rows * (jnp.log(deviance / base.rows) + 1) / 2 + 0 * spare
     else:
@@ -186,10 +202,10 @@ def conclude(model: Model, result: Fit, base: Baseline, intercept: Any, root: Ar
         log_likelihood = base.constant - result.cost
     root = sigma * result.factor if root is None else root + 0 * sigma
     root = jnp.where(is_usable(result.status), root, jnp.nan)
-    stderr = jnp.where(result.aliased, jnp.nan, jnp.linalg.norm(root, axis=1))
+    stderr = jnp.where(result.aliased, jnp.nan, model.shaped(jnp.linalg.norm(root, axis=1)))
     statistic = result.theta / stderr
     unexplained = deviance / jnp.where(null > 0, null, jnp.nan)
-    slopes = rank - jnp.asarray(intercept, rank.dtype)
+    slopes = rank - model.outputs * jnp.asarray(intercept, rank.dtype)
     return Inference(
         result.theta,
         result.status,

@@ -1,5 +1,6 @@
 """A prior at many strengths: the path of MAP fits, and the strength that the evidence favours."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -12,10 +13,11 @@ from .._core.checks import as_array, check_finite, is_concrete
 from .._core.flow import no_derivatives
 from .._core.precision import matmul, working_dtype
 from .._core.status import Status
-from ..models.model import Model, with_intercept
+from ..models.chain_rule import with_intercept
+from ..models.model import Model
 from ..models.priors import Prior
 from ..solvers.compress import compress
-from ..solvers.inputs import check_model, explain, read_prior, read_rows, to_device
+from ..solvers.inputs import check_model, explain, read_model, read_prior, read_rows, to_device
 from ..solvers.optimum import Fit, Plan, optimise_traced
 from .baseline import baseline
 from .bayes import check_noise, from_fit, penalty
@@ -69,7 +71,8 @@ def path(
     if not len(strengths) or (is_concrete(strengths) and (strengths < 0).any()):
         raise ValueError("strengths must be one or more numbers, and none may be negative")
     given = read_rows(X, y, weights, offset)
-    rows, prior = _prepare(given, prior, intercept)
+    model = read_model(model, [given], offset)
+    rows, prior = _prepare(model, given, prior, intercept)
     result = _path(model, rows, prior, jnp.asarray(strengths, rows.X.dtype))
     explain(result.status, model, given)
     return result
@@ -89,17 +92,18 @@ def best_strength(
     """The multiple of a Gaussian prior's precision at which `posterior` has the most evidence."""
     check_model(model, "best_strength")
     noise, given = check_noise(model, prior, noise_variance), read_rows(X, y, weights, offset)
-    inputs = *_prepare(given, penalty(Prior(1.0) if prior is None else prior, noise), intercept), noise
+    model = read_model(model, [given], offset)
+    inputs = *_prepare(model, given, penalty(Prior(1.0) if prior is None else prior, noise), intercept), noise
     reason = "best_strength has no derivatives; differentiate the log_evidence of jl.posterior instead"
     result = _best_strength(model, *no_derivatives(reason, inputs))
     explain(result.status, model, given)
     return result
 
 
-def _prepare(given: Rows, prior: Prior | None, intercept: bool) -> tuple[Rows, Prior]:
+def _prepare(model: Model, given: Rows, prior: Prior | None, intercept: bool) -> tuple[Rows, Prior]:
     dtype = working_dtype(*given)
     rows = to_device(given, dtype, len(given.X))
-    return rows, read_prior(Prior(1.0) if prior is None else prior, rows.X.shape[1], intercept, dtype)
+    return rows, read_prior(model, Prior(1.0) if prior is None else prior, rows.X.shape[1], intercept, dtype)
 
 
 def _centred(rows: Rows, n: int) -> tuple[Rows, Array]:
@@ -111,7 +115,7 @@ def _centred(rows: Rows, n: int) -> tuple[Rows, Array]:
 
 def _fitter(model: Model, rows: Rows, prior: Prior) -> Any:
     """A function from a strength to its prior and its fit. Tall least squares reads the rows only once."""
-    if model.shape == "quadratic" and len(rows.X) > 8 * rows.X.shape[1]:
+    if model.dispersed and len(rows.X) > 8 * rows.X.shape[1]:
         negative = False if rows.weights is None else (rows.weights < 0).any()
         rows = compress(rows)
         rows = rows._replace(weights=jnp.where(negative, -1, jnp.ones_like(rows.y)))
@@ -119,19 +123,19 @@ def _fitter(model: Model, rows: Rows, prior: Prior) -> Any:
     def fit_at(strength: Array) -> tuple[Prior, Fit]:
         precision = jnp.where(strength >= 0, strength * prior.precision, jnp.nan)
         scaled = Prior(precision, prior.mean, None if prior.l1 is None else strength * prior.l1)
-        return scaled, optimise_traced(Plan(model, False, 100, True, None), rows, scaled)
+        return scaled, optimise_traced(Plan(model, False, 100, True, None), rows, scaled)[0]
 
     return fit_at
 
 
 @jax.jit
 def _path(model: Model, rows: Rows, prior: Prior, strengths: Array) -> Path:
-    rows, centre = _centred(rows, len(prior.mean))
+    rows, centre = _centred(rows, len(prior.mean) // model.outputs)
     fit_at = _fitter(model, rows, prior)
 
     def one(strength: Array) -> Path:
         fit, loo = fit_at(strength)[1], None
-        if model.shape == "quadratic" and prior.l1 is None:
+        if model.dispersed and prior.l1 is None:
             w = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
             errors = rows.y - matmul(rows.X, fit.theta) - (0 if rows.offset is None else rows.offset)
             # Leaving a row out divides its residual by 1 − leverage.
@@ -145,13 +149,14 @@ def _path(model: Model, rows: Rows, prior: Prior, strengths: Array) -> Path:
 
 @jax.jit
 def _best_strength(model: Model, rows: Rows, prior: Prior, noise: Any) -> Strength:
-    base = baseline(model, rows._replace(offset=None), False)
-    rows, _ = _centred(rows, len(prior.mean))
+    # The evidence's constant does not move its maximum, and a model may have none.
+    base = baseline(dataclasses.replace(model, saturated=None), rows._replace(offset=None), False)
+    known, base = base.constant * 0, base._replace(constant=jnp.nan_to_num(base.constant))
+    rows, _ = _centred(rows, len(prior.mean) // model.outputs)
     fit_at, diagonal = _fitter(model, rows, prior), jnp.diagonal(prior.precision)
     # At about these strengths the prior weighs as much as a column's data.
-    matched = (
-        base.weight * jnp.average(rows.X**2, 0, rows.weights) / jnp.where(diagonal > 0, diagonal, jnp.nan)
-    )
+    squares = jnp.tile(jnp.average(rows.X**2, 0, rows.weights), model.outputs)
+    matched = base.weight * squares / jnp.where(diagonal > 0, diagonal, jnp.nan)
     matched = jnp.log(jnp.where(matched > 0, matched, jnp.nan))
     low = jnp.nan_to_num(jnp.nanmin(matched)) - _DECADES * math.log(10)
     high = jnp.nan_to_num(jnp.nanmax(matched)) + _DECADES * math.log(10)
@@ -178,5 +183,5 @@ def _best_strength(model: Model, rows: Rows, prior: Prior, noise: Any) -> Streng
     at_end = jnp.where(level[-1], 1, jnp.where(level[0], -1, 0)).astype(jnp.int32)
     status = statuses[-1]
     return Strength(
-        jnp.where(status == Status.OK.value, jnp.exp(logs[-1]), jnp.nan), status, scores[-1], at_end
+        jnp.where(status == Status.OK.value, jnp.exp(logs[-1]), jnp.nan), status, scores[-1] + known, at_end
     )

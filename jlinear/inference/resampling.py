@@ -11,12 +11,13 @@ from .._core.blocks import Rows
 from .._core.checks import check_count
 from .._core.flow import no_derivatives
 from .._core.limits import check_memory
-from .._core.precision import matmul, working_dtype
+from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh
-from .._core.status import Status, is_usable
-from ..models.model import Model, with_intercept
+from .._core.status import Status, is_comparable, is_usable
+from ..models import chain_rule
+from ..models.model import Model, weigh
 from ..models.priors import Prior
-from ..solvers.inputs import check_model, check_options, explain, read_prior, read_rows, to_device
+from ..solvers.inputs import check_model, check_options, explain, read_model, read_prior, read_rows, to_device
 from ..solvers.many import Draw, Task, fit_replicates
 from .student import check_level
 
@@ -35,7 +36,8 @@ class Spread(NamedTuple):
 
     def __str__(self) -> str:
         lines = ["".join(f"{name:>13}" for name in ("theta", *self._fields[:4]))]
-        for j, row in enumerate(np.column_stack(self[:4])):
+        for place in np.ndindex(self.mean.shape):
+            j, row = ", ".join(map(str, place)), [np.asarray(part)[place] for part in self[:4]]
             lines.append(
                 f"{j:>13}" + "".join(f"{'undefined' if np.isnan(v) else f'{v:.6g}':>13}" for v in row)
             )
@@ -51,7 +53,9 @@ class Fits(NamedTuple):
 
     def summary(self, level: Any = 0.95) -> Spread:
         check_level(level)
-        theta = jnp.where((self.status == Status.OK.value)[:, None], self.theta, jnp.nan)
+        theta = jax.vmap(lambda ok, theta: jnp.where(ok, theta, jnp.nan))(
+            self.status == Status.OK.value, self.theta
+        )
         lower, upper = jnp.nanquantile(theta, jnp.array([1 - level, 1 + level], theta.dtype) / 2, axis=0)
         return Spread(jnp.nanmean(theta, 0), jnp.nanstd(theta, 0, ddof=1), lower, upper, _counts(self.status))
 
@@ -93,7 +97,7 @@ class Folds(NamedTuple):
         return f"held-out loss {float(self.loss):.6g}\n" + _left_out(_counts(self.fits.status), usable)
 
 
-# A separated fit has no θ, but its cost is as low as a cost can be. Leaving it out would flatter the test.
+# Leaving the separated fits out would flatter the test.
 _COMPARABLE = (Status.OK, Status.RANK_DEFICIENT, Status.SEPARATED)
 
 
@@ -110,7 +114,7 @@ def fit_many(model: Model, X: Any, y: Any, *, weights: Any = None, **options: An
     seeds = tuple(a.T if a.ndim == 2 else None for a in (rows.y, rows.weights))
     # The shared rows only set the coordinates, so one bad column must not spoil them for the others.
     shared = rows._replace(
-        y=rows.y if seeds[0] is None else jnp.zeros_like(rows.y[:, 0]),
+        y=rows.y if seeds[0] is None else _one_valid(task.model, rows.y),
         weights=rows.weights if seeds[1] is None else jnp.where(rows.weights > 0, rows.weights, 0).mean(1),
     )
     return _run(task, shared, prior, seeds, given)
@@ -139,10 +143,12 @@ def permutation_test(
     check_count("replicates", replicates)
     seeds = _keys(key, replicates + 1, prior), jnp.arange(replicates + 1) > 0
     fits = _run(task, rows, prior, seeds, given)
-    costs = _costs(model, _shuffled, rows, seeds, fits.theta)[0]
-    used = jnp.isin(fits.status, jnp.array(_COMPARABLE, jnp.int32))
+    costs = _costs(task.model, _shuffled, rows, seeds, fits.theta)[0]
+    used = is_comparable(fits.status)
     # Orders that tie differ by rounding, and separated ones by where their solver stopped.
-    as_good = costs <= costs[0] + jnp.finfo(costs.dtype).eps ** 0.5 * jnp.max(costs, where=used, initial=0)
+    as_good = costs <= costs[0] + jnp.finfo(costs.dtype).eps ** 0.5 * jnp.max(
+        abs(costs), where=used, initial=0
+    )
     as_good |= (fits.status == Status.SEPARATED.value) & (fits.status[0] == Status.SEPARATED.value)
     p_value = jnp.where(used[0], jnp.mean(as_good.astype(costs.dtype), where=used), jnp.nan)
     return Permutations(p_value, costs[0], costs[1:], jax.tree.map(lambda a: a[1:], fits))
@@ -162,7 +168,7 @@ def cross_validate(
     fold = fold if key is None else jax.random.permutation(key, fold)
     seeds = jnp.arange(folds, dtype=jnp.int32)
     fits = _run(task._replace(near=True), rows, prior, seeds, given, fold)
-    costs, held = _costs(model, _only_fold, rows, seeds, fits.theta, fold)
+    costs, held = _costs(task.model, _only_fold, rows, seeds, fits.theta, fold)
     used = is_usable(fits.status)
     loss = jnp.sum(costs, where=used) / jnp.sum(held, where=used)
     return Folds(loss, jnp.where(used, costs / held, jnp.nan), fits, fold)
@@ -179,12 +185,13 @@ def _prepare(
 ) -> tuple[Task, Rows, Prior]:
     check_model(model, "resampling")
     check_options(model, prior, firth)
+    model = read_model(model, [given], given.offset)
     dtype, (m, n) = working_dtype(*given), given.X.shape
     rows = to_device(given._replace(weights=np.ones(m, dtype)) if given.weights is None else given, dtype, m)
     return (
         Task(model, draw, bool(firth), find_mesh(mesh, given.X)),
         rows,
-        read_prior(prior, n, intercept, dtype),
+        read_prior(model, prior, n, intercept, dtype),
     )
 
 
@@ -204,6 +211,11 @@ def _keys(key: Array, replicates: int, prior: Prior) -> Array:
 
 
 _fold_in = jax.jit(jax.vmap(lambda key, i: jax.random.key_data(jax.random.fold_in(key, i)), (None, 0)))
+
+
+def _one_valid(model: Model, y: Array) -> Array:
+    """A column that repeats one target that the model allows."""
+    return jnp.full_like(y[:, 0], y.ravel()[jnp.argmax(model.valid(y) & jnp.isfinite(y))])
 
 
 def _given(rows: Rows, columns: Any, _: None) -> tuple[Array, Array]:
@@ -238,12 +250,11 @@ def _only_fold(rows: Rows, k: Array, fold: Array) -> tuple[Array, Array]:
 @jax.jit(static_argnums=1)
 def _costs(model: Model, draw: Draw, rows: Rows, seeds: Any, thetas: Array, groups: Any = None) -> Any:
     """Each θ's cost on its own draw, and that draw's total weight."""
-    X = with_intercept(rows.X, thetas.shape[1])
+    X = chain_rule.with_intercept(rows.X, thetas.shape[1])
 
     def one(item: Any) -> tuple[Array, Array]:
         y, w = draw(rows, item[0], groups)
-        z = matmul(X, item[1]) + (0 if rows.offset is None else rows.offset)
-        return jnp.sum(w * model.loss(z, y)), w.sum()
+        return weigh(model.loss, chain_rule.margins(X, item[1], rows.offset), y, w).sum(), w.sum()
 
     return jax.lax.map(one, (seeds, thetas))
 

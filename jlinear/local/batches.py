@@ -1,18 +1,16 @@
 """Bookkeeping for arrays that share a leading axis, on the host or under a trace."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.precision import namespace
+from .._core.precision import Numbers, namespace
 from .._core.threads import in_threads
 
-# A NumPy array where the values are at hand, since NumPy compiles nothing, and otherwise a JAX array.
-Numbers: TypeAlias = Any
 Tree = TypeVar("Tree")
 
 

@@ -17,9 +17,10 @@ from jax import Array
 
 from .._core import flow
 from .._core.checks import is_concrete
+from .._core.precision import Numbers
 from .._core.sweep import WHOLE, entries, sweep, zeros
 from .._core.threads import for_each, on_cpu
-from .batches import Numbers, power_of_two, take
+from .batches import power_of_two, take
 from .equations import Polynomials
 from .geometry import Geometry, Queries, Sample
 from .methods.exact import EXACT

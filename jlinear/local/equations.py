@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core import small
+from .._core.precision import Numbers
 from .._core.small import identity, product
 from .._core.status import Status, first_status
 from . import polynomial
-from .batches import Numbers
 from .geometry import Geometry
 
 
@@ -32,6 +32,18 @@ class Polynomials(NamedTuple):
     changes: Numbers | None = None  # (q, moves, r + 1) of the values and of influence[0], as τ moves
 
 
+def penalties(geometry: Geometry, bandwidth: Array, gain: Array | float) -> Array:
+    """The ridge on each term. The intercept has none, and the others are measured in bandwidths."""
+    if geometry.ridge is None or not geometry.degree:
+        return jnp.zeros((geometry.terms, *bandwidth.shape[1:]), bandwidth.dtype)
+    ridge, finfo = geometry.ridge, jnp.finfo(bandwidth.dtype)
+    logs = jnp.concatenate([jnp.zeros_like(bandwidth[:1]), 2 * jnp.log(bandwidth)])
+    logs = logs[polynomial.factors(len(bandwidth), geometry.degree)].sum(axis=1) + jnp.log(gain)
+    # Far less than the cap already makes a term zero.
+    cap = 0.6 * jnp.log(finfo.max) - jnp.log(jnp.maximum(ridge, finfo.max**-0.35))
+    return (ridge * jnp.exp(jnp.minimum(logs, cap))).at[0].set(0)
+
+
 def with_ridge(
     geometry: Geometry,
     equations: Equations,
@@ -39,17 +51,11 @@ def with_ridge(
     bandwidth: Array,
     gain: Array | float = 1.0,
 ) -> Equations:
-    """Add the penalty on every term but the intercept, with x − query measured in bandwidths."""
+    """The equations with the penalties added."""
     if geometry.ridge is None or not geometry.degree:
         return equations
-    ridge, finfo = geometry.ridge, jnp.finfo(bandwidth.dtype)
-    logs = jnp.concatenate([jnp.zeros_like(bandwidth[:1]), 2 * jnp.log(bandwidth)])
-    logs = logs[polynomial.factors(len(bandwidth), geometry.degree)].sum(axis=1) + jnp.log(gain)
-    # Far less than the cap already makes a term zero.
-    cap = 0.6 * jnp.log(finfo.max) - jnp.log(jnp.maximum(ridge, finfo.max**-0.35))
-    penalty = ridge * jnp.exp(jnp.minimum(logs, cap))
     to_query = identity(geometry.terms, bandwidth) if to_query is None else to_query
-    added = product(to_query.swapaxes(0, 1), penalty.at[0].set(0)[:, None] * to_query)
+    added = product(to_query.swapaxes(0, 1), penalties(geometry, bandwidth, gain)[:, None] * to_query)
     return equations._replace(gram=equations.gram + added)
 
 

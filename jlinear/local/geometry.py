@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.precision import matmul
+from .._core.precision import Numbers, matmul
 from . import polynomial
-from .batches import Numbers
 from .kernels import Kernel
 
 

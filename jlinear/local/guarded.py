@@ -13,6 +13,7 @@ from jax import Array
 from .._core.sharding import AnyMesh, map_shards, reduce_shards
 from .._core.status import Status, first_status
 from .inputs import Asked, Data, Smoothing
+from .likelihood import fit_likelihood
 from .regression import LocalFit, Regression, blank
 from .settings import Settings, column_scales
 from .smoother import Smoother, bounds
@@ -29,6 +30,8 @@ def fit_data(
     """The fit at each query, from values that are known to be good."""
     scale = column_scales(data.points.at, data.weights, settings.scale)
     smoother = Smoother.of(data.points, settings, scale, *smoothing, axes, data.number)
+    if settings.model is not None:
+        return fit_likelihood(settings.model, smoother, data.y, data.weights, *asked)
     return Regression.of(smoother, data.y, data.weights).at(*asked, stderr)
 
 
@@ -49,10 +52,10 @@ def fit_guarded(
         return map_shards(
             lambda part, rest: _fit(rest[0], part, rest[1], settings, stderr), mesh, asked, (data, smoothing)
         )
-    if settings.robust_passes or settings.scale or stderr:
+    if settings.robust_passes or settings.scale or stderr or settings.model:
         raise ValueError(
-            "robust_passes, scale and stderr need every row on each device, but X is split over the mesh; "
-            "pass X whole, so that the queries are split instead"
+            "robust_passes, scale, stderr and model need every row on each device, but X is split over the "
+            "mesh; pass X whole, so that the queries are split instead"
         )
 
     def share(part: Data, rest: tuple[Asked, Smoothing]) -> LocalFit:

@@ -9,9 +9,9 @@ import numpy as np
 
 from .._core.checks import as_array, check_finite, check_rows, check_weights
 from .._core.labels import check_indexes, check_labels, column_labels, row_labels
-from .._core.precision import namespace, narrow
+from .._core.precision import Numbers, namespace, narrow
 from .._core.status import FitWarning
-from .batches import Numbers, take
+from .batches import take
 from .geometry import Points, Queries
 from .settings import Settings, column_scales
 from .smoother import Smoother, response_level

@@ -15,6 +15,9 @@ from .._core.labels import check_labels, column_labels
 from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.streams import Stream, is_stream
+from ..models.linear import linear
+from ..models.model import Model
+from ..solvers.inputs import check_model, read_model
 from . import inputs
 from .geometry import Points, Queries
 from .guarded import fit_data, fit_guarded
@@ -43,6 +46,7 @@ def lwr(
     leave_out: bool = False,
     causal: bool = False,
     ridge: ArrayLike = 0.0,
+    model: Model | None = None,
 ) -> LocalFit:
     """At each query x, minimise Σ wᵢ (yᵢ − θᵀxᵢ)² with wᵢ = exp(−‖xᵢ − x‖² / (2τ²)), and return θᵀx.
 
@@ -71,6 +75,8 @@ def lwr(
         leave_out: Query i does not see row i.
         causal: Query i sees rows 0 … i, or with `leave_out` 0 … i − 1.
         ridge: Adds ridge · θⱼ² to the sum for each term but the intercept, with xᵢ − x in bandwidths.
+        model: A smooth `Model`, whose loss takes the place of ½ (y − θᵀx)². The value is still θᵀx, which
+            `model.h` turns into a probability or a rate. Its time grows with rows × queries.
 
     Returns:
         A `LocalFit`, with a value, a slope and a status for each query.
@@ -80,6 +86,9 @@ def lwr(
             "give tau for a fixed bandwidth or span for a share of the rows; LocalRegression can choose"
         )
     check_choice("stderr", stderr, (None, "constant", "robust"))
+    if model is not None:
+        check_model(model, "a local fit")
+    model = None if model == linear else model
     options = {
         "degree": degree,
         "kernel": kernel,
@@ -99,6 +108,7 @@ def lwr(
             "coordinates": coordinates,
         }
         extras |= {"stderr": stderr, "mesh": mesh, "leave_out": leave_out or None, "causal": causal or None}
+        extras["model"] = model
         extras[f"method={method!r}"] = method in ("grid", "tree") or None
         extras["JAX transform"] = None if is_concrete(queries, tau, ridge) else True
         refused = [name for name, extra in extras.items() if extra is not None]
@@ -118,6 +128,7 @@ def lwr(
     settings = check_settings(predictors, axes, tau=tau, span=span, **options)
     settings = settings if span is None else settings.with_span(span, rows, predictors)
     settings = dataclasses.replace(settings, weighted=weights is not None)
+    settings = settings if model is None else _with_model(settings, model, y, stderr)
 
     dtype, mesh = (
         working_dtype(*jax.tree.leaves((given, points))),
@@ -146,7 +157,7 @@ def lwr(
         fit = fit_guarded(
             data, asked, smoothing, settings, stderr, mesh, mesh is not None and _split_rows(X, mesh)
         )
-    fit = fit.squeeze(response=y.ndim == 1, predictor=X.ndim == 1)
+    fit = fit.squeeze(response=y.ndim == 1 and not getattr(settings.model, "width", 0), predictor=X.ndim == 1)
     return jax.device_put(fit) if on_host else fit
 
 
@@ -161,6 +172,18 @@ def _asked(
         lambda a: a.astype(dtype, copy=False), (x, tau, radius, check_ridge(ridge))
     )
     return inputs.Asked(Queries(*points, radius), x), inputs.Smoothing(tau, ridge)
+
+
+def _with_model(settings: Settings, model: Model, y: Any, stderr: str | None) -> Settings:
+    if y.ndim != 1:
+        raise ValueError(f"{model!r} takes one response, but y has shape {y.shape}; fit each column alone")
+    if stderr or settings.robust_passes or settings.method not in ("auto", "direct", "exact"):
+        raise ValueError(
+            "stderr, robust_passes and the tiled, grid and tree methods are for least squares only"
+        )
+    model = read_model(model, [Rows(None, y)])
+    model.check_targets(y)
+    return dataclasses.replace(settings, model=model)
 
 
 def _check_masks(rows: int, queries: int, settings: Settings) -> None:

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.precision import namespace
+from .._core.precision import Numbers, namespace
 from .._core.sorting import order_of
 from .._core.threads import on_cpu
-from .batches import Numbers, in_batches
+from .batches import in_batches
 from .geometry import Geometry, Queries, plain_distances
 from .kernels import safe_sqrt
 

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.precision import namespace
-from .batches import Numbers
+from .._core.precision import Numbers, namespace
 
 
 def count_terms(predictors: int, degree: int) -> int:

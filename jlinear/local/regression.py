@@ -5,10 +5,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from .._core.precision import namespace
+from .._core.precision import Numbers, namespace
 from .._core.status import Status
 from . import polynomial
-from .batches import Numbers
 from .geometry import Points, Queries
 from .kernels import safe_sqrt
 from .robust import robust_weights

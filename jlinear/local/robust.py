@@ -10,9 +10,8 @@ import jax
 import numpy as np
 
 from .._core import flow
-from .._core.precision import namespace
+from .._core.precision import Numbers, namespace
 from .._core.status import Status
-from .batches import Numbers
 from .equations import Polynomials
 from .smoother import Smoother
 

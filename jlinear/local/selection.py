@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
-from .._core.precision import namespace
+from .._core.precision import Numbers, namespace
 from . import chain
-from .batches import Numbers, take
+from .batches import take
 from .geometry import Points, Queries
 from .robust import residuals
 from .settings import Settings, column_scales

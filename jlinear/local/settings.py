@@ -9,8 +9,8 @@ import numpy as np
 
 from .._core.checks import as_array, check_choice, check_count, positive_number
 from .._core.limits import check_memory
-from .._core.precision import namespace
-from .batches import Numbers
+from .._core.precision import Numbers, namespace
+from ..models.model import Model
 from .kernels import Kernel, find_kernel
 from .polynomial import count_terms
 
@@ -37,6 +37,7 @@ class Settings:
     rows: int = 0  # how many the span is a share of
     neighbours: int = 0  # rows in a neighbourhood, where a span sets it
     least_spread: float = 0.0
+    model: Model | None = None  # for local likelihood, in place of least squares
 
     def least_neighbours(self, predictors: int) -> int:
         """One row for each term, and one more if the farthest row has no weight."""

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.precision import namespace
+from .._core.precision import Numbers, namespace
 from . import chain
-from .batches import Numbers, pad, padded_length, take
+from .batches import pad, padded_length, take
 from .equations import Polynomials
 from .geometry import Geometry, Points, Queries, Sample
 from .neighbours import kth_distance

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.precision import matmul, namespace
+from .._core.precision import Numbers, matmul, namespace
 from .._core.status import Status
 from . import polynomial
-from .batches import Numbers, pad, padded_length, split
+from .batches import pad, padded_length, split
 from .geometry import Geometry, Queries, Sample, plain_distances
 from .kernels import safe_sqrt
 from .robust import inflation, residuals

@@ -25,11 +25,19 @@ def curvature(z: Array) -> Array:
     return jnp.ones_like(z)
 
 
-def allows(y: Array) -> Array:
-    return abs(y) < float("inf")
-
-
-linear = Model("linear", h, loss, error, curvature, "quadratic", allows, "finite numbers")
+linear = Model(
+    "linear",
+    h,
+    loss,
+    error,
+    curvature,
+    "quadratic",
+    targets="finite numbers",
+    convex=True,
+    guess=jnp.zeros_like,
+    saturated=lambda y: 0 * y,
+    dispersed=True,
+)
 
 
 def J_l(theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Array:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from .binomial import BINOMIAL
 from .model import Model
 
 
@@ -38,11 +39,7 @@ def curvature(z: Array) -> Array:
     return h(z) * h(-z)
 
 
-def allows(y: Array) -> Array:
-    return (y >= 0) & (y <= 1)
-
-
-logistic = Model("logistic", h, loss, error, curvature, "smooth", allows, "labels or proportions from 0 to 1")
+logistic = Model("logistic", h, loss, error, curvature, firth=lambda z: h(z) - 0.5, **BINOMIAL)
 
 
 def J_c(theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Array:

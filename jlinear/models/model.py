@@ -1,9 +1,15 @@
-"""What the three models share. Each differs only in h and in its loss on one row, as functions of z = θᵀx."""
+"""What all models share. Each differs only in h and in its loss on one row, as functions of z = θᵀx."""
 
 import dataclasses
+import functools
+import inspect
+import pickle
+import pkgutil
+import sys
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,90 +17,249 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .._core.checks import as_array, check_finite, check_rows, check_weights, is_concrete
+from .._core.checks import (
+    as_array,
+    check_choice,
+    check_count,
+    check_finite,
+    check_rows,
+    check_weights,
+    is_concrete,
+)
 from .._core.labels import check_indexes
-from .._core.precision import matmul, narrow, working_dtype
+from .._core.precision import Numbers, narrow, working_dtype
+from . import chain_rule
+
+OfRow = Callable[[Array, Array], Array]  # a function of one row's z and y
+
+
+@dataclasses.dataclass(frozen=True)
+class _Slope:
+    """A row's function, differentiated in z."""
+
+    function: OfRow
+
+    def __call__(self, z: Array, y: Array) -> Array:
+        return jax.jacfwd(self.function)(z, y)
+
+
+@dataclasses.dataclass(frozen=True)
+class _OfZ:
+    """A function that does not need y."""
+
+    function: Callable[[Array], Array]
+
+    def __call__(self, z: Array, y: Array | None = None) -> Array:
+        return self.function(z)
+
+
+def _finite(y: Numbers) -> Numbers:
+    return abs(y) < float("inf")
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, repr=False)
 class Model:
-    """A hypothesis h(θᵀx) with its cost. It may be passed straight through `jit` and `vmap`.
+    """A hypothesis h(θᵀx), and the loss of one row. The rest is optional. It passes through `jit` and `vmap`.
 
     Attributes:
         name: What the model is called.
         h: The hypothesis, from z.
-        loss: One row's cost, from z and y.
-        error: h − y, which is also ∂loss/∂z.
-        curvature: ∂h/∂z, which is also ∂²loss/∂z².
-        shape: The shape of the loss, by which `fit` chooses a solver.
-        allows: Which values of y have a meaning.
-        targets: Those values, in words.
+        loss: One row's cost, from z and y, written with `jax.numpy`.
+        error, curvature: ∂loss/∂z and ∂²loss/∂z², from z and y. By default they come from autodiff.
+        shape: "smooth", "quadratic" or "kinked", by which `fit` chooses a solver.
+        allows, targets: Which values of y have a meaning, as a function and in words.
+        width: How many entries z has, if it is a vector. θ then has a column for each.
+        convex: A promise that the curvature is never negative, which saves a sum.
+        guess: A z that suits a row, from its y. The first step starts there, and not at θ = 0.
+        saturated: The least loss that a y can have. Without it there is no deviance.
+        constant: From y and the weights, the log-likelihood plus the cost. Without it there is no AIC.
+        null: From y and the weights, the least cost with an intercept alone. By default that is fitted.
+        harm: From a move of z and y, how far the move goes the way in which the loss rises in the end.
+            By default the loss is probed.
+        repeats: From y, whether a weight counts copies of its row, as it does by default.
+        firth: From z, what a unit of leverage adds to the error under Firth's correction.
+        dispersed: Whether the loss is that of Gaussian noise of unknown size, with weights for precisions.
     """
 
     name: str
     h: Callable[[Array], Array]
-    loss: Callable[[Array, Array], Array]
-    error: Callable[[Array, Array], Array]
-    curvature: Callable[[Array], Array]
-    shape: Literal["quadratic", "smooth", "kinked"]
-    allows: Callable[[Any], Any]
-    targets: str
+    loss: OfRow
+    error: OfRow = None  # type: ignore[assignment]
+    curvature: Callable[..., Array] = None  # type: ignore[assignment]
+    shape: Literal["quadratic", "smooth", "kinked"] = "smooth"
+    allows: Callable[[Numbers], Numbers] = _finite
+    targets: str = "values that the model allows"
+    _: dataclasses.KW_ONLY
+    width: int | None = None
+    convex: bool = False
+    guess: Callable[[Array], Array] | None = None
+    saturated: Callable[[Numbers], Numbers] | None = None
+    constant: Callable[[Numbers, Numbers], Numbers] | None = None
+    null: Callable[[Numbers, Numbers], Numbers] | None = None
+    harm: OfRow | None = None
+    repeats: Callable[[Array], Array] | None = None
+    firth: Callable[[Array], Array] | None = None
+    dispersed: bool = False
+    # Compiled code is reused for an equal model, and a function can change with what it closes over.
+    _seen: str = ""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and callable(self.h) and callable(self.loss)):
+            raise ValueError("a Model needs a name, a function h(z) and a function loss(z, y)")
+        check_choice("shape", self.shape, ("smooth", "quadratic", "kinked"))
+        if self.width is not None:
+            check_count("width", self.width)
+        # What autodiff supplied follows the loss, should `dataclasses.replace` change that.
+        if self.error is None or isinstance(self.error, _Slope):
+            object.__setattr__(self, "error", _Slope(self.loss))
+        if self.curvature is None or isinstance(self.curvature, _Slope):
+            object.__setattr__(self, "curvature", _Slope(self.error))
+        elif len(inspect.signature(self.curvature).parameters) == 1:
+            object.__setattr__(self, "curvature", _OfZ(self.curvature))
 
     def __repr__(self) -> str:
-        return f"jlinear.{self.name}"
+        return f"jlinear.{self.name}" if self._shipped else f"Model(name={self.name!r})"
 
-    def hypothesis(self, theta: ArrayLike, X: ArrayLike) -> Float[Array, " m"]:
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple]:
+        if not self._shipped:  # The standard pickler cannot store a lambda, or a notebook's function.
+            given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+            given = {name: value for name, value in given.items() if not isinstance(value, _Slope)}
+            given = {name: v.function if isinstance(v, _OfZ) else v for name, v in given.items()}
+            given = {name: value for name, value in given.items() if value is not _finite}
+            return pickle.loads, (cloudpickle.dumps(_Recipe(given)),)
+        if self.width is None:
+            return pkgutil.resolve_name, (f"jlinear:{self.name}",)
+        resize = functools.partial(dataclasses.replace, width=self.width)
+        return resize, (dataclasses.replace(self, width=None),)
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self
+
+    @property
+    def _shipped(self) -> bool:
+        ours = getattr(sys.modules.get(f"{__package__}.{self.name}"), self.name, None)
+        return isinstance(ours, Model) and dataclasses.replace(self, width=None) == ours
+
+    def hypothesis(self, theta: ArrayLike, X: ArrayLike) -> Float[Array, "m ..."]:
         """h(θᵀx) for each row of X, or for X itself if it is one row."""
-        theta, X = as_array("theta", theta, (1,)), as_array("X", X, (1, 2))
-        return self.h(_margins(theta, X, working_dtype(theta, X))[1])
+        (model, theta), X = self._for_theta(theta), as_array("X", X, (1, 2))
+        z = _margins(theta, X, working_dtype(theta, X))[1]
+        return model.h(z) if X.ndim == 1 else jax.vmap(model.h, -1)(z)
 
     def cost(
         self, theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
     ) -> Float[Array, ""]:
         """Σ wᵢ loss(zᵢ, yᵢ), which is always to be minimised."""
-        X, z, y, w = self._prepare(theta, X, y, weights)
-        return jnp.sum(w * self.loss(z, y))
+        return jnp.sum(weigh(self.loss, *self._prepare(theta, X, y, weights)[1:]))
 
     def gradient(
         self, theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
-    ) -> Float[Array, " n"]:
-        """The gradient of the cost in closed form: Σ wᵢ (hᵢ − yᵢ) xᵢ."""
-        X, z, y, w = self._prepare(theta, X, y, weights)
-        return matmul(w * self.error(z, y), X)
+    ) -> Float[Array, "n ..."]:
+        """The gradient of the cost by the chain rule: Σ wᵢ errorᵢ xᵢ, where the lectures' error is h − y."""
+        X, *rows = self._prepare(theta, X, y, weights)
+        return chain_rule.gradient(X, weigh(self.error, *rows)).reshape(np.shape(theta)[::-1]).T
 
     def hessian(
         self, theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
-    ) -> Float[Array, "n n"]:
-        """The Hessian of the cost in closed form: Σ wᵢ h′(zᵢ) xᵢ xᵢᵀ."""
-        X, z, y, w = self._prepare(theta, X, y, weights)
-        return matmul(X.T, (w * self.curvature(z))[:, None] * X)
+    ) -> Float[Array, "n ... n ..."]:
+        """The Hessian of the cost by the chain rule: Σ wᵢ curvatureᵢ xᵢ xᵢᵀ. It has θ's axes twice."""
+        X, *rows = self._prepare(theta, X, y, weights)
+        return chain_rule.hessian(X, weigh(self.curvature, *rows)).reshape(2 * np.shape(theta)[::-1]).T
 
-    def check_targets(self, y: Any) -> None:
+    def check_targets(self, y: Numbers) -> None:
         """A concrete y is finite and has a meaning for this model."""
         if isinstance(y, jax.core.Tracer):
             return
         y = np.asarray(y)
         check_finite(y=y)
-        allowed = self.allows(y)
+        with jax.ensure_compile_time_eval():
+            allowed = np.asarray(self.valid(y))
         if not allowed.all():
-            row = np.argmin(allowed)
+            row = np.argmin(allowed.reshape(len(y), -1).all(axis=1))
             raise ValueError(f"y must hold {self.targets} for {self!r}, but row {row} is {y[row]}")
+
+    def valid(self, y: Numbers) -> Numbers:
+        """Which entries of y have a meaning."""
+        return self.allows(y)
+
+    def for_targets(self, largest: Callable[[], float]) -> Self:
+        """The model as a solver takes it. `largest()` reads y, for a model whose width depends on it."""
+        if self._shipped:
+            return self
+        z = np.zeros(self.width or ())
+        try:
+            traced = jax.make_jaxpr(lambda *row: [f(*row) for f in (self.loss, self.error, self.curvature)])
+            program = traced(z, np.ones(()))
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
+            raise ValueError(
+                f"the loss of {self!r} must be written with jax.numpy, and with jnp.where in place of `if`"
+            ) from None
+        if (shapes := [a.shape for a in program.out_avals]) != [(), z.shape, 2 * z.shape]:
+            raise ValueError(
+                f"the loss, error and curvature of {self!r} take one row, so their shapes must be "
+                f"{[(), z.shape, 2 * z.shape]}, but they are {shapes}"
+            )
+        if any(isinstance(value, jax.core.Tracer) for value in program.consts):
+            raise ValueError(f"{self!r} closes over traced values; put what varies into y, weights or offset")
+        return dataclasses.replace(
+            self, _seen=str((program, [np.asarray(c).tobytes() for c in program.consts]))
+        )
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers z holds."""
+        return self.width or 1
+
+    def shaped(self, flat: Numbers) -> Numbers:
+        """θ, from the solvers' flat form on the last axis."""
+        return flat if self.width is None else flat.reshape(*flat.shape[:-1], self.width, -1).swapaxes(-1, -2)
+
+    def coupling(self) -> np.ndarray:
+        """How a Gaussian prior's precision spreads over θ's columns."""
+        return np.eye(self.outputs)
+
+    def _for_theta(self, theta: ArrayLike) -> tuple[Self, Numbers]:
+        theta = as_array("theta", theta, (1,) if self.width is None else (2,))
+        if theta.shape[1:] not in ((), (self.width,)):
+            raise ValueError(f"theta has {theta.shape[1]} columns, but {self!r} has width {self.width}")
+        return self, theta
 
     def _prepare(self, theta: Any, X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, Array]:
         """X, z, y and the weights, checked and in one float type."""
         check_indexes(X=X, y=y, weights=weights)
-        theta, X, y = as_array("theta", theta, (1,)), as_array("X", X, (2,)), as_array("y", y, (1,))
+        (model, theta), X, y = self._for_theta(theta), as_array("X", X, (2,)), as_array("y", y, (1,))
         weights = None if weights is None else as_array("weights", weights, (1,))
         check_rows(X, y=y, weights=weights)
         # Values are read only where they lie in one place, so that nothing sharded is gathered.
         if not isinstance(y, jax.Array) or (is_concrete(y) and len(y.devices()) == 1):
-            self.check_targets(y)
+            model.check_targets(y)
             check_weights(weights)
         dtype = working_dtype(theta, X, y, weights)
-        X, z = _margins(theta, X, dtype)
-        w = jnp.ones((), dtype) if weights is None else narrow("weights", weights, dtype)
-        return X, z, narrow("y", y, dtype), w
+        (X, z), y = _margins(theta, X, dtype), narrow("y", y, dtype)
+        return X, z, y, jnp.ones_like(y) if weights is None else narrow("weights", weights, dtype)
+
+
+@dataclasses.dataclass
+class _Recipe:
+    """Unpickles as a `Model`, through its public constructor."""
+
+    arguments: dict[str, Any]
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple]:
+        return functools.partial(Model, **self.arguments), ()
+
+
+def weigh(function: OfRow, z: Array, y: Array, weights: Array) -> Array:
+    """w · function(z, y) for each row. A weightless row counts as 0 even where the function is undefined."""
+
+    def one(z: Array, y: Array, w: Array) -> Array:
+        fixed = jax.lax.stop_gradient((z, y))
+        undefined = (w == 0) & ~jnp.isfinite(function(*fixed)).all()
+        z, y = (jnp.where(undefined, *pair) for pair in zip(fixed, (z, y), strict=True))
+        return w * jnp.where(undefined, 0, jnp.asarray(function(z, y), z.dtype))
+
+    return jax.vmap(one, -1, -1)(z, y, weights)
 
 
 def _margins(theta: Any, X: Any, dtype: np.dtype) -> tuple[Array, Array]:
@@ -102,7 +267,7 @@ def _margins(theta: Any, X: Any, dtype: np.dtype) -> tuple[Array, Array]:
     if theta.shape[0] != X.shape[-1]:
         raise ValueError(f"theta has {theta.shape[0]} entries, but X has {X.shape[-1]} columns")
     design = narrow("X", X, dtype)
-    z = matmul(design, jnp.asarray(theta, dtype))
+    z = chain_rule.margins(design, jnp.asarray(theta, dtype))
     if is_concrete(z) and not jnp.isfinite(z).all():
         check_finite(X=X)
     return design, z
@@ -112,9 +277,4 @@ def add_intercept(X: ArrayLike) -> Float[Array, "m n+1"]:
     """X with a leading column of ones. A one-dimensional X is taken as one column."""
     X = as_array("X", X, (1, 2))
     columns = narrow("X", X[:, None] if X.ndim == 1 else X, working_dtype(X))
-    return with_intercept(columns, columns.shape[1] + 1)
-
-
-def with_intercept(X: Array, n: int) -> Array:
-    """X, or one row of it, behind a 1 if that is what it takes to match n coefficients."""
-    return jnp.pad(X, [(0, 0)] * (X.ndim - 1) + [(n - X.shape[-1], 0)], constant_values=1)
+    return chain_rule.with_intercept(columns, columns.shape[1] + 1)

@@ -40,6 +40,15 @@ class Prior(NamedTuple):
         prior, theta = self._at(theta)
         return matmul(prior.precision, theta - prior.mean)
 
+    def change(self, theta: Array, step: Array) -> Array:
+        """How a step changes an expanded prior's penalty, without the rounding of a difference."""
+        gaussian, away = matmul(step, self.gaussian_gradient(theta + step / 2)), theta - self.mean
+        if self.l1 is None:
+            return gaussian
+        crosses = jnp.sign(away + step) != jnp.sign(away)
+        growth = jnp.where(crosses, jnp.abs(away + step) - jnp.abs(away), jnp.sign(away) * step)
+        return gaussian + matmul(self.l1, growth)
+
     def expand(self, n: int, dtype: np.dtype, intercept: bool = False) -> "Prior":
         """The checked prior with a full precision. Under a trace, a bad one has a NaN precision.
 

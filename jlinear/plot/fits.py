@@ -159,6 +159,8 @@ def _named(model: Any, points: np.ndarray) -> Any:
 
 
 def _predict(model: Any, X: Any) -> np.ndarray:
+    if len(getattr(model, "classes_", ())) > 2:
+        raise ValueError(f"this plot shows two classes, and the model has {len(model.classes_)}")
     return model.predict_proba(X)[:, 1] if hasattr(model, "predict_proba") else np.ravel(model.predict(X))
 
 

@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from .._core.flow import while_loop
+from .._core.flow import when, while_loop
 from .._core.precision import matmul
+from .._core.status import Status, first_status
+from ..models.priors import Prior
 from .frame import Frame
 from .problem import Expansion, Problem
 
@@ -26,6 +29,7 @@ class Factor(NamedTuple):
     basis: Array
     cost: Array
     gradient: Array
+    concave: Array  # whether any row's curvature had to be made positive
     doubt: Array  # about how far Bᵀ H B may be from I
     passes: Array
     going: Array
@@ -44,6 +48,25 @@ def factorise(problem: Problem, point: Array | None, basis: Array) -> Factor:
         # Multiplying by a basis doubles the work of a pass, so try without.
         factor = _improve(factor, problem.expand(point), frame, precision, limit)
     return while_loop(lambda factor: factor.going, read_again, factor)
+
+
+def true_basis(problem: Problem, point: Array, basis: Array, concave: Array) -> tuple[Array, Array]:
+    """The true Hessian's basis and OK, where `concave` rows made the sums use a stand-in.
+
+    If the true Hessian is not positive definite, the status is INDEFINITE. The stand-in then stays, since
+    its step is sure to descend.
+    """
+    unchanged: tuple[Array, Any] = basis, np.int32(Status.OK)
+    if problem.model.convex:
+        return unchanged
+    return when(concave, lambda: _bend(basis, problem.hessian(point, basis), problem.prior), unchanged)
+
+
+@jax.jit
+def _bend(basis: Array, hessian: Array, prior: Prior) -> tuple[Array, Array]:
+    change, doubt = orthonormalise(hessian + matmul(basis.T, matmul(prior.precision, basis)))
+    definite = (kept(change) == kept(basis)).all() & (doubt < 1e-3)
+    return jnp.where(definite, matmul(basis, change), basis), first_status((~definite, Status.INDEFINITE))
 
 
 def kept(basis: Array) -> Array:
@@ -113,7 +136,9 @@ def _orthonormalise_panel(vectors: Array, products: Array, n: int) -> tuple[Arra
 def _begin(basis: Array, reuse: bool) -> Factor:
     zero = jnp.zeros((), basis.dtype)
     basis = basis if reuse else jnp.diag(kept(basis).astype(basis.dtype))
-    return Factor(basis, zero, jnp.zeros_like(basis[0]), zero, jnp.int32(0), jnp.array(True))
+    return Factor(
+        basis, zero, jnp.zeros_like(basis[0]), jnp.array(False), zero, jnp.int32(0), jnp.array(True)
+    )
 
 
 @jax.jit
@@ -124,7 +149,7 @@ def _improve(factor: Factor, sums: Expansion, frame: Frame, precision: Array, li
     # A column is uncertain by our own arithmetic, by its rounding before it was centred, and by the prior's.
     noise = jnp.sqrt(
         eps**1.6 * sums.squares
-        + (eps * frame.centre * frame.scale) ** 2 * sums.weight
+        + (eps * jnp.resize(frame.centre * frame.scale, len(old))) ** 2 * sums.weight
         + 8 * len(old) * eps * jnp.diagonal(precision)
     )
     change, doubt = orthonormalise(gram, noise[:, None] * old)
@@ -133,4 +158,4 @@ def _improve(factor: Factor, sums: Expansion, frame: Frame, precision: Array, li
     cleared = jnp.where(kept(basis)[:, None], basis, 0)
     going = (doubt > limit) | (cleared != basis).any()
     going &= jnp.isfinite(doubt) & (factor.passes + 1 < _MAX_PASSES)
-    return Factor(cleared, sums.cost, sums.gradient, doubt, factor.passes + 1, going)
+    return Factor(cleared, sums.cost, sums.gradient, sums.concave > 0, doubt, factor.passes + 1, going)

@@ -4,50 +4,44 @@ Its gradient is that of the plain cost after each row gains its leverage in weig
 Steps use the Hessian of those augmented rows. They converge linearly, so the tolerance is tighter.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from .._core.blocks import Rows, Totals
 from .._core.precision import matmul
-from .._core.status import Status
-from ..models.model import Model
+from ..models import chain_rule
+from ..models.model import Model, weigh
 from .factor import Factor, factorise, kept, orthonormalise, solve
 from .frame import Frame
-from .least_squares import first_step
-from .newton import Attempt, Method, Proposal, minimise
-from .problem import Problem, Solution
+from .newton import Attempt, Method, Proposal, Solution, minimise, newton_step
+from .problem import Problem
+from .smooth import first_point
 
 
-def firth(problem: Problem, max_steps: int) -> Solution:
+def firth(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
     def propose(point: Array, basis: Array) -> Proposal:
         factor = factorise(problem, point, basis)
         augmented = problem.source.total(_augmented, problem.model, problem.frame, point, factor.basis)
         return _propose(factor, *augmented.sums)
 
-    def attempt(point: Array, step: Array, basis: Array) -> Attempt:
-        return _attempt(*problem.trial(point, step), factorise(problem, point + step, basis).basis, basis)
+    def attempt(point: Array, step: Array, proposal: Proposal) -> Attempt:
+        basis = factorise(problem, point + step, proposal.memory).basis
+        return _attempt(problem.trial(point, step), basis, proposal.memory)
 
-    start, factor = first_step(problem)
-    return minimise(Method(propose, attempt, None), start, factor.basis, max_steps, problem.eps**0.75)
-
-
-def leverage(model: Model, z: Array, w: Array, Q: Array) -> Array:
-    """Each row's leverage, from rows Q in a basis that makes the Hessian the identity."""
-    return w * model.curvature(z) * jnp.sum(Q**2, axis=1)
-
-
-def penalty_error(model: Model, z: Array, leverage: Array) -> Array:
-    """What the penalty adds to each row's w (h − y)."""
-    return leverage * (model.h(z) - 0.5)
+    point, basis, taken = first_point(problem, start)
+    return minimise(Method(propose, attempt), point, basis, max_steps, problem.eps**0.75, taken, path)
 
 
 def _augmented(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array) -> Totals:
+    assert model.firth is not None
     Z, y, w, offset = frame.enter(rows)
-    z, Q = matmul(Z, point) + offset, matmul(Z, basis)
-    gain = leverage(model, z, w, Q)
-    gradient = matmul(w * model.error(z, y) + penalty_error(model, z, gain), Q)
-    return Totals((gradient, matmul(Q.T, ((w + gain) * model.curvature(z))[:, None] * Q)))
+    z, Q = chain_rule.margins(Z, point, offset), matmul(Z, basis)
+    leverage = weigh(model.curvature, z, y, w) * jnp.sum(Q**2, axis=1)
+    gradient = chain_rule.gradient(Q, weigh(model.error, z, y, w) + leverage * model.firth(z))
+    return Totals((gradient, chain_rule.hessian(Q, weigh(model.curvature, z, y, w + leverage))))
 
 
 def _penalty(basis: Array) -> Array:
@@ -57,14 +51,13 @@ def _penalty(basis: Array) -> Array:
 
 @jax.jit
 def _propose(factor: Factor, gradient: Array, hessian: Array) -> Proposal:
-    step = -solve(orthonormalise(hessian)[0], gradient)
-    objective = factor.cost + _penalty(factor.basis)
-    return Proposal(
-        objective, matmul(factor.basis, step), -matmul(gradient, step), factor.basis, jnp.int32(Status.OK)
-    )
+    step, decrement = newton_step(gradient, functools.partial(solve, orthonormalise(hessian)[0]))
+    return Proposal(matmul(factor.basis, step), decrement, factor.cost, factor.basis)
 
 
 @jax.jit
-def _attempt(cost: Array, reach: Array, basis: Array, last_basis: Array) -> Attempt:
+def _attempt(trial: Attempt, basis: Array, last_basis: Array) -> Attempt:
     singular = (kept(basis) != kept(last_basis)).any()
-    return Attempt(jnp.where(singular, jnp.inf, cost + _penalty(basis)), cost, reach)
+    change = jnp.where(singular, jnp.inf, trial.change + _penalty(basis) - _penalty(last_basis))
+    # The penalty's rounding would hide the fall from a step this short, which changes no curvature by much.
+    return trial._replace(change=jnp.where(trial.reach <= 0.1, -jnp.inf, change))

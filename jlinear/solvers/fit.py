@@ -8,16 +8,18 @@ from jax import Array
 
 from .._core import blocks
 from .._core.blocks import Rows, Table
-from .._core.checks import as_array, check_choice, check_count, check_finite, is_concrete
+from .._core.checks import check_choice, check_count, is_concrete
 from .._core.flow import no_derivatives
+from .._core.limits import check_memory
 from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh, shard
+from .._core.status import Status
 from .._core.streams import Stream, is_stream
 from ..models.model import Model
 from ..models.priors import Prior
-from .inputs import check_columns, check_model, check_options, explain, read_prior, read_rows, to_device
+from . import inputs, wide
 from .online import RULES, online
-from .optimum import Fit, Plan, optimise, optimise_traced
+from .optimum import Fit, Plan, RecordedFit, optimise, optimise_traced
 
 
 def fit(
@@ -37,17 +39,18 @@ def fit(
     start: Any = None,
     key: Array | None = None,
     progress: bool | None = None,
-) -> Fit:
+    record_path: bool = False,
+) -> Any:
     """Minimise a model's cost, plus a prior's penalty, with the best solver for it.
 
-    Linear and logistic fits work under `jit`, `vmap`, `grad` and `jvp`.
+    Fits of smooth models work under `jit`, `vmap`, `grad` and `jvp`.
 
     Args:
-        model: `jl.linear`, `jl.logistic` or `jl.perceptron`.
+        model: A `Model`, such as `jl.linear`, `jl.logistic`, `jl.poisson` or `jl.perceptron`.
         X: The design matrix. It may be memory-mapped, or with `y=None` a re-iterable source of chunks
             `(X, y)`, `(X, y, weights)` or `(X, y, weights, offset)`.
         y: One target for each row. Logistic targets may be proportions.
-        weights: Precisions for linear fits, counts for logistic ones, and step sizes for the perceptron.
+        weights: Precisions for linear fits, step sizes for the perceptron, and otherwise counts.
         offset: Added to each row's θᵀx.
         prior: A `Prior`, for the MAP estimate.
         mesh: Devices over which to split the rows. Rows that arrive split stay so.
@@ -57,16 +60,20 @@ def fit(
         max_steps: The most steps (100), or the perceptron's most epochs (1,000).
         rule: What the perceptron returns if no pass is clean: its "last" θ, the "averaged" θ over all
             visits, or the "pocket" θ, which had the fewest mistakes at the end of an epoch.
-        start: The perceptron's first θ. The default is zero.
+        start: The first θ. The default is zero.
         key: Shuffles the perceptron's rows in each epoch.
         progress: Whether a stream shows a bar. By default it does on a terminal.
+        record_path: Also return `path`, which is θ at the start and after each step or epoch.
+
+    Returns:
+        A `Fit`.
     """
-    check_model(model)
+    inputs.check_model(model)
     kinked, mesh = model.shape == "kinked", find_mesh(mesh, X)
     max_steps = (1000 if kinked else 100) if max_steps is None else max_steps
     check_count("max_steps", max_steps)
     check_choice("rule", rule, RULES)
-    check_options(model, prior, firth)
+    inputs.check_options(model, prior, firth)
     if kinked:
         if mesh is not None or (y is None and is_stream(X, y)):
             raise ValueError(
@@ -75,49 +82,92 @@ def fit(
             )
         if prior is not None or curvature:
             raise ValueError("the perceptron has no prior and no curvature; use jl.logistic")
-        return _perceptron(model, read_rows(X, y, weights, offset), intercept, start, rule, max_steps, key)
-    if rule != "last" or start is not None or key is not None:
-        raise ValueError(f"rule, start and key are for jl.perceptron; {model!r} has one minimum")
+        rows = inputs.read_rows(X, y, weights, offset)
+        return _with_path(*_perceptron(model, rows, intercept, start, rule, max_steps, key, record_path))
+    if rule != "last" or key is not None:
+        raise ValueError(f"rule and key are for jl.perceptron; {model!r} is fitted by Newton's method")
 
-    plan = Plan(model, bool(firth), max_steps, bool(curvature), mesh)
+    plan = Plan(model, bool(firth), max_steps, bool(curvature), mesh, bool(record_path))
     if is_stream(X, y):
         stream = Stream(Rows(X, y, weights, offset), model.check_targets, progress, mesh)
-        check_columns(stream.first.X)
-        prior = read_prior(prior, stream.first.X.size, intercept, stream.dtype)
-        if not is_concrete(prior):
+        inputs.check_columns(stream.first.X)
+        plan = plan._replace(model=inputs.read_model(model, stream, stream.first.offset))
+        settings = _settings(plan, prior, start, stream.first.X.size, intercept, stream.dtype)
+        if not is_concrete(settings):
             raise ValueError("a stream is read from Python, so it cannot be fitted under jit, vmap or grad")
-        return optimise(plan, stream, prior)
+        result, path = optimise(plan, stream, *settings)
+        if result.status == Status.INVALID_INPUT:  # Only a class beyond a given count gets this far.
+            for chunk in stream:
+                plan.model.check_targets(chunk.y)
+        return _with_path(result, path)
 
-    rows = given = read_rows(X, y, weights, offset)
-    dtype, (m, n) = working_dtype(*rows), rows.X.shape
+    given = inputs.read_rows(X, y, weights, offset)
+    plan = plan._replace(model=inputs.read_model(model, [given], offset))
+    plain = prior is None and start is None and mesh is None and not record_path and plan.model.width is None
+    if plain and wide.is_wide(*given.X.shape):
+        rows = inputs.to_device(given, working_dtype(*given), len(given.X))
+        rows, places = wide.narrowed(rows, bool(intercept))
+        result, path = _in_memory(plan, rows, None, None, intercept)
+        result = wide.widened(result, places, given.X.shape[1] + bool(intercept))
+    else:
+        result, path = _in_memory(plan, given, prior, start, intercept)
+    inputs.explain(result.status, plan.model, given)
+    return _with_path(result, path)
+
+
+def _settings(
+    plan: Plan, prior: Any, start: Any, columns: int, intercept: bool, dtype: np.dtype
+) -> tuple[Prior, Array | None]:
+    n = columns + bool(intercept)
+    if plan.record_path:
+        check_memory(32 * plan.max_steps * n * plan.model.outputs, "a path so long", "lower max_steps")
+    prior = inputs.read_prior(plan.model, prior, columns, intercept, dtype)
+    return prior, inputs.read_start(plan.model, start, n, dtype)
+
+
+def _in_memory(plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool) -> tuple[Fit, Array | None]:
+    dtype, (m, n), mesh = working_dtype(*rows), rows.X.shape, plan.mesh
+    settings = _settings(plan, prior, start, n, intercept, dtype)
+    concrete = is_concrete(rows, settings)
     on_host = mesh is None and all(isinstance(a, np.ndarray) for a in jax.tree.leaves(rows))
     count = blocks.padded_count(m, n) if on_host else m
     if rows.weights is None and (count > m or mesh is not None):
         rows = rows._replace(weights=np.ones(m, dtype))
-    rows = to_device(rows, dtype, count)
-    rows = rows if mesh is None else shard(rows, mesh)
-    prior = read_prior(prior, n, intercept, dtype)
-    if is_concrete(rows, prior):
-        result = optimise(plan, Table(rows, len(rows.X), mesh), prior)
+    if concrete and mesh is None and (X := blocks.in_place(rows.X, dtype)):
+        rows = inputs.to_device(rows._replace(X=None), dtype, m)._replace(X=X)
     else:
-        result = optimise_traced(plan, rows, prior)
-    explain(result.status, model, given)
-    return result
+        rows = inputs.to_device(rows, dtype, count)
+    rows = rows if mesh is None else shard(rows, mesh)
+    if concrete:
+        return optimise(plan, Table(rows, len(rows.X), mesh), *settings)
+    return optimise_traced(plan, rows, *settings)
+
+
+def _with_path(result: Fit, path: Array | None) -> Fit | RecordedFit:
+    if path is None:
+        return result
+    return RecordedFit(*result, path[: int(result.steps) + 1] if is_concrete(path) else path)
 
 
 def _perceptron(
-    model: Model, given: Rows, intercept: bool, start: Any, rule: str, epochs: int, key: Array | None
-) -> Fit:
+    model: Model,
+    given: Rows,
+    intercept: bool,
+    start: Any,
+    rule: str,
+    epochs: int,
+    key: Array | None,
+    record_path: bool,
+) -> tuple[Fit, Array | None]:
     dtype, n = working_dtype(*given), given.X.shape[1] + bool(intercept)
-    start = np.zeros(n) if start is None else as_array("start", start, (1,))
-    if len(start) != n:
-        raise ValueError(f"start has {len(start)} entries, but theta has {n}")
-    check_finite(start=start)
+    if record_path:
+        check_memory(32 * epochs * n, "a path so long", "lower max_steps")
+    start = inputs.read_start(model, np.zeros(n) if start is None else start, n, dtype)
     rows, start = no_derivatives(
         "the perceptron's solution depends on the order of its mistakes, so it has no derivatives; "
         "use jl.logistic, or differentiate jl.J_p",
-        (to_device(given, dtype, len(given.X)), start.astype(dtype)),
+        (inputs.to_device(given, dtype, len(given.X)), start),
     )
-    theta, status, steps, updates = online(model, rows, start, rule, epochs, key)
-    explain(status, model, given)
-    return Fit(theta, status, steps, updates=updates)
+    theta, status, steps, updates, path = online(model, rows, start, rule, epochs, key, record_path)
+    inputs.explain(status, model, given)
+    return Fit(theta, status, steps, updates=updates), path

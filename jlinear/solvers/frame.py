@@ -14,7 +14,8 @@ from .._core import twofold
 from .._core.blocks import Rows, Source, Totals
 from .._core.status import Status, first_status
 from .._core.twofold import Twofold
-from ..models.model import Model, with_intercept
+from ..models.chain_rule import with_intercept
+from ..models.model import Model
 from ..models.priors import Prior
 
 
@@ -29,8 +30,8 @@ class Frame(NamedTuple):
         """Rows with Z for X. Those without weight are cleared, so they cannot overflow, but keep any NaN."""
         used, X = rows.weights > 0, with_intercept(rows.X, len(self.scale))
         Z = jnp.where(used[:, None], (X - self.centre[None]) * self.scale[None], 0 * X)
-        offset = jnp.zeros_like(rows.y) if rows.offset is None else rows.offset
-        return Rows(Z, jnp.where(used, rows.y, 0 * rows.y), rows.weights, jnp.where(used, offset, 0 * offset))
+        y, offset = jax.tree.map(lambda a: jnp.where(used, a, 0 * a), (rows.y, rows.offset))
+        return Rows(Z, y, rows.weights, offset)
 
     def transform(self, X: Array) -> Array:
         """X T for any rows, even if they have no weight or the constant column is perturbed."""
@@ -38,13 +39,23 @@ class Frame(NamedTuple):
         ones = jnp.sum(jnp.where(self.anchor[None], X, 0), axis=1, keepdims=True) / self.level
         return (X - ones * self.centre[None]) * self.scale[None]
 
-    def matrix(self) -> Array:
+    def matrix(self, outputs: int) -> Array:
         """T, such that θ = T φ."""
         shift = self.centre * self.scale / self.level
-        return jnp.diag(self.scale) - jnp.where(self.anchor[:, None], shift[None], 0)
+        T = jnp.diag(self.scale) - jnp.where(self.anchor[:, None], shift[None], 0)
+        return jnp.kron(jnp.eye(outputs, dtype=T.dtype), T)
 
     def theta(self, point: Twofold) -> Array:
-        """T φ, without the cancellation in the intercept."""
+        """T φ for the flat φ, without the cancellation in the intercept."""
+        return jax.vmap(self._theta)(jax.tree.map(lambda a: a.reshape(-1, len(self.scale)), point)).ravel()
+
+    def point(self, theta: Array) -> Array:
+        """The flat φ of a θ."""
+        theta = theta.T.reshape(-1, len(self.scale))
+        moved = jnp.sum(theta * self.centre[None], axis=1, keepdims=True) / self.level
+        return ((theta + jnp.where(self.anchor[None], moved, 0)) / self.scale[None]).ravel()
+
+    def _theta(self, point: Twofold) -> Array:
         theta = Twofold(point.high * self.scale, point.low * self.scale)
         terms = twofold.multiply(jnp.where(self.anchor, self.level, -self.centre), theta)
         return jnp.where(self.anchor, twofold.total(terms, 0).rounded() / self.level, theta.rounded())
@@ -55,11 +66,17 @@ def survey(source: Source, model: Model, prior: Prior) -> tuple[Frame, Prior, Ar
     return _choose(source.total(_extent, model), model, prior)
 
 
+def unit_of(model: Model, largest_target: Array) -> Array:
+    """The size of an ordinary z. That is y's size, or 1 behind a link. If in doubt, the lesser is safe."""
+    unit = jnp.where(largest_target > 0, largest_target, 1)
+    return unit if model.dispersed else jnp.minimum(unit, 1)
+
+
 def _extent(rows: Rows, model: Model) -> Totals:
     X, y, weights, offset = rows
     used = weights > 0
     target = y if offset is None else y - offset
-    faults = jnp.sum((weights < 0) | ~model.allows(y), dtype=y.dtype)
+    faults = jnp.sum((weights < 0) | (used & ~model.valid(y)), dtype=y.dtype)
     highest = jnp.where(used[:, None], X, -jnp.inf).max(axis=0)
     negated_lowest = jnp.where(used[:, None], -X, -jnp.inf).max(axis=0)
     largest_target = jnp.where(used, jnp.abs(target), 0).max()
@@ -69,11 +86,11 @@ def _extent(rows: Rows, model: Model) -> Totals:
 @jax.jit
 def _choose(extent: Totals, model: Model, prior: Prior) -> tuple[Frame, Prior, Array]:
     (weight, faults, zero), (high, negated_low, largest_target) = extent
-    added = len(prior.mean) - len(high)
+    added = len(prior.mean) // model.outputs - len(high)
     high, low = (jnp.pad(a, (added, 0), constant_values=1) for a in (high, -negated_low))
 
     # A penalised intercept is not free to absorb a shift.
-    free = (high == low) & (high != 0) & ~prior.penalised()
+    free = (high == low) & (high != 0) & ~prior.penalised()[: len(high)]
     anchor = free & (jnp.cumsum(free, dtype=jnp.int32) == 1)
     # Subtracting a number within a factor of two is exact, and any other column is near enough to zero.
     near, far = jnp.where(low > 0, low, high), jnp.where(low > 0, high, low)
@@ -83,12 +100,12 @@ def _choose(extent: Totals, model: Model, prior: Prior) -> tuple[Frame, Prior, A
     size = jnp.maximum(high - centre, centre - low)
     scale = 1 / jax.lax.reduce_precision(jnp.where(size > 0, size, 1), jnp.finfo(size.dtype).nexp, 0)
     level = jnp.where(free.any(), jnp.where(anchor, high, 0).sum(), 1)
-    unit = jnp.where(largest_target > 0, largest_target, 1) if model.shape == "quadratic" else 1 + 0 * zero
 
-    l1 = None if prior.l1 is None else prior.l1 * scale
-    scaled = Prior(prior.precision * scale[:, None] * scale[None], prior.mean / scale, l1)
+    each = jnp.tile(scale, model.outputs)
+    l1 = None if prior.l1 is None else prior.l1 * each
+    scaled = Prior(prior.precision * each[:, None] * each[None], prior.mean / each, l1)
     status = first_status(
         (~jnp.isfinite(weight + zero), Status.NON_FINITE),
         ((faults > 0) | (weight <= 0) | jnp.isnan(prior.precision[0, 0]), Status.INVALID_INPUT),
     )
-    return Frame(centre, scale, anchor, level, unit), scaled, status
+    return Frame(centre, scale, anchor, level, unit_of(model, largest_target)), scaled, status

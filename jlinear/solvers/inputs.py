@@ -3,8 +3,11 @@
 Values are not read beforehand. A solver finds NaN on its own pass, and only then is the row looked for.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -20,15 +23,30 @@ MAX_COLUMNS = 8192
 
 
 def check_model(model: Any, smooth_for: str | None = None) -> None:
-    """It is one of the models, and not the perceptron if the caller names itself."""
+    """It is a model, and not the perceptron if the caller names itself."""
     if not isinstance(model, Model):
-        raise ValueError(f"model must be jl.linear, jl.logistic or jl.perceptron, but it is {model!r}")
+        raise ValueError(f"model must be a jl.Model, such as jl.linear or jl.logistic, but it is {model!r}")
     if smooth_for and model.shape == "kinked":
         raise ValueError(f"{smooth_for} needs a likelihood, which the perceptron lacks; use jl.logistic")
 
 
+def read_model(model: Model, chunks: Iterable[Rows], offset: Any = None) -> Model:
+    """The model as a solver takes it. The chunks are read only if its width depends on y."""
+
+    def largest(rows: Rows) -> float:
+        if getattr(rows.y, "is_fully_addressable", True):
+            model.check_targets(rows.y)
+        with jax.ensure_compile_time_eval():
+            return float(rows.y.max())
+
+    sized = model.for_targets(lambda: max(map(largest, chunks)))
+    if sized.width is not None and offset is not None:
+        raise ValueError(f"{model!r} has several z for each row, so it takes no offset")
+    return sized
+
+
 def check_options(model: Model, prior: Any, firth: bool) -> None:
-    if firth and (model.shape != "smooth" or prior is not None):
+    if firth and (model.firth is None or prior is not None):
         raise ValueError("firth=True is for logistic regression, and takes the place of a prior")
 
 
@@ -54,11 +72,34 @@ def to_device(rows: Rows, dtype: np.dtype, count: int) -> Rows:
     return Rows(*(None if a is None else blocks.to_device(name, a, dtype, count) for name, a in named))
 
 
-def read_prior(prior: Any, columns: int, intercept: bool, dtype: np.dtype) -> Prior:
-    """The prior on all of θ, from one on X's columns."""
+def read_prior(model: Model, prior: Any, columns: int, intercept: bool, dtype: np.dtype) -> Prior:
+    """The prior on all of the flat θ, from one on X's columns."""
     if prior is not None and not isinstance(prior, Prior):
         raise ValueError(f"prior must be a jl.Prior, such as jl.Prior(precision=1.0), but it is {prior!r}")
-    return (Prior() if prior is None else prior).expand(columns, dtype, bool(intercept))
+    if columns * model.outputs > MAX_COLUMNS:
+        raise ValueError(
+            f"X's {columns} columns make {columns * model.outputs} coefficients for {model!r}, and a fit "
+            f"takes at most {MAX_COLUMNS}"
+        )
+    prior = (Prior() if prior is None else prior).expand(columns, dtype, bool(intercept))
+    return prior if model.width is None else _for_each_output(model, prior)
+
+
+@jax.jit
+def _for_each_output(model: Model, prior: Prior) -> Prior:
+    precision = jnp.kron(model.coupling().astype(prior.mean.dtype), prior.precision)
+    return Prior(precision, *jax.tree.map(lambda a: jnp.tile(a, model.outputs), prior[1:]))
+
+
+def read_start(model: Model, start: Any, n: int, dtype: np.dtype) -> Any:
+    """The first θ, or None."""
+    if start is None:
+        return None
+    start, shape = as_array("start", start, (1, 2)), (n,) if model.width is None else (n, model.width)
+    if start.shape != shape:
+        raise ValueError(f"start has shape {start.shape}, but theta has {shape}, any intercept included")
+    check_finite(start=start)
+    return start.astype(dtype)
 
 
 def explain(status: Array, model: Model, rows: Rows) -> None:

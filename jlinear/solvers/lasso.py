@@ -13,26 +13,31 @@ from jax import Array
 from .._core.precision import matmul
 from .._core.status import Status, first_status
 from ..models.priors import Prior
-from .factor import kept, orthonormalise, solve
-from .newton import Proposal, default_tolerance, minimise
-from .problem import Expansion, Problem, Solution
+from .factor import kept, orthonormalise, solve, true_basis
+from .newton import Proposal, Solution, default_tolerance, minimise
+from .problem import Expansion, Problem
 from .smooth import newton_method
 
 
-class _Search(NamedTuple):
+class _Lasso(NamedTuple):
     away: Array  # the point less the prior's mean
     stationary: Array  # in the coefficients that are not zero
     optimal: Array
     rounds: Array
 
 
-def lasso(problem: Problem, max_steps: int) -> Solution:
+def lasso(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
     def propose(point: Array, basis: Array) -> Proposal:
-        return _propose(point, problem.expand(point), problem.prior)
+        sums = problem.expand(point)
+        proposal = _propose(point, sums, problem.prior)
+        # The step may rest on a stand-in for the Hessian, but the verdict and the derivatives may not.
+        basis, verdict = true_basis(problem, point, proposal.memory, sums.concave > 0)
+        return proposal._replace(memory=basis, verdict=verdict)
 
     method = newton_method(problem)._replace(propose=propose)
     zeros = jnp.zeros_like(problem.prior.precision)
-    return minimise(method, zeros[0], zeros, max_steps, default_tolerance(problem.eps), taken=0)
+    start = zeros[0] if start is None else start
+    return minimise(method, start, zeros, max_steps, default_tolerance(problem.eps), 0, path)
 
 
 @jax.jit
@@ -57,7 +62,7 @@ def _propose(point: Array, sums: Expansion, prior: Prior) -> Proposal:
         """How steep the cost must be to move a coefficient off zero, allowing for rounding."""
         return l1 + 16 * eps * (l1 + matmul(jnp.abs(hessian), jnp.abs(away)))
 
-    def improve(search: _Search) -> _Search:
+    def improve(search: _Lasso) -> _Lasso:
         # New coefficients enter only at a stationary point, so no set of signs recurs.
         allowed = free | ((l1 > 0) & (search.stationary | (search.away != 0)))
         away = _sweep(search.away, gradient(search.away), hessian, l1, threshold(search.away), allowed)
@@ -69,20 +74,20 @@ def _propose(point: Array, sums: Expansion, prior: Prior) -> Proposal:
         away = jnp.where(crossing <= length, 0, away + length * step)
 
         wanting = (l1 > 0) & (away == 0) & (jnp.abs(gradient(away)) > threshold(away))
-        return _Search(away, length == 1, (length == 1) & ~wanting.any(), search.rounds + 1)
+        return _Lasso(away, length == 1, (length == 1) & ~wanting.any(), search.rounds + 1)
 
-    def going(search: _Search) -> Array:
+    def going(search: _Lasso) -> Array:
         return (
             ~search.optimal & (search.rounds < 100 + 10 * n) & jnp.isfinite(search.away.sum() + slope.sum())
         )
 
     search = jax.lax.while_loop(
-        going, improve, _Search(start, jnp.array(True), jnp.array(False), jnp.int32(0))
+        going, improve, _Lasso(start, jnp.array(True), jnp.array(False), jnp.int32(0))
     )
     step = search.away - start + 0 * slope
     status = first_status((~search.optimal & jnp.isfinite(step.sum()), Status.MAX_STEPS))
     basis = independent(free | ((l1 > 0) & (search.away != 0)))
-    return Proposal(sums.cost + prior.cost(point), step, matmul(step, matmul(hessian, step)), basis, status)
+    return Proposal(step, matmul(step, matmul(hessian, step)), sums.cost, basis, status)
 
 
 def _sweep(

@@ -4,6 +4,7 @@ Small or ill-conditioned problems are refined in twice the working precision, wh
 solution of the data as stored, correctly rounded but for a digit at most.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -18,7 +19,8 @@ from .._core.twofold import Twofold
 from ..models.priors import Prior
 from .factor import Factor, factorise, solve
 from .frame import Frame
-from .problem import Problem, Solution
+from .newton import Solution, newton_step, record
+from .problem import Problem
 
 
 class _Refinement(NamedTuple):
@@ -31,12 +33,13 @@ class _Refinement(NamedTuple):
 
 
 def first_step(problem: Problem) -> tuple[Array, Factor]:
-    """Minimise the cost's quadratic expansion about z = 0. This also finds the design's rank."""
-    factor = factorise(problem, None, _identity(problem.frame))
+    """Minimise the cost's quadratic expansion about the model's guess. This also finds the design's rank."""
+    factor = factorise(problem, None, _identity(problem.prior.mean))
     return _newton_point(factor, problem.prior), factor
 
 
-def least_squares(problem: Problem, max_steps: int) -> Solution:
+def least_squares(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
+    """The first step lands on the minimum from any start. The others only refine it."""
     point, factor = first_step(problem)
     state, ill_conditioned, well_conditioned = _begin(point, factor)
 
@@ -51,27 +54,29 @@ def least_squares(problem: Problem, max_steps: int) -> Solution:
         return while_loop(lambda state: state.going, correct, state)
 
     if problem.small:
-        return _conclude(refine(twice=True), factor)
+        return _conclude(refine(twice=True), factor, path)
     plain = when(well_conditioned, lambda: refine(twice=False), state)
-    return _conclude(when(ill_conditioned, lambda: refine(twice=True), plain), factor)
+    return _conclude(when(ill_conditioned, lambda: refine(twice=True), plain), factor, path)
 
 
 def _exact_slope(rows: Rows, frame: Frame, point: Twofold) -> Totals:
     Z, y, w, offset = frame.enter(rows)
-    error = twofold.add(twofold.add(twofold.dot(Z, point, axis=1), offset), -y)
+    z = twofold.dot(Z, point, axis=1)
+    error = twofold.add(z if offset is None else twofold.add(z, offset), -y)
     error = twofold.add(*error)
     gradient = twofold.dot(Z, twofold.multiply(w, error), axis=0)
     return Totals((gradient, jnp.sum(w * error.high**2) / 2))
 
 
 @jax.jit
-def _identity(frame: Frame) -> Array:
-    return jnp.eye(len(frame.scale), dtype=frame.scale.dtype)
+def _identity(like: Array) -> Array:
+    return jnp.eye(len(like), dtype=like.dtype)
 
 
 @jax.jit
 def _newton_point(factor: Factor, prior: Prior) -> Array:
-    return -solve(factor.basis, factor.gradient + prior.gaussian_gradient(0 * factor.gradient))
+    gradient = factor.gradient + prior.gaussian_gradient(0 * factor.gradient)
+    return newton_step(gradient, functools.partial(solve, factor.basis))[0]
 
 
 @jax.jit
@@ -106,6 +111,7 @@ def _correct(
 
 
 @jax.jit
-def _conclude(state: _Refinement, factor: Factor) -> Solution:
+def _conclude(state: _Refinement, factor: Factor, path: Array | None) -> Solution:
     status = first_status((~state.settled, Status.MAX_STEPS))
-    return Solution(*state.point, state.cost, factor.basis, 0 * state.point.low, state.steps, status)
+    path = record(path, 1, state.point.high)
+    return Solution(*state.point, state.cost, factor.basis, 0 * state.point.low, state.steps, status, path)

@@ -11,23 +11,26 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 from .._core import small
 from .._core.blocks import Rows, Table, Totals, sum_blocks
 from .._core.flow import when
 from .._core.precision import matmul
 from .._core.sharding import AnyMesh, map_shards
-from .._core.status import Status, first_status
+from .._core.status import Status, first_status, is_usable
 from .._core.threads import on_cpu
-from ..models.model import Model
+from ..models import chain_rule
+from ..models.model import Model, weigh
 from ..models.priors import Prior
 from .factor import kept
-from .frame import survey
+from .frame import Frame, survey, unit_of
 from .least_squares import first_step
+from .newton import Attempt, Method, Proposal, minimise, newton_step
 from .optimum import Plan, optimise_traced
 from .problem import Problem
+from .smooth import smooth
 
 _DOUBTFUL = -1
 _PLAIN_STEPS = 12
@@ -47,24 +50,30 @@ class Task(NamedTuple):
 
 
 class _Design(NamedTuple):
-    """The fit in coordinates where the Hessian at θ = 0 is the identity."""
+    """The fit in coordinates where the Hessian at the model's guess is the identity."""
 
     Q: Array
     to_theta: Array
     precision: Array
     pull: Array  # the prior's gradient at zero
     reach: Array  # the most that a step of unit length moves any row's z
+    start: Array
     status: Array
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def fit_replicates(task: Task, rows: Rows, prior: Prior, seeds: Any, groups: Any) -> tuple[Array, ...]:
     """Each replicate's θ, status and steps. `rows` has weights, above zero wherever a replicate's are."""
-    if task.firth or prior.l1 is not None:
+    if task.firth or prior.l1 is not None or task.model.width is not None:
         return _careful(task, rows, prior, seeds, groups, None)
     frame, scaled, status = survey(Table(rows, len(rows.X)), task.model, prior)
-    basis = first_step(Problem(Table(rows, len(rows.X)), task.model, frame, scaled))[1].basis
-    plain = _plain(task, rows, _whiten(rows, frame, scaled, basis, status), seeds, groups)
+    problem = Problem(Table(rows, len(rows.X)), task.model, frame, scaled)
+    point, factor = first_step(problem)
+    if task.near and task.model.guess is None:  # Plain steps from θ = 0 could go anywhere.
+        solution = smooth(problem, 100, None, None)
+        point = jnp.where(is_usable(solution.status), solution.point, 0)
+    design = _whiten(rows, frame, scaled, factor.basis, point if task.near else None, status)
+    plain = _plain(task, rows, design, seeds, groups)
     return when(_any_doubtful(plain[1]), lambda: _careful(task, rows, prior, seeds, groups, plain), plain)
 
 
@@ -86,14 +95,18 @@ def _any_doubtful(status: Array) -> Array:
 
 
 @jax.jit
-def _whiten(rows: Rows, frame: Any, prior: Prior, basis: Array, status: Array) -> _Design:
+def _whiten(
+    rows: Rows, frame: Frame, prior: Prior, basis: Array, point: Array | None, status: Array
+) -> _Design:
     Q = matmul(frame.enter(rows).X, basis)
     # A column that is aliased in all the rows gets a curvature of its own, which holds it at zero.
-    precision = matmul(basis.T, matmul(prior.precision, basis)) + jnp.diag((~kept(basis)).astype(Q.dtype))
+    aliased = jnp.diag((~kept(basis)).astype(Q.dtype))
+    precision = matmul(basis.T, matmul(prior.precision, basis)) + aliased
+    start = 0 * prior.mean if point is None else solve_triangular(basis + aliased, point)
     pull = matmul(prior.gaussian_gradient(0 * prior.mean), basis)
     status = first_status((status != Status.OK.value, _DOUBTFUL), (~kept(basis).all(), Status.RANK_DEFICIENT))
     return _Design(
-        Q, matmul(frame.matrix(), basis), precision, pull, jnp.linalg.norm(Q, axis=1).max(), status
+        Q, matmul(frame.matrix(1), basis), precision, pull, jnp.linalg.norm(Q, axis=1).max(), start, status
     )
 
 
@@ -116,12 +129,12 @@ def _plain(task: Task, rows: Rows, design: _Design, seeds: Any, groups: Any) -> 
 
         return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:count], jax.lax.map(batch, index))
 
-    start = jnp.zeros(n, design.Q.dtype)
-    if task.near and task.model.shape != "quadratic":
+    start = design.start
+    if task.near:
         point, status, _ = _newton(
             task.model, design, rows.y[:, None], rows.weights[:, None], rows.offset, start
         )
-        start = jnp.where(status[0] == _DOUBTFUL, 0, point[0])
+        start = jnp.where(status[0] == _DOUBTFUL, start, point[0])
     points, status, steps = _over_mesh(share, task.mesh, seeds, (rows, design, start, groups))
     return matmul(points, design.to_theta.T), status, steps
 
@@ -129,48 +142,40 @@ def _plain(task: Task, rows: Rows, design: _Design, seeds: Any, groups: Any) -> 
 def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, start: Array) -> Any:
     """Undamped steps for a batch, which is the last axis of y and w."""
     n, count, eps = len(start), y.shape[1], float(jnp.finfo(start.dtype).eps)
-    left, right = np.triu_indices(n)
-    pair = np.zeros((n, n), np.int32)
-    pair[left, right] = pair[right, left] = np.arange(len(left))
-    unit = jnp.max(jnp.abs(y), axis=0) if model.shape == "quadratic" else 1
+    left, right, pair = chain_rule.pairs(n)
+    size = max(16, min(2**20 // len(left), 2**17 // count if on_cpu() else 2**16))
 
-    def sums(points: Array, block: Rows) -> Totals:
+    def sums(point: Array, block: Rows) -> Totals:
         Q, (y, w) = block.X, block.y
-        z, w = (
-            matmul(Q, points) + (0 if offset is None else block.offset[:, None]),
-            w * block.weights[:, None],
+        each = chain_rule.margins(Q, point, block.offset), y, w * block.weights
+        products = Q.T[left] * Q.T[right]  # Under `vmap` these are shared, and make one matrix product.
+        return Totals(
+            (matmul(Q.T, weigh(model.error, *each)), matmul(products, weigh(model.curvature, *each)))
         )
-        products = Q.T[left] * Q.T[right]
-        return Totals((matmul(Q.T, w * model.error(z, y)), matmul(products, w * model.curvature(z))))
 
-    def advance(state: Any) -> Any:
-        points, going, _, steps = state
-        size = max(16, min(2**20 // len(left), 2**17 // count if on_cpu() else 2**16))
-        gradient, packed = sum_blocks(
-            functools.partial(sums, points), Rows(design.Q, (y, w), None, offset), size
-        ).sums
-        gradient += matmul(design.precision, points) + design.pull[:, None]
-        hessian = packed[pair] + design.precision[:, :, None]
-        floor = eps**0.25 * jnp.max(jnp.diagonal(hessian), axis=1)
-        step, pivots = jax.vmap(
-            lambda H, g, least: small.solve(H, g[:, None], jnp.full(n, least)), (2, 1, 0), (2, 1)
-        )(hessian, gradient, floor)
+    def one(y: Array, w: Array) -> tuple[Array, Array, Array]:
+        valid, unit = jnp.all((w == 0) | (model.valid(y) & (w > 0))), unit_of(model, jnp.abs(y).max())
+
+        def propose(point: Array, _: None) -> Proposal:
+            gradient, packed = sum_blocks(
+                functools.partial(sums, point), Rows(design.Q, (y, w), None, offset), size
+            ).sums
+            gradient += matmul(design.precision, point) + design.pull
+            hessian = packed[pair] + design.precision
+            floor = jnp.full(n, eps**0.25 * jnp.max(jnp.abs(jnp.diagonal(hessian))))
+            solved, pivots = small.solve(hessian, gradient[:, None], floor)
+            step, decrement = newton_step(gradient, lambda _: solved[:, 0])
+            sound = jnp.all(pivots > 0) & valid & jnp.isfinite(y).all()
+            return Proposal(step, decrement, 0 * unit, None, first_status((~sound, _DOUBTFUL)))
+
+        def attempt(point: Array, step: Array, proposal: Proposal) -> Attempt:
+            return Attempt(0 * unit - jnp.inf, proposal.cost, design.reach * jnp.linalg.norm(step) / unit)
+
         # A short step proves that a minimum exists, and leaves an error of about its square.
-        reach, sound = design.reach * jnp.linalg.norm(step[:, 0], axis=0), jnp.all(pivots > 0, axis=0)
-        settled = sound & (reach <= eps**0.375 * unit)
-        steps += going.astype(jnp.int32)
-        points = jnp.where(going[None], points - step[:, 0], points)
-        return (
-            points,
-            going & sound & ~settled & (steps < _PLAIN_STEPS),
-            jnp.where(going, settled, state[2]),
-            steps,
-        )
+        found = minimise(Method(propose, attempt), start, None, _PLAIN_STEPS, eps**0.375)
+        return found.point, jnp.where(found.status == Status.OK.value, design.status, _DOUBTFUL), found.steps
 
-    valid = jnp.all(model.allows(y) & (w >= 0), axis=0)
-    first = jnp.tile(start[:, None], (1, count)), valid, valid, jnp.zeros(count, jnp.int32)
-    points, _, settled, steps = jax.lax.while_loop(lambda state: state[1].any(), advance, first)
-    return points.T, jnp.where(settled, design.status, _DOUBTFUL), steps
+    return jax.vmap(one, 1)(y, w)
 
 
 @jax.jit(static_argnums=0)
@@ -184,7 +189,7 @@ def _careful(task: Task, rows: Rows, prior: Prior, seeds: Any, groups: Any, plai
         def refit(seed: Any) -> tuple[Array, Array, Array]:
             y, w = task.draw(rows, seed, groups)
             plan = Plan(task.model, task.firth, 100, False, None)
-            return optimise_traced(plan, rows._replace(y=y, weights=w), prior)[:3]
+            return optimise_traced(plan, rows._replace(y=y, weights=w), prior)[0][:3]
 
         def one(item: Any) -> Any:
             seed, known = item

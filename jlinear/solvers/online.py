@@ -9,7 +9,9 @@ from jax import Array
 from .._core.blocks import Rows
 from .._core.flow import while_loop
 from .._core.status import Status, first_status
-from ..models.model import Model, with_intercept
+from ..models.chain_rule import with_intercept
+from ..models.model import Model
+from .newton import record
 
 RULES = ("last", "averaged", "pocket")
 
@@ -21,18 +23,21 @@ class _Run(NamedTuple):
     updates: Array
     epochs: Array
     status: Array  # MAX_STEPS while the run goes on
+    path: Array | None = None
 
 
 def online(
-    model: Model, rows: Rows, start: Array, rule: str, epochs: int, key: Array | None
-) -> tuple[Array, Array, Array, Array]:
-    """θ, its status, and the numbers of epochs and updates. A θ with one entry more has an intercept."""
+    model: Model, rows: Rows, start: Array, rule: str, epochs: int, key: Array | None, record_path: bool
+) -> tuple[Array, Array, Array, Array, Array | None]:
+    """θ, its status, the numbers of epochs and updates, and any path. A longer θ has an intercept."""
     run = while_loop(
         lambda run: (run.status == Status.MAX_STEPS.value) & (run.epochs < epochs),
         lambda run: _epoch(model, rows, run, rule, key),
-        _begin(model, rows, start, rule),
+        _begin(model, rows, start, rule)._replace(
+            path=jnp.tile(start, (epochs + 1, 1)) if record_path else None
+        ),
     )
-    return *_conclude(run, rule), run.epochs, run.updates
+    return *_conclude(run, rule), run.epochs, run.updates, run.path
 
 
 @jax.jit(static_argnums=3)
@@ -84,7 +89,9 @@ def _epoch(model: Model, rows: Rows, run: _Run, rule: str, key: Array | None) ->
     status = first_status(
         (~jnp.isfinite(new.theta).all(), Status.NON_FINITE), (new.updates != run.updates, Status.MAX_STEPS)
     )
-    return new._replace(epochs=run.epochs + 1, status=status)
+    return new._replace(
+        epochs=run.epochs + 1, status=status, path=record(run.path, run.epochs + 1, new.theta)
+    )
 
 
 @jax.jit(static_argnums=1)

@@ -5,6 +5,7 @@ the rows however many steps the solver took, and no eigenvectors, so equal singu
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -16,14 +17,16 @@ from .._core.precision import matmul
 from .._core.sharding import AnyMesh
 from .._core.status import Status, first_status, is_usable
 from .._core.twofold import Twofold
-from ..models.model import Model
+from ..models import chain_rule
+from ..models.model import Model, weigh
 from ..models.priors import Prior
 from .factor import kept, solve
 from .firth import firth
 from .frame import Frame, survey
 from .lasso import lasso
 from .least_squares import least_squares
-from .problem import Problem, Solution
+from .newton import Solution
+from .problem import Problem
 from .smooth import smooth
 
 
@@ -31,12 +34,13 @@ class Fit(NamedTuple):
     """The result of `fit`.
 
     Attributes:
-        theta: The coefficients. They are NaN for bad input under a trace.
+        theta: The coefficients, with a column for each entry of z if that is a vector.
+            They are NaN for bad input under a trace.
         status: A `Status`.
         steps: Newton or refinement steps, or the perceptron's epochs, the clean one included.
         cost: With `curvature=True`, the cost at θ without the prior.
         aliased: Which columns the earlier ones explain. Their coefficients are 0.
-        separating: A direction in which the likelihood rises for ever, or zeros.
+        separating: A direction in which the cost falls for ever, or zeros.
         factor: With `curvature=True`, B such that B Bᵀ is the inverse Hessian of cost plus prior.
         updates: How many times the perceptron changed θ.
     """
@@ -51,6 +55,20 @@ class Fit(NamedTuple):
     updates: Any = None
 
 
+class RecordedFit(NamedTuple):
+    """A `Fit`, and its `path`: θ at the start and after each step. Under a trace the last θ pads it."""
+
+    theta: Array
+    status: Array
+    steps: Array
+    cost: Any
+    aliased: Any
+    separating: Any
+    factor: Any
+    updates: Any
+    path: Array
+
+
 class Plan(NamedTuple):
     """The settings that are fixed at compile time."""
 
@@ -59,20 +77,32 @@ class Plan(NamedTuple):
     max_steps: int
     curvature: bool
     mesh: AnyMesh | None
+    record_path: bool = False
+    no_minimum: float = math.nan  # what multiplies the derivative of a fit that found none
 
 
-def optimise(plan: Plan, source: Source, prior: Prior) -> Fit:
-    """The fit to concrete rows. It is driven from Python."""
-    return _optimise(plan, source, prior)[0]
+class _Optimum(NamedTuple):
+    fit: Fit
+    path: Array | None
+    frame: Frame
+    point: Array
+    basis: Array
+
+
+def optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> tuple[Fit, Array | None]:
+    """The fit to concrete rows, and its path if that is recorded. It is driven from Python."""
+    return _optimise(plan, source, prior, start)[:2]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def optimise_traced(plan: Plan, rows: Rows, prior: Prior) -> Fit:
+def optimise_traced(
+    plan: Plan, rows: Rows, prior: Prior, start: Array | None = None
+) -> tuple[Fit, Array | None]:
     """The same as one compiled program, with derivatives."""
-    return _implicit(plan, rows, prior)[0]
+    return _implicit(plan, rows, prior, start)[:2]
 
 
-def _optimise(plan: Plan, source: Source, prior: Prior) -> tuple[Fit, Frame, Array, Array]:
+def _optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> _Optimum:
     frame, scaled, status = survey(source, plan.model, prior)
     if plan.firth:
         solver = firth
@@ -80,16 +110,24 @@ def _optimise(plan: Plan, source: Source, prior: Prior) -> tuple[Fit, Frame, Arr
         solver = lasso
     else:
         solver = least_squares if plan.model.shape == "quadratic" else smooth
-    solution = solver(Problem(source, plan.model, frame, scaled), plan.max_steps)
-    result = _report(solution, frame, scaled, status)
+    problem, point = Problem(source, plan.model, frame, scaled), None if start is None else frame.point(start)
+    path = None
+    if plan.record_path:
+        path = jnp.tile(0 * scaled.mean if point is None else point, (plan.max_steps + 1, 1))
+    solution = solver(problem, plan.max_steps, point, path)
+    if plan.curvature and plan.max_steps == 1:  # The one step may be the first, which finds no cost.
+        solution = solution._replace(cost=problem.slope(solution.point)[1])
+    result, path = _report(plan.model, solution, frame, scaled, status)
     result = result if plan.curvature else result._replace(factor=None, cost=None)
-    return result, frame, solution.point, solution.basis
+    return _Optimum(result, path, frame, solution.point, solution.memory)
 
 
 @jax.jit
-def _report(solution: Solution, frame: Frame, prior: Prior, input_status: Array) -> Fit:
+def _report(
+    model: Model, solution: Solution, frame: Frame, prior: Prior, input_status: Array
+) -> tuple[Fit, Array | None]:
     theta = frame.theta(Twofold(solution.point, solution.low))
-    aliased = ~kept(solution.basis)
+    aliased = ~kept(solution.memory)
     if prior.l1 is not None:
         aliased &= prior.l1 == 0
     status = first_status(
@@ -98,27 +136,31 @@ def _report(solution: Solution, frame: Frame, prior: Prior, input_status: Array)
         (solution.status != Status.OK.value, solution.status),
         (aliased.any(), Status.RANK_DEFICIENT),
     )
-    theta = jnp.where(input_status == Status.OK.value, theta, jnp.nan)
-    T = frame.matrix()
-    separating, factor = matmul(T, solution.direction), matmul(T, solution.basis)
-    return Fit(theta, status, solution.steps, solution.cost, aliased, separating, factor)
+    theta, T = jnp.where(input_status == Status.OK.value, theta, jnp.nan), frame.matrix(model.outputs)
+    theta, aliased, separating = map(model.shaped, (theta, aliased, matmul(T, solution.direction)))
+    path = None if solution.path is None else model.shaped(matmul(solution.path, T.T))
+    factor = matmul(T, solution.memory)
+    return Fit(theta, status, solution.steps, solution.cost, aliased, separating, factor), path
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _implicit(plan: Plan, rows: Rows, prior: Prior) -> tuple[Fit, Frame, Array, Array]:
-    return _optimise(plan, Table(rows, len(rows.X), plan.mesh), prior)
+def _implicit(plan: Plan, rows: Rows, prior: Prior, start: Array | None) -> _Optimum:
+    return _optimise(plan, Table(rows, len(rows.X), plan.mesh), prior, start)
 
 
 @_implicit.defjvp
-def _implicit_jvp(plan: Plan, data: tuple[Rows, Prior], tangents: tuple[Rows, Prior]) -> Any:
+def _implicit_jvp(plan: Plan, primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
     if plan.firth:
         raise NotImplementedError("a fit with firth=True has no derivatives; use a Gaussian prior instead")
-    outputs = result, frame, point, basis = _implicit(plan, *data)
+    if plan.record_path:
+        raise NotImplementedError("only the optimum has derivatives, and its path has none; drop record_path")
+    outputs = result, _, frame, point, basis = _implicit(plan, *primals)
+    model, data, tangents = plan.model, primals[:2], tangents[:2]  # The optimum does not move with the start.
     frame, fixed = jax.lax.stop_gradient((frame, basis))
-    T = frame.matrix()
+    T = frame.matrix(model.outputs)
 
     def total(measure: Any, rows: Rows, *args: Any) -> Any:
-        return Table(rows, len(rows.X), plan.mesh).total(measure, plan.model, frame, *args).sums
+        return Table(rows, len(rows.X), plan.mesh).total(measure, model, frame, *args).sums
 
     def gradient(point: Array, rows: Rows, prior: Prior) -> Array:
         theta = matmul(T, point)
@@ -136,14 +178,13 @@ def _implicit_jvp(plan: Plan, data: tuple[Rows, Prior], tangents: tuple[Rows, Pr
         return first + solve(fixed, vector - times(first))
 
     # A coefficient that the lasso holds at the prior's mean moves with that mean.
-    held = jnp.where(kept(fixed) | result.aliased, 0, tangents[1].mean / frame.scale)
+    held = jnp.where(kept(fixed) | result.aliased.T.ravel(), 0, tangents[1].mean / jnp.diagonal(T))
     push = jax.jvp(gradient, (point, *data), (held, *tangents))[1]
     change = held - jax.lax.custom_linear_solve(hessian_times, push, refined, symmetric=True)
-    # Where there is no minimum there is no derivative.
-    change *= jnp.where(is_usable(result.status), 1, jnp.nan)
+    change *= jnp.where(is_usable(result.status), 1, plan.no_minimum)
 
     zeros = jax.tree.map(lambda leaf: jax.custom_derivatives.zero_from_primal(leaf), outputs)
-    moved, basis_change = zeros[0]._replace(theta=matmul(T, change)), zeros[3]
+    moved, basis_change = zeros.fit._replace(theta=model.shaped(matmul(T, change))), zeros.basis
     if plan.curvature:
 
         def curved(point: Array, rows: Rows, prior: Prior) -> tuple[Array, Array]:
@@ -154,20 +195,18 @@ def _implicit_jvp(plan: Plan, data: tuple[Rows, Prior], tangents: tuple[Rows, Pr
         # This keeps B triangular and Bᵀ H B equal to I.
         basis_change = -matmul(basis, jnp.triu(gram) - jnp.diag(jnp.diagonal(gram)) / 2)
         moved = moved._replace(cost=cost, factor=matmul(T, basis_change))
-    return outputs, (moved, zeros[1], change, basis_change)
-
-
-def _margins(rows: Rows, frame: Frame, point: Array) -> tuple[Array, Array]:
-    Z = frame.transform(rows.X)
-    return Z, matmul(Z, point) + (0 if rows.offset is None else rows.offset)
+    return outputs, zeros._replace(fit=moved, point=change, basis=basis_change)
 
 
 def _gradient(rows: Rows, model: Model, frame: Frame, point: Array) -> Totals:
-    Z, z = _margins(rows, frame, point)
-    return Totals(matmul(rows.weights * model.error(z, rows.y), Z))
+    Z = frame.transform(rows.X)
+    z = chain_rule.margins(Z, model.shaped(point), rows.offset)
+    return Totals(chain_rule.gradient(Z, weigh(model.error, z, rows.y, rows.weights)))
 
 
 def _cost_and_gram(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array) -> Totals:
-    Z, z = _margins(rows, frame, point)
-    Q, w = matmul(Z, basis), rows.weights
-    return Totals((jnp.sum(w * model.loss(z, rows.y)), matmul(Q.T, (w * model.curvature(z))[:, None] * Q)))
+    Z = frame.transform(rows.X)
+    each = chain_rule.margins(Z, model.shaped(point), rows.offset), rows.y, rows.weights
+    return Totals(
+        (weigh(model.loss, *each).sum(), chain_rule.hessian(Z, weigh(model.curvature, *each), basis))
+    )

@@ -1,4 +1,4 @@
-"""Minimise a smooth cost, such as the logistic one, by Newton's method.
+"""Minimise a smooth cost: where Newton's method starts, and the sums that it steps on.
 
 A Hessian costs several times as much as a gradient. So on many rows, a sample is fitted first, and its
 Hessian serves for cheap steps on all the rows. Newton's method then usually needs one step.
@@ -13,19 +13,25 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.flow import when, while_loop
-from .._core.precision import matmul
 from .._core.status import Status, first_status
+from ..models.model import Model
 from ..models.priors import Prior
-from .factor import Factor, factorise, kept, solve
+from .factor import Factor, factorise, kept, solve, true_basis
 from .least_squares import first_step
-from .newton import Attempt, Method, Proposal, default_tolerance, minimise
-from .problem import Problem, Solution
+from .newton import Attempt, Method, Proposal, Solution, default_tolerance, minimise, newton_step
+from .problem import Problem
 from .separation import separating
 
 _MANY_ROWS = 2**17
 _LARGEST_SAMPLE = 2**18
 _SAMPLE_STEPS = 20
 _CHEAP_STEPS = 20
+
+
+class Start(NamedTuple):
+    point: Array
+    basis: Array
+    taken: Array  # the steps that it took to get here
 
 
 class _Approach(NamedTuple):
@@ -38,75 +44,95 @@ class _Approach(NamedTuple):
 
 def newton_method(problem: Problem) -> Method:
     def propose(point: Array, basis: Array) -> Proposal:
-        return _propose(point, basis, factorise(problem, point, basis), problem.prior)
+        factor = factorise(problem, point, basis)
+        true, verdict = true_basis(problem, point, factor.basis, factor.concave)
+        return _propose(problem.model, point, basis, factor._replace(basis=true), verdict, problem.prior)
 
-    def attempt(point: Array, step: Array, basis: Array) -> Attempt:
-        return _attempt(point, step, problem.trial(point, step), problem.prior)
+    def attempt(point: Array, step: Array, _: Proposal) -> Attempt:
+        return _with_prior(problem.trial(point, step), point, step, problem.prior)
 
     return Method(propose, attempt, functools.partial(separating, problem))
 
 
-def smooth(problem: Problem, max_steps: int) -> Solution:
-    def from_scratch(problem: Problem) -> tuple[Array, Array]:
-        point, factor = first_step(problem)
-        return point, factor.basis
+def first_point(problem: Problem, start: Array | None) -> Start:
+    """The given start, or the step from the model's guess if that is better than θ = 0."""
+    point, factor = first_step(problem)
+    if start is not None or problem.model.guess is None:
+        return _given(start, factor.basis)
+    zero = _given(None, factor.basis).point
+    return _guarded(point, factor.basis, _with_prior(problem.trial(zero, point), zero, point, problem.prior))
+
+
+def smooth(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
+    def descend(problem: Problem, first: Start, steps: int, tolerance: float, test: bool = True) -> Solution:
+        method = newton_method(problem) if test else newton_method(problem)._replace(separating=None)
+        return minimise(method, first.point, first.basis, steps, tolerance, first.taken, path)
 
     count = problem.source.count
     # An odd stride does not fall into step with rows that alternate.
     stride = max(17, count // _LARGEST_SAMPLE | 1)
-    # Whoever allows few steps wants Newton's own iterates, and the sample's steps would go uncounted.
-    if count < _MANY_ROWS or count // stride < 64 * len(problem.frame.scale) or max_steps <= _SAMPLE_STEPS:
-        return minimise(
-            newton_method(problem), *from_scratch(problem), max_steps, default_tolerance(problem.eps)
-        )
+    # Whoever allows few steps, or records them, wants Newton's own iterates.
+    own = max_steps <= _SAMPLE_STEPS or path is not None or start is not None
+    if own or count < _MANY_ROWS or count // stride < 64 * len(problem.prior.mean):
+        return descend(problem, first_point(problem, start), max_steps, default_tolerance(problem.eps))
 
     sample = dataclasses.replace(problem, source=problem.source.sample(stride))
-    pilot = minimise(
-        newton_method(sample)._replace(separating=None), *from_scratch(sample), _SAMPLE_STEPS, 0.1
-    )
+    pilot = descend(sample, first_point(sample, None), _SAMPLE_STEPS, 0.1, test=False)
     # The last step's square is 1e-12 in float64. Each further digit would cost a pass.
     tolerance = problem.eps**0.375
-    usable, unusable = _usable(pilot)
-    start = when(usable, lambda: _approach(problem, sample, pilot, tolerance), pilot.point), pilot.basis
-    start = when(unusable, lambda: from_scratch(problem), start)
-    return minimise(newton_method(problem), *start, max_steps, tolerance)
+    usable, unusable, first = _usable(pilot)
+    first = first._replace(
+        point=when(usable, lambda: _approach(problem, sample, pilot, tolerance), pilot.point)
+    )
+    return descend(problem, when(unusable, lambda: first_point(problem, None), first), max_steps, tolerance)
 
 
 def _approach(problem: Problem, sample: Problem, pilot: Solution, tolerance: float) -> Array:
     """Step with the sample's Hessian and the whole gradient, for as long as that converges quickly."""
 
     def advance(state: _Approach) -> _Approach:
-        step, decrement = _descend(state.point, problem.slope(state.point)[0], pilot.basis, problem.prior)
-        return _take(state, step, decrement, sample.trial(state.point, step)[1], tolerance)
+        step, decrement = _descend(state.point, problem.slope(state.point)[0], pilot.memory, problem.prior)
+        return _take(state, step, decrement, sample.trial(state.point, step).reach, tolerance)
 
     return while_loop(lambda state: state.going, advance, _begin(pilot.point)).point
 
 
 @jax.jit
+def _given(start: Array | None, basis: Array) -> Start:
+    return Start(jnp.where(kept(basis), 0 * basis[0] if start is None else start, 0), basis, jnp.int32(0))
+
+
+@jax.jit
+def _guarded(point: Array, basis: Array, attempt: Attempt) -> Start:
+    better = jnp.isfinite(attempt.cost) & ~(attempt.change > 0)
+    return Start(jnp.where(better, point, 0), basis, better.astype(jnp.int32))
+
+
+@jax.jit
 def _descend(point: Array, gradient: Array, basis: Array, prior: Prior) -> tuple[Array, Array]:
-    """Newton's step −H⁻¹ ∇J, and its decrement."""
-    gradient = gradient + prior.gaussian_gradient(point)
-    return -solve(basis, gradient), jnp.sum(matmul(gradient, basis) ** 2)
+    return newton_step(gradient + prior.gaussian_gradient(point), functools.partial(solve, basis))
 
 
 @jax.jit
-def _propose(point: Array, last_basis: Array, factor: Factor, prior: Prior) -> Proposal:
-    # A direction loses all its curvature only when every row that it moves is classified with certainty.
-    status = first_status(((kept(last_basis) & ~kept(factor.basis)).any(), Status.SEPARATED))
+def _propose(
+    model: Model, point: Array, last: Array, factor: Factor, verdict: Array, prior: Prior
+) -> Proposal:
+    # A likelihood loses all its curvature in a direction only when it is certain of each row that moves.
+    flat = Status.INDEFINITE if model.harm is None else Status.SEPARATED
+    status = first_status(((kept(last) & ~kept(factor.basis)).any(), flat))
     step, decrement = _descend(point, factor.gradient, factor.basis, prior)
-    return Proposal(factor.cost + prior.cost(point), step, decrement, factor.basis, status)
+    return Proposal(step, decrement, factor.cost, factor.basis, status, verdict)
 
 
 @jax.jit
-def _attempt(point: Array, step: Array, trial: tuple[Array, Array], prior: Prior) -> Attempt:
-    cost, reach = trial
-    return Attempt(cost + prior.cost(point + step), cost, reach)
+def _with_prior(trial: Attempt, point: Array, step: Array, prior: Prior) -> Attempt:
+    return trial._replace(change=trial.change + prior.change(point, step))
 
 
 @jax.jit
-def _usable(pilot: Solution) -> tuple[Array, Array]:
-    usable = (pilot.status == Status.OK.value) & kept(pilot.basis).all()
-    return usable, ~usable
+def _usable(pilot: Solution) -> tuple[Array, Array, Start]:
+    usable = (pilot.status == Status.OK.value) & kept(pilot.memory).all()
+    return usable, ~usable, Start(pilot.point, pilot.memory, jnp.int32(1))
 
 
 @jax.jit

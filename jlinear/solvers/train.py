@@ -46,7 +46,6 @@ class Training(NamedTuple):
         history: The cost on all the rows, at the start and after each epoch.
         path: θ at the same moments if `record_path` was set, else None.
         state: Pass it back, with `theta` and the same key, to resume.
-        aux: With `has_aux`, what the cost returns beside its value, at `theta` on all the rows.
     """
 
     theta: Any
@@ -55,7 +54,18 @@ class Training(NamedTuple):
     history: Float[Array, " epochs+1"]
     path: Any
     state: TrainState
-    aux: Any = None
+
+
+class TrainingWithAux(NamedTuple):
+    """A `Training`, and `aux`: what the cost returns beside its value, at `theta` on all the rows."""
+
+    theta: Any
+    status: Int[Array, ""]
+    steps: Int[Array, ""]
+    history: Float[Array, " epochs+1"]
+    path: Any
+    state: TrainState
+    aux: Any
 
 
 def train(
@@ -75,7 +85,7 @@ def train(
     progress: bool = False,
     mesh: AnyMesh | None = None,
     has_aux: bool = False,
-) -> Training:
+) -> Training | TrainingWithAux:
     """Minimise `cost(theta, X, y)`. With `optax.sgd(α)` each step is the lectures' θ ← θ − α ∇J.
 
     For the three models, `fit` is faster and needs no learning rate.
@@ -122,7 +132,9 @@ def train(
     return run(inputs._replace(data=shard(data, mesh)), theta, state)
 
 
-def _run(plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: Any, state: Any) -> Training:
+def _run(
+    plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: Any, state: Any
+) -> Training | TrainingWithAux:
     start = descent.begin(plan, inputs, theta, state)
     # A traced learning rate hides inside the optimizer, and shows only among the constants of a step.
     hidden = jax.make_jaxpr(descent.epoch, static_argnums=0)(plan, inputs, start).consts
@@ -202,7 +214,9 @@ def _paced(total: int, most: int) -> Iterator[tuple[int, int]]:
         first, size = stop, int(np.clip(size * factor, 1, most))
 
 
-def _result(plan: Plan, inputs: Inputs, start: Point, point: Point, logs: list[Any]) -> Training:
+def _result(
+    plan: Plan, inputs: Inputs, start: Point, point: Point, logs: list[Any]
+) -> Training | TrainingWithAux:
     first = jax.tree.map(lambda value: value[None], descent.entry(plan, start))
     join = np.concatenate if is_concrete(point) else jnp.concatenate
     history, path = jax.tree.map(lambda *pieces: jnp.asarray(join(pieces)), first, *logs)
@@ -212,9 +226,9 @@ def _result(plan: Plan, inputs: Inputs, start: Point, point: Point, logs: list[A
             "the cost falls without bound, and train always minimises; if it is a likelihood such as jl.J_c, "
             "pass its negative, such as jl.logistic.cost"
         )
-    aux = descent.aux_of(plan, inputs, point.theta) if plan.has_aux else None
     status = _status(point, rose, fell, inputs.tolerance)
-    return Training(point.theta, status, point.state.steps, history, path, point.state, aux)
+    result = Training(point.theta, status, point.state.steps, history, path, point.state)
+    return TrainingWithAux(*result, descent.aux_of(plan, inputs, point.theta)) if plan.has_aux else result
 
 
 @jax.jit

@@ -132,3 +132,27 @@ def test_smooth_takes_each_method_and_a_date_draws_no_warning(cli, rows, method)
         np.polyfit(days - days[0], rows["y"], 1, w=weights**0.5)[1]
     )
     assert "separable kernel" in cli(line.replace(method, "grid")).err
+
+
+def test_poisson_probit_and_softmax(cli, rows):
+    rows = rows.assign(n=(3 * rows.y.abs()).round(), years=2 + rows.x, ill=1 * (rows.sick == "yes"))
+    expected = smf.poisson("n ~ y", rows, exposure=rows.years).fit(disp=0).predict()
+    done = cli(
+        "fit in.csv --target n --x y --model poisson --exposure years --predict in.csv",
+        rows.to_csv(index=False),
+    )
+    assert_allclose(done.table()["prediction"], expected)
+    assert "row 2, column 'y'" in cli("fit in.csv --target y --x x --model poisson", "x,y\n1,-1\n2,3\n").err
+
+    table = cli(
+        "fit in.csv --target sick --x x --model probit --predict in.csv", rows.to_csv(index=False)
+    ).table()
+    assert_allclose(table["probability"], smf.probit("ill ~ x", rows).fit(disp=0).predict())
+    assert table["prediction"].tolist() == np.where(table["probability"] > 0.5, "yes", "no").tolist()
+
+    table = cli("fit in.csv --target group --x y --model softmax --predict in.csv").table()
+    expected = smf.mnlogit("code ~ y", rows.assign(code=rows.group.map("abc".index))).fit(disp=0).predict()
+    assert_allclose(table[[f"probability_{name}" for name in "abc"]], expected)
+    assert table["prediction"].tolist() == ["abc"[j] for j in expected.argmax(axis=1)]
+    assert "c: y" in cli("fit in.csv --target group --x y --model softmax").out
+    assert "--model softmax" in cli("fit in.csv --target group --x y --model logistic").err

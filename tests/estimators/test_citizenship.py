@@ -11,6 +11,7 @@ import jlinear as jl
 ESTIMATORS = [
     jl.LinearRegression(),
     jl.LogisticRegression(),
+    jl.GeneralizedLinearRegression(),
     jl.Perceptron(),
     jl.BayesianLinearRegression(),
     jl.LocalRegression(),

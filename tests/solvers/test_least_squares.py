@@ -86,6 +86,31 @@ def test_a_wide_design_is_interpolated():
     assert_allclose(X @ result.theta, y)
 
 
+@pytest.mark.parametrize("weightless", [0, 5])
+def test_a_very_wide_design_keeps_the_first_independent_columns(weightless):
+    rng = np.random.default_rng(0)
+    X, y, w = rng.normal(size=(20, 300)), rng.normal(size=20), 1.0 * (np.arange(20) >= weightless)
+    X[:, 2], X[:, 3], X[:, 5:200] = 7, 1e9 + 1e3 * X[:, 3], X[:, :2] @ rng.normal(size=(2, 195))
+    result = jl.fit(jl.linear, X, y, weights=w, intercept=True, curvature=True)
+    kept = [0, 1, 2, 4, 5, *range(201, 216 - weightless)]
+    assert int(result.status) == jl.Status.RANK_DEFICIENT
+    assert np.flatnonzero(~result.aliased).tolist() == np.flatnonzero(result.theta).tolist() == kept
+    assert_allclose(w * (jl.add_intercept(X) @ result.theta - y), 0, atol=1e-8)
+    X[4, -1] = np.nan
+    with pytest.raises(ValueError, match="first in row 4"):
+        jl.fit(jl.linear, X, y, weights=w, intercept=True, curvature=True)
+
+
+@pytest.mark.parametrize(("order", "skip"), [("C", 0), ("C", 3), ("F", 5)])
+def test_a_large_matrix_is_read_where_it_lies(order, skip):
+    rng = np.random.default_rng(0)
+    buffer = np.full(70_001 * 16 + 8, np.nan)
+    X = buffer[skip : skip - 8].reshape((70_001, 16), order=order)
+    X[:] = rng.normal(size=X.shape)
+    y = rng.normal(size=len(X))
+    assert_allclose(jl.fit(jl.linear, X, y).theta, np.linalg.lstsq(X, y)[0], rtol=1e-10)
+
+
 @pytest.mark.parametrize("model", [jl.linear, jl.logistic], ids=repr)
 @pytest.mark.parametrize("precision", [2.0, np.array([0, 1.0, 2, 3]), np.eye(4) + 0.5])
 def test_gaussian_priors_and_offsets(model, precision):

@@ -1,0 +1,84 @@
+"""Any model as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from .._core.blocks import Rows
+from .._core.checks import check_rows
+from .._core.labels import check_indexes
+from ..inference.baseline import baseline
+from ..models.model import Model, weigh
+from ..models.poisson import poisson
+from ..models.priors import Prior
+from ..solvers.inputs import check_model, read_model, read_start
+from .boundary import regression_data, responses, row_weights, run
+from .linear_base import WANTS_OFFSET, LikelihoodEstimator
+
+
+class GeneralizedLinearRegression(RegressorMixin, LikelihoodEstimator):
+    """The fit of any smooth `Model`, with the output of R's `glm`. Weights are counts.
+
+    Args:
+        model: `jl.poisson` (the default), `jl.probit`, or any other `Model` but the perceptron.
+        fit_intercept: Whether to add a constant term, on which no prior bears.
+        prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
+        errors: The standard errors: "classical" if the loss is minus a log-likelihood, else "HC0" to "HC3".
+        start: The first θ, with the intercept first. A loss that is not convex may need one.
+    """
+
+    __metadata_request__fit = __metadata_request__score = __metadata_request__predict = WANTS_OFFSET
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        fit_intercept: bool = True,
+        *,
+        prior: Prior | None = None,
+        errors: str = "classical",
+        start: Any = None,
+    ) -> None:
+        self.model, self.fit_intercept, self.prior = model, fit_intercept, prior
+        self.errors, self.start = errors, start
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.model in (None, poisson)
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit θ. An offset, such as the logarithm of an exposure, is added to each row's θᵀx."""
+        rows = self._training_rows(X, y, sample_weight, offset)
+        n = rows.X.shape[1] + bool(self.fit_intercept)
+        start = read_start(self._model, self.start, n, rows.X.dtype)
+        self._learn(rows, start=None if start is None else self._from_zero(np.asarray(start).T, -1).T)
+        return self
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The model's h for each row, such as the expected count or the probability."""
+        z = self._shifted(X, offset)
+        return run(jax.vmap(self._model.h), z)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """D², the share of the deviance about y's own mean that is explained. With no deviance, it is R²."""
+        check_indexes(X=X, y=y, sample_weight=sample_weight)
+        z, y = self._shifted(X, offset), responses(y, self._target)[0].ravel()
+        check_rows(z, y=y)
+        model, weights = self._model, row_weights(sample_weight, z)
+        if model.saturated is None:
+            return r2_score(y, run(jax.vmap(model.h), z), sample_weight=weights)
+        run(model.check_targets, y)
+        rows = Rows(None, y.astype(z.dtype), np.ones(len(y), z.dtype) if weights is None else weights)
+        base, cost = run(baseline, model, rows, True), run(weigh, model.loss, z.T, *rows[1:3]).sum()
+        null = base.null_cost - base.least_cost
+        return float(1 - (cost - base.least_cost) / null) if null > 0 else np.nan
+
+    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+        model = poisson if self.model is None else self.model
+        check_model(model, "GeneralizedLinearRegression")
+        data = regression_data(self, X, y, sample_weight, **options)
+        self._model = run(read_model, model, [Rows(*data)])
+        return data

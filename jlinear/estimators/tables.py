@@ -1,0 +1,224 @@
+"""Frames, arrays and lists as columns that are free of the library that held them."""
+
+import datetime
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn.utils.validation import check_array
+
+from .._core.labels import Labels, check_present, column_labels, refuse_rows, unmasked
+from .._core.status import warn
+from .ticks import is_huge, unit_of
+
+Kind = Literal["number", "date", "duration", "category"]
+
+
+class Cells(NamedTuple):
+    """One column, free of the library that held it. No entry is missing, but numbers may be NaN."""
+
+    where: str  # for messages
+    values: np.ndarray  # numbers, datetime64 in UTC, timedelta64, or objects
+    zone: str | None = None
+    levels: tuple[Hashable, ...] | None = None  # if its type says that it holds categories
+
+    @property
+    def kind(self) -> Kind:
+        """What its type says. Text counts as numbers until it has been read."""
+        times: dict[str, Kind] = {"M": "date", "m": "duration"}
+        return "category" if self.levels is not None else times.get(self.values.dtype.kind, "number")
+
+    @property
+    def unit(self) -> str:
+        """The tick of its dates or durations."""
+        return unit_of(self.values)
+
+    def refuse_first(self, bad: np.ndarray, problem: str) -> None:
+        if bad.any():
+            row = int(np.argmax(bad))
+            cell = self.values[row : row + 1].tolist()[0]
+            raise ValueError(f"{self.where} holds {cell!r} in row {row}, which {problem}")
+
+
+class Table(NamedTuple):
+    """A frame or a matrix as it was given."""
+
+    name: str
+    data: Any
+    labels: Labels | None
+    numeric: bool  # whether every column's type says that it holds numbers
+
+    def columns(self) -> list[Cells]:
+        if self.labels is None:
+            parts = list(self.data.T)
+        elif isinstance(self.data, pd.DataFrame):
+            parts = [part for _, part in self.data.items()]
+        else:
+            parts = nw.from_native(self.data, eager_only=True).to_arrow().columns
+        named = zip(self.labels or range(len(parts)), parts, strict=True)
+        return [read_cells(f"column {label!r} of {self.name}", part) for label, part in named]
+
+    def has_huge_integers(self) -> bool:
+        """Whether float64 would round a column of whole numbers. No other column is read."""
+        if self.labels is None:
+            return is_huge(self.data)
+        if isinstance(self.data, pd.DataFrame):
+            whole = self.data.loc[:, [dtype.kind in "iu" for dtype in self.data.dtypes]]
+            return any(is_huge(part.dropna().to_numpy()) for _, part in whole.items())
+        frame = nw.from_native(self.data, eager_only=True)
+        wide = [name for name, dtype in frame.schema.items() if dtype in (nw.Int64, nw.UInt64)]
+        return any(is_huge(frame[name].drop_nulls().to_numpy()) for name in wide)
+
+
+def read_table(name: str, X: Any) -> Table:
+    """A pandas or Polars frame, an array or a list of rows, with at least one row and one column."""
+    if hasattr(X, "todense"):
+        raise ValueError(f"{name} is sparse, and jlinear needs dense data; convert it with .toarray()")
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise ValueError(f"{name} is a lazy frame; pass {name}.collect()")
+    if isinstance(X, pd.DataFrame):
+        table = Table(name, X, column_labels(X), all(dtype.kind in "biufc" for dtype in X.dtypes))
+    elif nw.dependencies.is_into_dataframe(X):
+        frame = nw.from_native(X, eager_only=True)
+        numeric = all(dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.dtypes())
+        table = Table(name, X, tuple(frame.columns), numeric)
+    else:
+        array = _array(name, X)
+        table = Table(name, array, None, array.dtype.kind in "biufc")
+    shape = table.data.shape
+    if 0 in shape[:1]:
+        raise ValueError(f"{name} is empty: it has no rows")
+    if len(shape) != 2 or not shape[1]:  # scikit-learn's words for a wrong shape are the familiar ones.
+        check_array(np.asarray(table.data), dtype=None, ensure_all_finite=False)
+    return table
+
+
+def read_cells(where: str, column: Any) -> Cells:
+    """A series, an index, a list or an array with one axis. A missing entry is refused."""
+    if isinstance(getattr(column, "dtype", None), pd.ArrowDtype):
+        column = pa.array(column)
+    elif nw.dependencies.is_polars_series(column):
+        column = column.to_arrow()
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return _from_arrow(where, column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
+    if isinstance(column, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return _from_pandas(where, pd.Series(column))
+    values = _array(where, column)
+    if values.dtype.kind in "biufMm":
+        check_present(where, values)
+        uneven = (
+            values.dtype.kind == "M" and unit_of(values)[-1] in "YM"
+        )  # Months and years differ in length.
+        return Cells(where, values.astype("M8[D]") if uneven else values)
+    return _from_pandas(where, pd.Series(values.astype(object), dtype=object))
+
+
+def time_columns(name: str, given: Any) -> dict[int, Cells]:
+    """The columns of a vector or a table that hold dates or durations, by position."""
+    if getattr(getattr(given, "dtype", None), "kind", "O") in "biuf":
+        return {}
+    if column_labels(given) is not None or np.ndim(given) == 2:
+        table = read_table(name, given)
+        columns: Sequence[Cells | None] = [] if table.numeric else table.columns()
+    else:
+        columns = [lone_column(name, given)]
+    return {j: c for j, c in enumerate(columns) if c is not None and c.kind in ("date", "duration")}
+
+
+def refuse_blanks(where: str, values: np.ndarray) -> None:
+    """Text that is empty, or only spaces, is a missing entry."""
+    if values.dtype.kind in "OSTU":
+        cells = pd.Series(values, dtype=object)
+        blanks = [cell for cell in cells.unique() if isinstance(cell, str | bytes) and not cell.strip()]
+        refuse_rows(where, cells.isin(blanks).to_numpy(), "has missing entries (blank text)")
+
+
+def finite(name: str, array: np.ndarray, labels: Labels | None = None) -> np.ndarray:
+    """The array, if it holds no NaN or infinity."""
+    with np.errstate(all="ignore"):
+        suspect = not np.isfinite(array.sum())  # A sum needs no memory.
+    if suspect:
+        refuse_rows(name, ~np.isfinite(array), "holds NaN or infinity", labels)
+    return array
+
+
+def as_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    """The cells as floats, and which are text that spells no number."""
+    values, unread = cells.values, np.zeros(len(cells.values), bool)
+    if values.dtype.kind in "bf":
+        return values if values.dtype in (bool, np.float32) else values.astype(float), unread
+    try:
+        try:
+            return values.astype(float), unread
+        except ValueError:
+            unread = pd.isna(pd.to_numeric(values, errors="coerce"))
+            return np.where(unread, np.nan, values).astype(float), unread
+    except TypeError as error:
+        raise TypeError(f"{cells.where} holds neither numbers, dates, durations nor text: {error}") from None
+
+
+def _array(name: str, given: Any) -> np.ndarray:
+    array = np.asarray(given := unmasked(name, given))
+    # NumPy makes everything in a list text, or a duration, if one entry is.
+    mixed = isinstance(given, list | tuple) and array.dtype.kind in ("US" if array.ndim == 1 else "USm")
+    return np.array(given, object) if mixed else array
+
+
+def lone_column(name: str, vector: Any) -> Cells | None:
+    """A vector, a scalar or a table of one column. None if it is none of those."""
+    if column_labels(vector) is not None:
+        columns = read_table(name, vector).columns()
+        return columns[0] if len(columns) == 1 else None
+    if len(getattr(vector, "shape", ())) != 1:
+        array = np.atleast_1d(_array(name, vector))
+        if array.shape[1:] not in ((), (1,)):
+            return None
+        vector = array.ravel()
+    return read_cells(name, vector) if len(vector) else None
+
+
+def _from_arrow(where: str, column: pa.Array) -> Cells:
+    refuse_rows(where, column.is_null().to_numpy(zero_copy_only=False), "has missing entries (null)")
+    if not pa.types.is_dictionary(column.type):
+        cells = read_cells(where, column.to_numpy(zero_copy_only=False))
+        return cells._replace(zone=getattr(column.type, "tz", None))
+    levels = column.dictionary.to_pylist()
+    values = np.array(levels, object)[column.indices.to_numpy()]
+    refuse_blanks(where, values)
+    # Unless it is ordered, a dictionary lists its values as they happened to arrive.
+    return Cells(where, values, levels=tuple(levels if column.type.ordered else sorted(set(values))))
+
+
+def _from_pandas(where: str, column: pd.Series) -> Cells:
+    missing = "holds NaN" if column.dtype.kind == "f" else "has missing entries (None, NA, NaN or NaT)"
+    refuse_rows(where, column.isna().to_numpy(), missing)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        refuse_blanks(where, values := column.astype(object).to_numpy())
+        return Cells(where, values, levels=tuple(column.cat.categories.tolist()))
+    held = pd.api.types.infer_dtype(column)
+    if held == "period":
+        starts = pd.PeriodIndex(column).to_timestamp()
+        return Cells(where, starts.to_numpy().astype("M8[D]") if starts.is_normalized else starts.to_numpy())
+    if held == "date" and not any(isinstance(cell, datetime.datetime) for cell in column):
+        return Cells(where, column.to_numpy().astype("M8[D]"))
+    if held in ("date", "datetime", "datetime64"):
+        each = column if column.dtype == object else column.head(1)
+        zones = [getattr(cell, "tzinfo", None) for cell in each]
+        zone = next((zone for zone in zones if zone is not None), None)
+        if None in zones and {str(zone) for zone in zones} - {"None", "UTC"}:
+            warn(
+                f"{where} mixes dates with and without a time zone, so those without one are taken as UTC, "
+                f"first in row {zones.index(None)}; give all a time zone, or none"
+            )
+        times = pd.to_datetime(column, utc=True).dt.tz_localize(None)
+        return Cells(where, times.to_numpy(), None if zone is None else str(zone))
+    if held in ("timedelta", "timedelta64"):
+        return Cells(where, pd.to_timedelta(column).to_numpy())
+    if held == "complex":
+        raise ValueError(f"Complex data not supported, and {where} holds some")
+    if held == "string":
+        refuse_blanks(where, column.to_numpy())
+    return Cells(where, (column.infer_objects() if held == "integer" else column).to_numpy())

@@ -1,0 +1,84 @@
+"""A design with far more columns than rows. Only as many columns as there are rows can be independent.
+
+So those are picked out first, in order, and the solver never sees the others.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core.blocks import Rows
+from .._core.precision import matmul
+from .._core.status import Status
+from .optimum import Fit
+
+
+class _Picked(NamedTuple):
+    basis: Array  # (m, m) a unit vector in each row that is filled
+    columns: Array  # (m,) which they come from, and past the last column in the other places
+    count: Array
+
+
+def is_wide(rows: int, columns: int) -> bool:
+    return columns > max(2 * rows, 128)
+
+
+@jax.jit(static_argnums=1)
+def narrowed(rows: Rows, intercept: bool) -> tuple[Rows, Array]:
+    """The rows with only the columns that no earlier ones explain, padded with zeros, and their places."""
+    X, (m, n) = jax.lax.stop_gradient(rows.X), rows.X.shape
+    used = jnp.ones(m, bool) if rows.weights is None else rows.weights > 0
+    # Beside an intercept a column's origin does not matter, and moving it keeps its digits.
+    X = jnp.where(used[:, None], X - X[jnp.argmax(used)][None] if intercept else X, 0)
+    size = jnp.abs(X).max(axis=0, keepdims=True)
+    panels = jnp.pad(X / jnp.where(size > 0, size, 1), ((0, 0), (0, -n % m))).T.reshape(-1, m, m)
+    least = jnp.finfo(X.dtype).eps ** 1.5 * m
+
+    def without(basis: Array, vectors: Array) -> Array:
+        return vectors - matmul(matmul(vectors, basis.T), basis)
+
+    def next_panel(state: tuple[Array, _Picked]) -> tuple[Array, _Picked]:
+        index, picked = state
+
+        def fresh(left: Array) -> Array:
+            return jnp.sum(left**2, axis=1) > least
+
+        def pick(state: tuple[Array, _Picked]) -> tuple[Array, _Picked]:
+            left, (basis, columns, count) = state
+            j = jnp.argmax(fresh(left)).astype(jnp.int32)
+            unit = without(basis, left[j])
+            unit /= jnp.linalg.norm(unit)
+            left = jnp.where(jnp.arange(m, dtype=j.dtype)[:, None] > j, without(unit[None], left), 0)
+            return left, _Picked(basis.at[count].set(unit), columns.at[count].set(index * m + j), count + 1)
+
+        left = without(picked.basis, without(picked.basis, panels[index]))
+        picked = jax.lax.while_loop(lambda s: fresh(s[0]).any() & (s[1].count < most), pick, (left, picked))[
+            1
+        ]
+        return index + 1, picked
+
+    most = used.sum(dtype=jnp.int32) - intercept
+    start = jnp.int32(0), _Picked(jnp.zeros((m, m), X.dtype), jnp.full(m, n, jnp.int32), jnp.int32(0))
+    columns = jax.lax.while_loop(lambda s: (s[0] < len(panels)) & (s[1].count < most), next_panel, start)[1][
+        1
+    ]
+    # NaN in a column that is left out must still reach the solver.
+    chosen = rows.X.at[:, columns].get(mode="fill", fill_value=0) + 0 * jax.lax.stop_gradient(rows.X).sum()
+    return rows._replace(X=chosen), jnp.pad(columns + intercept, (int(intercept), 0))
+
+
+@jax.jit(static_argnums=2)
+def widened(fit: Fit, places: Array, n: int) -> Fit:
+    """The fit with an entry for each of n coefficients. Its factor keeps only the columns that it had."""
+
+    def spread(array: Array | None, fill: float | bool) -> Array | None:
+        if array is None:
+            return None
+        return jnp.full((n, *array.shape[1:]), fill, array.dtype).at[places].set(array, mode="drop")
+
+    theta = spread(fit.theta, 0) + 0 * fit.theta[0]  # type: ignore[operator]
+    status = jnp.where(fit.status == Status.OK.value, Status.RANK_DEFICIENT.value, fit.status)
+    aliased, separating, factor = spread(fit.aliased, True), spread(fit.separating, 0), spread(fit.factor, 0)
+    return fit._replace(theta=theta, status=status, aliased=aliased, separating=separating, factor=factor)
