@@ -81,7 +81,7 @@ class Table:
 def block_rows(columns: int) -> int:
     """How many rows to take at a time: a cache-full on a CPU, and enough to fill an accelerator."""
     if on_cpu():
-        return min(max(2**17 // columns, 1024), 8192)
+        return min(max(2**15 // columns, 512), 4096)
     return max(2**26 // columns, 1024)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.multiclass import check_classification_targets
@@ -289,7 +290,7 @@ def _places(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 def _classes(labels: np.ndarray, many: bool) -> np.ndarray:
     try:
-        classes = np.unique(labels)
+        classes = np.sort(pd.unique(labels))  # Hashing first spares sorting every row.
     except TypeError:
         raise ValueError("y mixes labels of different types") from None
     # Numbers that are not whole are a regression target. A few suffice, and many would draw a warning.

@@ -29,17 +29,22 @@ def hessian(X: Array, curvatures: Array, basis: Array | None = None, positive: b
     if curvatures.ndim == 1:
         Q = X if basis is None else matmul(X, basis)
         if positive:  # One array then serves as both factors.
-            Q = jnp.sqrt(curvatures)[:, None] * Q
-            return matmul(Q.T, Q)
-        return matmul(Q.T, curvatures[:, None] * Q)
+            root = _transposed(jnp.sqrt(curvatures)[:, None] * Q)
+            return matmul(root, root.T)
+        return matmul(_transposed(curvatures[:, None] * Q), Q)
     k = len(curvatures)
     if basis is not None:
         Q = jnp.einsum("mj,ajp->amp", X, basis.reshape(k, n, -1), precision="highest")
         bent = jnp.sum(curvatures[..., None] * Q[None], axis=1)
-        return jnp.einsum("amp,amq->pq", Q, bent, precision="highest")
-    left, right, pair = pairs(k)
-    blocks = jax.lax.map(lambda entry: hessian(X, entry), curvatures[left, right])
+        return matmul(_transposed(jax.lax.collapse(Q, 0, 2)), jax.lax.collapse(bent, 0, 2))
+    (left, right, pair), columns = pairs(k), _transposed(X)
+    blocks = jax.lax.map(lambda entry: matmul(columns * entry[None], X), curvatures[left, right])
     return blocks[pair].swapaxes(1, 2).reshape(k * n, k * n)
+
+
+def _transposed(matrix: Array) -> Array:
+    """Left to itself, XLA folds the transpose into a product, which on a CPU then takes twice as long."""
+    return jax.lax.optimization_barrier(matrix.T)
 
 
 def pairs(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

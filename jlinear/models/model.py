@@ -108,6 +108,8 @@ class Model:
         if not (isinstance(self.name, str) and callable(self.h) and callable(self.loss)):
             raise ValueError("a Model needs a name, a function h(z) and a function loss(z, y)")
         check_choice("shape", self.shape, ("smooth", "quadratic", "kinked"))
+        if self.shape == "quadratic" and not self.dispersed:  # That solver has J_l built in.
+            object.__setattr__(self, "shape", "smooth")
         if self.width is not None:
             check_count("width", self.width)
         # What autodiff supplied follows the loss, should `dataclasses.replace` change that.
@@ -162,7 +164,7 @@ class Model:
 
     def hessian(
         self, theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
-    ) -> Float[Array, "n ... n ..."]:
+    ) -> Float[Array, "..."]:
         """The Hessian of the cost by the chain rule: Σ wᵢ curvatureᵢ xᵢ xᵢᵀ. It has θ's axes twice."""
         X, *rows = self._prepare(theta, X, y, weights)
         return chain_rule.hessian(X, weigh(self.curvature, *rows)).reshape(2 * np.shape(theta)[::-1]).T
@@ -237,7 +239,9 @@ class Model:
             check_weights(weights)
         dtype = working_dtype(theta, X, y, weights)
         (X, z), y = _margins(theta, X, dtype), narrow("y", y, dtype)
-        return X, z, y, jnp.ones_like(y) if weights is None else narrow("weights", weights, dtype)
+        if weights is None:
+            return X, z, y, jnp.ones_like(y)
+        return X, *shielded(self, z, y, narrow("weights", weights, dtype))
 
 
 @dataclasses.dataclass
@@ -254,10 +258,19 @@ def weigh(function: OfRow, z: Array, y: Array, weights: Array) -> Array:
     """w · function(z, y) for each row. A weightless row counts as 0 even where the function is undefined."""
 
     def one(z: Array, y: Array, w: Array) -> Array:
-        fixed = jax.lax.stop_gradient((z, y))
-        undefined = (w == 0) & ~jnp.isfinite(function(*fixed)).all()
-        z, y = (jnp.where(undefined, *pair) for pair in zip(fixed, (z, y), strict=True))
-        return w * jnp.where(undefined, 0, jnp.asarray(function(z, y), z.dtype))
+        value = jnp.asarray(function(z, y), z.dtype)
+        return w * jnp.where((w == 0) & ~jnp.isfinite(value), 0, value)
+
+    return jax.vmap(one, -1, -1)(z, y, weights)
+
+
+def shielded(model: Model, z: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The same rows, but no derivative passes through a weightless one whose loss is undefined."""
+
+    def one(z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
+        fixed_z, fixed_y = jax.lax.stop_gradient((z, y))
+        undefined = (w == 0) & ~jnp.isfinite(model.loss(fixed_z, fixed_y))
+        return jnp.where(undefined, fixed_z, z), jnp.where(undefined, fixed_y, y), w
 
     return jax.vmap(one, -1, -1)(z, y, weights)
 

@@ -16,6 +16,7 @@ from .._core.blocks import Rows, Totals
 from .._core.flow import when, while_loop
 from .._core.status import Status, first_status
 from .._core.twofold import Twofold
+from ..models import chain_rule
 from ..models.priors import Prior
 from .factor import Factor, factorise, solve
 from .frame import Frame
@@ -45,10 +46,8 @@ def least_squares(problem: Problem, max_steps: int, start: Array | None, path: A
 
     def refine(twice: bool) -> _Refinement:
         def correct(state: _Refinement) -> _Refinement:
-            if twice:
-                gradient, cost = problem.source.total(_exact_slope, problem.frame, state.point).sums
-            else:
-                gradient, cost = problem.slope(state.point.high)
+            slope = _exact_slope if twice else _slope
+            gradient, cost = problem.source.total(slope, problem.frame, state.point).sums
             return _correct(state, gradient, cost, factor, problem.prior, problem.frame.unit, max_steps)
 
         return while_loop(lambda state: state.going, correct, state)
@@ -57,6 +56,12 @@ def least_squares(problem: Problem, max_steps: int, start: Array | None, path: A
         return _conclude(refine(twice=True), factor, path)
     plain = when(well_conditioned, lambda: refine(twice=False), state)
     return _conclude(when(ill_conditioned, lambda: refine(twice=True), plain), factor, path)
+
+
+def _slope(rows: Rows, frame: Frame, point: Twofold) -> Totals:
+    Z, y, w, offset = frame.enter(rows)
+    error = chain_rule.margins(Z, point.high, offset) - y
+    return Totals((chain_rule.gradient(Z, w * error), jnp.sum(w * error**2) / 2))
 
 
 def _exact_slope(rows: Rows, frame: Frame, point: Twofold) -> Totals:

@@ -122,35 +122,31 @@ def _plain(task: Task, rows: Rows, design: _Design, seeds: Any, groups: Any) -> 
         index = jnp.minimum(jnp.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
 
         def batch(index: Array) -> Any:
-            y, w = jax.vmap(task.draw, (None, 0, None), 1)(
-                rows, jax.tree.map(lambda a: a[index], seeds), groups
-            )
+            y, w = jax.vmap(task.draw, (None, 0, None))(rows, jax.tree.map(lambda a: a[index], seeds), groups)
             return _newton(task.model, design, y, w, rows.offset, start)
 
         return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:count], jax.lax.map(batch, index))
 
     start = design.start
     if task.near:
-        point, status, _ = _newton(
-            task.model, design, rows.y[:, None], rows.weights[:, None], rows.offset, start
-        )
+        point, status, _ = _newton(task.model, design, rows.y[None], rows.weights[None], rows.offset, start)
         start = jnp.where(status[0] == _DOUBTFUL, start, point[0])
     points, status, steps = _over_mesh(share, task.mesh, seeds, (rows, design, start, groups))
     return matmul(points, design.to_theta.T), status, steps
 
 
 def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, start: Array) -> Any:
-    """Undamped steps for a batch, which is the last axis of y and w."""
-    n, count, eps = len(start), y.shape[1], float(jnp.finfo(start.dtype).eps)
+    """Undamped steps for a batch, which is the first axis of y and w."""
+    n, count, eps = len(start), len(y), float(jnp.finfo(start.dtype).eps)
     left, right, pair = chain_rule.pairs(n)
     size = max(16, min(2**20 // len(left), 2**17 // count if on_cpu() else 2**16))
 
     def sums(point: Array, block: Rows) -> Totals:
         Q, (y, w) = block.X, block.y
-        each = chain_rule.margins(Q, point, block.offset), y, w * block.weights
-        products = Q.T[left] * Q.T[right]  # Under `vmap` these are shared, and make one matrix product.
+        z, w = matmul(point, Q.T) + (0 if offset is None else block.offset), w * block.weights
+        products = Q[:, left] * Q[:, right]  # Under `vmap` these are shared, and make one matrix product.
         return Totals(
-            (matmul(Q.T, weigh(model.error, *each)), matmul(products, weigh(model.curvature, *each)))
+            (matmul(weigh(model.error, z, y, w), Q), matmul(weigh(model.curvature, z, y, w), products))
         )
 
     def one(y: Array, w: Array) -> tuple[Array, Array, Array]:
@@ -175,7 +171,7 @@ def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, star
         found = minimise(Method(propose, attempt), start, None, _PLAIN_STEPS, eps**0.375)
         return found.point, jnp.where(found.status == Status.OK.value, design.status, _DOUBTFUL), found.steps
 
-    return jax.vmap(one, 1)(y, w)
+    return jax.vmap(one)(y, w)
 
 
 @jax.jit(static_argnums=0)

@@ -18,7 +18,7 @@ from .._core.sharding import AnyMesh
 from .._core.status import Status, first_status, is_usable
 from .._core.twofold import Twofold
 from ..models import chain_rule
-from ..models.model import Model, weigh
+from ..models.model import Model, shielded, weigh
 from ..models.priors import Prior
 from .factor import kept, solve
 from .firth import firth
@@ -116,7 +116,7 @@ def _optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> 
         path = jnp.tile(0 * scaled.mean if point is None else point, (plan.max_steps + 1, 1))
     solution = solver(problem, plan.max_steps, point, path)
     if plan.curvature and plan.max_steps == 1:  # The one step may be the first, which finds no cost.
-        solution = solution._replace(cost=problem.slope(solution.point)[1])
+        solution = solution._replace(cost=problem.trial(solution.point, 0 * solution.point).cost)
     result, path = _report(plan.model, solution, frame, scaled, status)
     result = result if plan.curvature else result._replace(factor=None, cost=None)
     return _Optimum(result, path, frame, solution.point, solution.memory)
@@ -136,7 +136,8 @@ def _report(
         (solution.status != Status.OK.value, solution.status),
         (aliased.any(), Status.RANK_DEFICIENT),
     )
-    theta, T = jnp.where(input_status == Status.OK.value, theta, jnp.nan), frame.matrix(model.outputs)
+    failed = (input_status != Status.OK.value) | (status == Status.NON_FINITE.value)
+    theta, T = jnp.where(failed, jnp.nan, theta), frame.matrix(model.outputs)
     theta, aliased, separating = map(model.shaped, (theta, aliased, matmul(T, solution.direction)))
     path = None if solution.path is None else model.shaped(matmul(solution.path, T.T))
     factor = matmul(T, solution.memory)
@@ -201,12 +202,12 @@ def _implicit_jvp(plan: Plan, primals: tuple, tangents: tuple) -> tuple[_Optimum
 def _gradient(rows: Rows, model: Model, frame: Frame, point: Array) -> Totals:
     Z = frame.transform(rows.X)
     z = chain_rule.margins(Z, model.shaped(point), rows.offset)
-    return Totals(chain_rule.gradient(Z, weigh(model.error, z, rows.y, rows.weights)))
+    return Totals(chain_rule.gradient(Z, weigh(model.error, *shielded(model, z, rows.y, rows.weights))))
 
 
 def _cost_and_gram(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array) -> Totals:
     Z = frame.transform(rows.X)
-    each = chain_rule.margins(Z, model.shaped(point), rows.offset), rows.y, rows.weights
+    each = shielded(model, chain_rule.margins(Z, model.shaped(point), rows.offset), rows.y, rows.weights)
     return Totals(
         (weigh(model.loss, *each).sum(), chain_rule.hessian(Z, weigh(model.curvature, *each), basis))
     )

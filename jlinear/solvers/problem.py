@@ -52,8 +52,8 @@ class Problem:
         """Bᵀ H B for the true Hessian of the cost, whatever its sign."""
         return self.source.total(_hessian, self.model, self.frame, point, basis).sums
 
-    def slope(self, point: Array) -> tuple[Array, Array]:
-        """The gradient and the cost. This is several times cheaper than `expand`."""
+    def slope(self, point: Array) -> Array:
+        """The gradient. This is several times cheaper than `expand`."""
         return self.source.total(_slope, self.model, self.frame, point).sums
 
     def trial(self, point: Array, step: Array) -> Attempt:
@@ -120,7 +120,7 @@ def _hessian(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array)
 def _slope(rows: Rows, model: Model, frame: Frame, point: Array) -> Totals:
     Z, y, w, offset = frame.enter(rows)
     z = chain_rule.margins(Z, model.shaped(point), offset)
-    return Totals((chain_rule.gradient(Z, weigh(model.error, z, y, w)), weigh(model.loss, z, y, w).sum()))
+    return Totals(chain_rule.gradient(Z, weigh(model.error, z, y, w)))
 
 
 def _trial(rows: Rows, model: Model, frame: Frame, point: Array, step: Array) -> Totals:

@@ -38,6 +38,7 @@ class _Approach(NamedTuple):
     point: Array
     before: Array  # the point before the last step
     decrement: Array
+    gearing: Array  # a step's reach over the root of its decrement, as measured on the sample
     steps: Array
     going: Array
 
@@ -64,37 +65,53 @@ def first_point(problem: Problem, start: Array | None) -> Start:
 
 
 def smooth(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
-    def descend(problem: Problem, first: Start, steps: int, tolerance: float, test: bool = True) -> Solution:
-        method = newton_method(problem) if test else newton_method(problem)._replace(separating=None)
+    def descend(method: Method, first: Start, steps: int, tolerance: float) -> Solution:
         return minimise(method, first.point, first.basis, steps, tolerance, first.taken, path)
 
-    count = problem.source.count
+    count, method = problem.source.count, newton_method(problem)
     # An odd stride does not fall into step with rows that alternate.
     stride = max(17, count // _LARGEST_SAMPLE | 1)
     # Whoever allows few steps, or records them, wants Newton's own iterates.
     own = max_steps <= _SAMPLE_STEPS or path is not None or start is not None
     if own or count < _MANY_ROWS or count // stride < 64 * len(problem.prior.mean):
-        return descend(problem, first_point(problem, start), max_steps, default_tolerance(problem.eps))
+        return descend(method, first_point(problem, start), max_steps, default_tolerance(problem.eps))
 
     sample = dataclasses.replace(problem, source=problem.source.sample(stride))
-    pilot = descend(sample, first_point(sample, None), _SAMPLE_STEPS, 0.1, test=False)
+    rough = newton_method(sample)._replace(separating=None)
+    pilot = descend(rough, first_point(sample, None), _SAMPLE_STEPS, 0.1)
     # The last step's square is 1e-12 in float64. Each further digit would cost a pass.
     tolerance = problem.eps**0.375
     usable, unusable, first = _usable(pilot)
-    first = first._replace(
-        point=when(usable, lambda: _approach(problem, sample, pilot, tolerance), pilot.point)
-    )
-    return descend(problem, when(unusable, lambda: first_point(problem, None), first), max_steps, tolerance)
+    near = when(usable, lambda: _approach(problem, sample, pilot, tolerance), _begin(pilot.point))
+    first = when(unusable, lambda: first_point(problem, None), first._replace(point=near.point))
+
+    def attempt(point: Array, step: Array, proposal: Proposal) -> Attempt:
+        long, foreseen = _foresee(proposal, point, near.gearing, problem.prior, problem.frame.unit, tolerance)
+        return when(long, lambda: method.attempt(point, step, proposal), foreseen)
+
+    return descend(method._replace(attempt=attempt), first, max_steps, tolerance)
 
 
-def _approach(problem: Problem, sample: Problem, pilot: Solution, tolerance: float) -> Array:
+def _approach(problem: Problem, sample: Problem, pilot: Solution, tolerance: float) -> _Approach:
     """Step with the sample's Hessian and the whole gradient, for as long as that converges quickly."""
 
     def advance(state: _Approach) -> _Approach:
-        step, decrement = _descend(state.point, problem.slope(state.point)[0], pilot.memory, problem.prior)
-        return _take(state, step, decrement, sample.trial(state.point, step).reach, tolerance)
+        step, decrement = _descend(state.point, problem.slope(state.point), pilot.memory, problem.prior)
+        reach = when(state.steps == 0, lambda: sample.trial(state.point, step).reach, state.gearing)
+        return _take(state, step, decrement, reach, tolerance)
 
-    return while_loop(lambda state: state.going, advance, _begin(pilot.point)).point
+    return while_loop(lambda state: state.going, advance, _begin(pilot.point))
+
+
+@jax.jit
+def _foresee(
+    proposal: Proposal, point: Array, gearing: Array, prior: Prior, unit: Array, tolerance: float
+) -> tuple[Array, Attempt]:
+    """Whether a step needs a pass over the rows, and what the parabola says of one too short for that."""
+    reach, change = gearing * jnp.sqrt(proposal.decrement), -proposal.decrement / 2
+    bound = 2 * jnp.abs(proposal.step).sum() / unit  # for rows unlike the sample's: no entry of Z exceeds 2
+    short = (reach <= tolerance) & (bound <= 100 * tolerance)
+    return ~short, Attempt(change, proposal.cost + change - prior.change(point, proposal.step), reach)
 
 
 @jax.jit
@@ -137,14 +154,17 @@ def _usable(pilot: Solution) -> tuple[Array, Array, Start]:
 
 @jax.jit
 def _begin(point: Array) -> _Approach:
-    return _Approach(point, point, jnp.array(jnp.inf, point.dtype), jnp.int32(0), jnp.array(True))
+    infinity = jnp.array(jnp.inf, point.dtype)
+    return _Approach(point, point, infinity, infinity, jnp.int32(0), jnp.array(True))
 
 
 @jax.jit
-def _take(state: _Approach, step: Array, decrement: Array, reach: Array, tolerance: float) -> _Approach:
+def _take(state: _Approach, step: Array, decrement: Array, first_reach: Array, tolerance: float) -> _Approach:
     rate = jnp.where(state.steps == 0, 0.4, jnp.sqrt(decrement / state.decrement))
+    gearing = jnp.where(state.steps == 0, first_reach / jnp.sqrt(decrement), state.gearing)
+    reach = gearing * jnp.sqrt(decrement)
     # A sample that misjudges some direction shows itself by a long step or a slow rate.
     sound = (rate < 0.5) & (reach < 8)
     point = jnp.where(sound, state.point + step, jnp.where(rate < 1, state.point, state.before))
-    going = sound & (2 * rate * reach > tolerance) & (state.steps + 1 < _CHEAP_STEPS)
-    return _Approach(point, state.point, decrement, state.steps + 1, going)
+    going = sound & (1.5 * rate * reach > tolerance) & (state.steps + 1 < _CHEAP_STEPS)
+    return _Approach(point, state.point, decrement, gearing, state.steps + 1, going)

@@ -59,14 +59,14 @@ def narrowed(rows: Rows, intercept: bool) -> tuple[Rows, Array]:
         ]
         return index + 1, picked
 
-    most = used.sum(dtype=jnp.int32) - intercept
+    most = used.sum(dtype=jnp.int32) - int(intercept)
     start = jnp.int32(0), _Picked(jnp.zeros((m, m), X.dtype), jnp.full(m, n, jnp.int32), jnp.int32(0))
     columns = jax.lax.while_loop(lambda s: (s[0] < len(panels)) & (s[1].count < most), next_panel, start)[1][
         1
     ]
     # NaN in a column that is left out must still reach the solver.
     chosen = rows.X.at[:, columns].get(mode="fill", fill_value=0) + 0 * jax.lax.stop_gradient(rows.X).sum()
-    return rows._replace(X=chosen), jnp.pad(columns + intercept, (int(intercept), 0))
+    return rows._replace(X=chosen), jnp.pad(columns + int(intercept), (int(intercept), 0))
 
 
 @jax.jit(static_argnums=2)

@@ -100,7 +100,7 @@ def test_negative_curvature():
     expected = optimize.least_squares(lambda t: X @ t - y, np.zeros(4), loss="cauchy", xtol=1e-14, ftol=1e-15)
     assert found.status == jl.Status.OK
     assert_allclose(found.theta, expected.x, atol=1e-6)
-    r = y - X @ found.theta
+    r = y - X @ np.asarray(found.theta)
     hessian = (X.T * 2 * (1 - r**2) / (1 + r**2) ** 2) @ X
     assert_allclose(found.factor @ found.factor.T, np.linalg.inv(hessian), rtol=1e-7)
 
@@ -171,7 +171,7 @@ def test_the_toolkit_agrees_with_single_fits(model, kind):
 
 def test_a_start_and_a_path():
     X, y, _ = problem("poisson")
-    theta = np.array([1.0, 0, 0, 0])
+    theta = np.array([1.0, 0.8, -0.5, 0.3])
     found = jl.fit(jl.poisson, X[:, 1:], y, intercept=True, start=theta, record_path=True)
     assert len(found.path) == found.steps + 1
     for iterate in found.path:
