@@ -179,7 +179,7 @@ def _scores(power: int, rows: Rows, model: Model, theta: Array, factor: Array, r
         left = 1 - _leverages(model, X, z, rows.y, jnp.where(copies > 0, w, 0), factor)
         inflation /= jnp.where(left > jnp.finfo(z.dtype).eps ** 0.6, left, jnp.nan) ** power
     squares = weigh(
-        lambda *row: jnp.tensordot(*[model.error(*row)] * 2, 0, precision="highest"), z, rows.y, inflation
+        lambda *row: jnp.multiply.outer(model.error(*row), model.error(*row)), z, rows.y, inflation
     )
     return Totals((chain_rule.hessian(X, squares, factor), copies.sum()))
 

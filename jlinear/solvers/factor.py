@@ -149,7 +149,7 @@ def _improve(factor: Factor, sums: Expansion, frame: Frame, precision: Array, li
     # A column is uncertain by our own arithmetic, by its rounding before it was centred, and by the prior's.
     noise = jnp.sqrt(
         eps**1.6 * sums.squares
-        + (eps * jnp.resize(frame.centre * frame.scale, len(old))) ** 2 * sums.weight
+        + (eps * jnp.resize(frame.centre * frame.scale, (len(old),))) ** 2 * sums.weight
         + 8 * len(old) * eps * jnp.diagonal(precision)
     )
     change, doubt = orthonormalise(gram, noise[:, None] * old)

@@ -18,7 +18,7 @@ from .optimum import Fit
 class _Picked(NamedTuple):
     basis: Array  # (m, m) a unit vector in each row that is filled
     columns: Array  # (m,) which they come from, and past the last column in the other places
-    count: Array
+    found: Array
 
 
 def is_wide(rows: int, columns: int) -> bool:
@@ -54,14 +54,14 @@ def narrowed(rows: Rows, intercept: bool) -> tuple[Rows, Array]:
             return left, _Picked(basis.at[count].set(unit), columns.at[count].set(index * m + j), count + 1)
 
         left = without(picked.basis, without(picked.basis, panels[index]))
-        picked = jax.lax.while_loop(lambda s: fresh(s[0]).any() & (s[1].count < most), pick, (left, picked))[
+        picked = jax.lax.while_loop(lambda s: fresh(s[0]).any() & (s[1].found < most), pick, (left, picked))[
             1
         ]
         return index + 1, picked
 
     most = used.sum(dtype=jnp.int32) - int(intercept)
     start = jnp.int32(0), _Picked(jnp.zeros((m, m), X.dtype), jnp.full(m, n, jnp.int32), jnp.int32(0))
-    columns = jax.lax.while_loop(lambda s: (s[0] < len(panels)) & (s[1].count < most), next_panel, start)[1][
+    columns = jax.lax.while_loop(lambda s: (s[0] < len(panels)) & (s[1].found < most), next_panel, start)[1][
         1
     ]
     # NaN in a column that is left out must still reach the solver.

@@ -76,7 +76,7 @@ def test_a_link_that_is_not_canonical():
 def test_padding_does_not_meet_a_loss_that_is_undefined_at_zero():
     X, y, _ = problem("poisson")
     expected = glm(X, y + 1, sm.families.Gamma(sm.families.links.Log())).params
-    mesh = jax.make_mesh((4,), ("rows",))
+    mesh = jax.sharding.Mesh(jax.devices(), ("rows",))
     for found in jl.fit(GAMMA, X, y + 1), jl.fit(GAMMA, [(X, y + 1)]):
         assert_allclose(found.theta, expected, rtol=1e-8)
     slope = jax.grad(lambda y: jl.fit(GAMMA, X[:59], y, mesh=mesh).theta[1])(y[:59] + 1)
@@ -146,10 +146,11 @@ def test_the_toolkit_agrees_with_single_fits(model, kind):
     ridge = jl.fit(model, X[:, 1:], y, intercept=True, prior=jl.Prior(3.0)).theta
     assert_allclose(jl.path(model, X[:, 1:], y, [3.0], intercept=True).theta[0], ridge)
 
-    lasso = jl.fit(model, X, y, prior=jl.Prior(l1=6.0)).theta
+    l1 = 6.0 if model.name == "softmax" else 60.0
+    lasso = jl.fit(model, X, y, prior=jl.Prior(l1=l1)).theta
     slope = np.asarray(model.gradient(lasso, X, y))
     assert 0 < np.sum(lasso == 0) < lasso.size
-    assert_allclose(np.where(lasso == 0, np.clip(slope, -6, 6), -6 * np.sign(lasso)), slope, atol=1e-8)
+    assert_allclose(np.where(lasso == 0, np.clip(slope, -l1, l1), -l1 * np.sign(lasso)), slope, atol=1e-8)
 
     counts = np.bincount(
         np.asarray(jax.random.bits(jax.random.fold_in(key, 1), (60,), np.uint32)) % 60, None, 60
