@@ -28,7 +28,8 @@ def loess(problem: LocalProblem, surface_mode: str) -> Trial:
 
     X, y = problem.X.astype(float), problem.y.astype(float)
     shape = {"degree": "quadratic", "dimensions": X.shape[1], "distance_metric": "euclidean"}
-    model = Loess(fraction=problem.tau, iterations=0, surface_mode=surface_mode, **shape, **_AS_IN_R)
+    shape |= {"surface_mode": surface_mode, "boundary_degree_fallback": False}
+    model = Loess(fraction=problem.tau, iterations=0, **shape, **_AS_IN_R)
     return Trial(lambda: model.fit(X.ravel(), y), lambda fit: np.asarray(fit.y))
 
 
