@@ -5,6 +5,7 @@ import inspect
 import traceback
 import warnings
 from pathlib import Path
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -33,18 +34,18 @@ class Status(enum.IntEnum):
 
 _MESSAGES = {
     Status.OK: "the fit succeeded",
-    Status.MAX_STEPS: "the solver used all its steps before it converged; allow more",
+    Status.MAX_STEPS: "the solver used all its steps before it converged; allow more, or start nearer",
     Status.DIVERGED: "the cost grew, or fell without bound; lower the learning rate or rescale the columns, "
     "or if it is a likelihood such as jl.J_c, minimise its negative, such as jl.logistic.cost",
     Status.RANK_DEFICIENT: "the data do not determine every coefficient; drop a column or add rows",
-    Status.SEPARATED: "the cost has no finite minimum, as when the classes are separated; use a prior, or for "
-    "logistic regression firth=True",
+    Status.SEPARATED: "the cost has no finite minimum, as when the classes are separated; use a prior, or "
+    "for logistic regression firth=True",
     Status.NO_NEIGHBOURS: "no row has weight at the query; widen tau, or raise span past any tied rows",
     Status.NON_FINITE: "the input holds NaN or infinity, or overflowed; remove those rows or rescale",
     Status.INVALID_INPUT: "a weight, label or setting is out of range; call without jit to see which",
     Status.ONE_CLASS: "the neighbourhood holds one class, so the ridge sets the probability; widen it",
     Status.INDEFINITE: "the steps ended where the cost is flat or curves down, not at a strict minimum; "
-    "give a start nearer the answer, such as a convex model's fit",
+    "give a start nearer the answer, such as a convex model's fit, or give the model a guess",
 }
 
 
@@ -73,6 +74,6 @@ def is_usable(status: Array) -> Array:
     return (status == Status.OK.value) | (status == Status.RANK_DEFICIENT.value)
 
 
-def is_comparable(status: Array) -> Array:
+def is_comparable(status: Any) -> Array:
     """Whether the cost is the least there is. A separated fit has no θ, but its cost is that low."""
     return is_usable(status) | (status == Status.SEPARATED.value)

@@ -10,12 +10,14 @@ from sklearn.metrics import r2_score
 from .._core.blocks import Rows
 from .._core.checks import check_rows
 from .._core.labels import check_indexes
+from .._core.status import Status
 from ..inference.baseline import baseline
-from ..models.model import Model, weigh
+from ..models.chain_rule import weigh
+from ..models.model import Model
 from ..models.poisson import poisson
 from ..models.priors import Prior
-from ..solvers.inputs import check_model, read_model, read_start
-from .boundary import regression_data, responses, row_weights, run
+from ..solvers.inputs import check_model, read_model
+from .boundary import regression_data, responses, row_values, row_weights, run
 from .linear_base import WANTS_OFFSET, LikelihoodEstimator
 
 
@@ -51,10 +53,7 @@ class GeneralizedLinearRegression(RegressorMixin, LikelihoodEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit θ. An offset, such as the logarithm of an exposure, is added to each row's θᵀx."""
-        rows = self._training_rows(X, y, sample_weight, offset)
-        n = rows.X.shape[1] + bool(self.fit_intercept)
-        start = read_start(self._model, self.start, n, rows.X.dtype)
-        self._learn(rows, start=None if start is None else self._from_zero(np.asarray(start).T, -1).T)
+        self._learn(self._training_rows(X, y, sample_weight, offset))
         return self
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -63,18 +62,23 @@ class GeneralizedLinearRegression(RegressorMixin, LikelihoodEstimator):
         return run(jax.vmap(self._model.h), z)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """D², the share of the deviance about y's own mean that is explained. With no deviance, it is R²."""
+        """D², the share of the null deviance that is explained. For a model with no deviance, it is R²."""
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        z, y = self._shifted(X, offset), responses(y, self._target)[0].ravel()
+        z, y = self._shifted(X, offset).astype(float), responses(y, self._target)[0].ravel()
         check_rows(z, y=y)
         model, weights = self._model, row_weights(sample_weight, z)
         if model.saturated is None:
             return r2_score(y, run(jax.vmap(model.h), z), sample_weight=weights)
         run(model.check_targets, y)
-        rows = Rows(None, y.astype(z.dtype), np.ones(len(y), z.dtype) if weights is None else weights)
-        base, cost = run(baseline, model, rows, True), run(weigh, model.loss, z.T, *rows[1:3]).sum()
+        weights = np.ones(len(y)) if weights is None else weights
+        rows = Rows(None, y.astype(float), weights, row_values("offset", offset, z))
+        base, cost = run(baseline, model, rows, True), run(weigh, model.loss, z.T, rows.y, weights).sum()
         null = base.null_cost - base.least_cost
         return float(1 - (cost - base.least_cost) / null) if null > 0 else np.nan
+
+    def _remedies(self) -> dict[Status, str]:
+        slow = "the solver did not converge; give a start nearer the answer, or rescale y"
+        return super()._remedies() | {Status.MAX_STEPS: slow}
 
     def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
         model = poisson if self.model is None else self.model

@@ -17,8 +17,10 @@ from .._core.status import Status, warn
 from ..inference import likelihood, paths, resampling
 from ..inference.baseline import Baseline, baseline
 from ..inference.student import check_level
+from ..models import binomial
 from ..models.model import Model
 from ..solvers.fit import fit
+from ..solvers.inputs import read_start
 from ..solvers.optimum import Fit
 from .base import Estimator, Unavailable
 from .boundary import encoding_of, feature_names, query_data, row_values, run, warn_statuses
@@ -112,9 +114,17 @@ class LikelihoodEstimator(LinearEstimator):
         self._had_offset = offset is not None and bool(offset.any())
         return rows._replace(offset=offset)
 
-    def _learn(self, rows: Rows, start: Any = None) -> None:
+    def _start(self, rows: Rows) -> np.ndarray | None:
+        """The first θ, with its intercept at the encoder's origins."""
+        n = rows.X.shape[1] + bool(self.fit_intercept)
+        start = read_start(self._model, getattr(self, "start", None), n, rows.X.dtype)
+        return None if start is None else self._from_zero(np.asarray(start).T, -1).T
+
+    def _learn(self, rows: Rows) -> None:
         check_choice("errors", self.errors, likelihood.ERRORS)
-        result = run(fit, self._model, **rows._asdict(), **self._options(), start=start, curvature=True)
+        result = run(
+            fit, self._model, **rows._asdict(), **self._options(), start=self._start(rows), curvature="thin"
+        )
         robust = self.errors != "classical" and self.prior is None
         root = run(likelihood.sandwich, self._model, result, rows, self.errors) if robust else None
         self._conclude(result, run(baseline, self._model, rows, bool(self.fit_intercept)), root)
@@ -151,7 +161,7 @@ class LikelihoodEstimator(LinearEstimator):
 
     @property
     def _classifies(self) -> bool:
-        return hasattr(self, "classes_") or self._model.repeats is not None
+        return hasattr(self, "classes_") or self._model.allows is binomial.allows
 
     @property
     def _unbounded(self) -> str:
@@ -216,7 +226,7 @@ class LikelihoodEstimator(LinearEstimator):
     ) -> paths.Path:
         """`jl.path` for this estimator's prior, or for ridge if it has none. θ has the intercept first."""
         other, rows = self._afresh(X, y, sample_weight, offset)
-        options = {"prior": self.prior, "intercept": bool(self.fit_intercept)}
+        options = {"prior": self.prior, "intercept": bool(self.fit_intercept), "start": other._start(rows)}
         result = run(paths.path, other._model, strengths=strengths, **rows._asdict(), **options)
         weak = f"{other._unbounded}; use strengths above 0 on every column"
         warn_statuses(result.status, "fits", other._remedies() | {Status.SEPARATED: weak})
@@ -236,7 +246,7 @@ class LikelihoodEstimator(LinearEstimator):
         """The summary of `jl.bootstrap` with this estimator's settings, the intercept first."""
         check_level(level)
         other, rows = self._afresh(X, y, sample_weight, offset)
-        options = {"replicates": replicates, **rows._asdict(), **self._options()}
+        options = {"replicates": replicates, "start": other._start(rows), **rows._asdict(), **self._options()}
         fits = run(resampling.bootstrap, key_of(random_state), other._model, **options)
         warn_statuses(fits.status, "replicates", other._remedies())
         return run(fits._replace(theta=other._reported(fits.theta)).summary, level)

@@ -9,7 +9,8 @@ import numpy as np
 from .._core.blocks import Rows
 from .._core.precision import Numbers, namespace
 from .._core.status import is_comparable
-from ..models.model import Model, weigh
+from ..models.chain_rule import weigh
+from ..models.model import Model
 from ..solvers.fit import fit
 
 
@@ -24,7 +25,7 @@ class Baseline(NamedTuple):
     constant: Numbers  # the log-likelihood is this less the cost, at unit noise
 
 
-def baseline(model: Model, rows: Rows, intercept: Numbers) -> Baseline:
+def baseline(model: Model, rows: Rows, intercept: Numbers, deviance: bool = True) -> Baseline:
     """Host arrays are summed by NumPy, so that an estimator compiles nothing for this."""
     xp, y, offset = namespace(rows[1:], intercept), rows.y, rows.offset
     w = xp.ones_like(y) if rows.weights is None else rows.weights
@@ -41,7 +42,7 @@ def baseline(model: Model, rows: Rows, intercept: Numbers) -> Baseline:
     least = constant = null = weight * np.nan
     if model.constant is not None:
         constant = model.constant(y, w)
-    if model.saturated is not None:
+    if deviance and model.saturated is not None:
         least, null = (w * model.saturated(y)).sum(), _null_cost(model, y, w, offset, intercept)
     return Baseline(count, weight, xp.sum(w * y) / weight, null, least, constant)
 

@@ -1,6 +1,5 @@
 """Bayesian estimation: the conjugate posterior for linear regression, and Laplace's for the others."""
 
-import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -95,7 +94,7 @@ class Posterior(NamedTuple):
         return mean_probability(mean + each_row("offset", offset, mean), jnp.sqrt(variance))
 
 
-class _OtherPosterior(Posterior):
+class LaplacePosterior(Posterior):
     """The posterior of a model whose h is not the logistic function."""
 
     def probability(self, X: Any, offset: Any = 0.0) -> Array:
@@ -112,6 +111,7 @@ def posterior(
     weights: Any = None,
     offset: Any = None,
     intercept: bool = False,
+    start: Any = None,
 ) -> Posterior:
     """The distribution of θ given the data. The other arguments are those of `fit`.
 
@@ -124,12 +124,12 @@ def posterior(
     rows = read_rows(X, y, weights, offset)
     model, noise = read_model(model, [rows], offset), check_noise(model, prior, noise_variance)
     prior = penalty(Prior() if prior is None else prior, noise)
-    result = fit(model, **rows._asdict(), prior=prior, intercept=intercept, curvature=True)
+    result = fit(model, **rows._asdict(), prior=prior, intercept=intercept, start=start, curvature=True)
     dtype = result.theta.dtype
     targets = to_device(rows._replace(X=None, offset=None), dtype, len(rows.X))
-    base = baseline(dataclasses.replace(model, saturated=None), targets, False)
+    base = baseline(model, targets, False, deviance=False)
     found = from_fit(model, result, read_prior(model, prior, rows.X.shape[1], intercept, dtype), base, noise)
-    return found if model in (linear, logistic) else _OtherPosterior(*found)
+    return found if model in (linear, logistic) else LaplacePosterior(*found)
 
 
 def check_noise(model: Model, prior: Any, noise_variance: Any) -> Any:

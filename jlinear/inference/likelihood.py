@@ -13,8 +13,8 @@ from .._core.labels import check_indexes
 from .._core.precision import matmul, narrow
 from .._core.status import is_usable
 from ..models import chain_rule
-from ..models.chain_rule import with_intercept
-from ..models.model import Model, weigh
+from ..models.chain_rule import weigh, with_intercept
+from ..models.model import Model
 from ..solvers.fit import fit
 from ..solvers.inputs import check_model, read_model, read_rows, to_device
 from ..solvers.optimum import Fit
@@ -32,7 +32,7 @@ class Inference(NamedTuple):
         root: The covariance of θ is root @ root.T, with zeros for an aliased column. If θ has
             columns, they lie end to end.
         stderr, statistic, p_value: For each coefficient: its standard error, its t or z, and the test of 0.
-        sigma: The SD of the noise at unit weight, on `df` degrees of freedom. It is 1 unless the fit is linear.
+        sigma: The SD of the noise at unit weight, on `df` degrees of freedom. It is 1 if not linear.
         df: The degrees of freedom of t: rows less coefficients, or infinity unless the fit is linear.
         rows: How many have weight.
         deviance, null_deviance: Of the fit, and with no predictors. For a linear fit, sums of squares.
@@ -102,6 +102,7 @@ def infer(
     intercept: bool = False,
     firth: bool = False,
     errors: str = "classical",
+    start: Any = None,
 ) -> Inference:
     """Fit by maximum likelihood, and measure the uncertainty. The other arguments are those of `fit`.
 
@@ -112,7 +113,7 @@ def infer(
     check_choice("errors", errors, ERRORS)
     rows = read_rows(X, y, weights, offset)
     model = read_model(model, [rows], offset)
-    result = fit(model, **rows._asdict(), intercept=intercept, firth=firth, curvature=True)
+    result = fit(model, **rows._asdict(), intercept=intercept, firth=firth, start=start, curvature=True)
     return _infer(model, result, to_device(rows, result.theta.dtype, len(rows.X)), intercept, errors)
 
 
@@ -194,12 +195,15 @@ def conclude(model: Model, result: Fit, base: Baseline, intercept: Any, root: Ar
     df = base.rows - rank
     spare = jnp.where(df > 0, df, jnp.nan)
     deviance, null = (2 * jnp.maximum(cost - base.least_cost, 0) for cost in (result.cost, base.null_cost))
+    # Where the cost is huge beside its least, as with large counts in float32, the difference is rounding.
+    blurred = jnp.finfo(rank.dtype).eps * jnp.abs(base.least_cost) > 1e-3 * jnp.maximum(deviance, 1)
+    deviance, null, cost = (jnp.where(blurred, jnp.nan, part) for part in (deviance, null, result.cost))
     if model.dispersed:
         sigma, parameters = jnp.sqrt(deviance / spare), rank + 1
         log_likelihood = base.constant - base.rows * (jnp.log(deviance / base.rows) + 1) / 2 + 0 * spare
     else:
         sigma, parameters, df = jnp.ones_like(df), rank, jnp.full_like(df, jnp.inf)
-        log_likelihood = base.constant - result.cost
+        log_likelihood = base.constant - cost
     root = sigma * result.factor if root is None else root + 0 * sigma
     root = jnp.where(is_usable(result.status), root, jnp.nan)
     stderr = jnp.where(result.aliased, jnp.nan, model.shaped(jnp.linalg.norm(root, axis=1)))

@@ -1,6 +1,5 @@
 """A prior at many strengths: the path of MAP fits, and the strength that the evidence favours."""
 
-import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..models.priors import Prior
 from ..solvers.compress import compress
-from ..solvers.inputs import check_model, explain, read_model, read_prior, read_rows, to_device
+from ..solvers.inputs import check_model, explain, read_model, read_prior, read_rows, read_start, to_device
 from ..solvers.optimum import Fit, Plan, optimise_traced
 from .baseline import baseline
 from .bayes import check_noise, from_fit, penalty
@@ -60,6 +59,7 @@ def path(
     weights: Any = None,
     offset: Any = None,
     intercept: bool = False,
+    start: Any = None,
 ) -> Path:
     """The MAP fit with the prior's penalty multiplied by each strength. The default prior is ridge.
 
@@ -73,7 +73,8 @@ def path(
     given = read_rows(X, y, weights, offset)
     model = read_model(model, [given], offset)
     rows, prior = _prepare(model, given, prior, intercept)
-    result = _path(model, rows, prior, jnp.asarray(strengths, rows.X.dtype))
+    start = read_start(model, start, len(prior.mean) // model.outputs, rows.X.dtype)
+    result = _path(model, rows, prior, jnp.asarray(strengths, rows.X.dtype), start)
     explain(result.status, model, given)
     return result
 
@@ -113,7 +114,7 @@ def _centred(rows: Rows, n: int) -> tuple[Rows, Array]:
     return rows._replace(X=with_intercept(rows.X - centre[None], n)), jnp.pad(centre, (n - len(mean), 0))
 
 
-def _fitter(model: Model, rows: Rows, prior: Prior) -> Any:
+def _fitter(model: Model, rows: Rows, prior: Prior, start: Array | None = None) -> Any:
     """A function from a strength to its prior and its fit. Tall least squares reads the rows only once."""
     if model.dispersed and len(rows.X) > 8 * rows.X.shape[1]:
         negative = False if rows.weights is None else (rows.weights < 0).any()
@@ -123,15 +124,15 @@ def _fitter(model: Model, rows: Rows, prior: Prior) -> Any:
     def fit_at(strength: Array) -> tuple[Prior, Fit]:
         precision = jnp.where(strength >= 0, strength * prior.precision, jnp.nan)
         scaled = Prior(precision, prior.mean, None if prior.l1 is None else strength * prior.l1)
-        return scaled, optimise_traced(Plan(model, False, 100, True, None), rows, scaled)[0]
+        return scaled, optimise_traced(Plan(model, False, 100, True, None), rows, scaled, start)[0]
 
     return fit_at
 
 
 @jax.jit
-def _path(model: Model, rows: Rows, prior: Prior, strengths: Array) -> Path:
+def _path(model: Model, rows: Rows, prior: Prior, strengths: Array, start: Array | None) -> Path:
     rows, centre = _centred(rows, len(prior.mean) // model.outputs)
-    fit_at = _fitter(model, rows, prior)
+    fit_at = _fitter(model, rows, prior, None if start is None else start.at[0].add(matmul(centre, start)))
 
     def one(strength: Array) -> Path:
         fit, loo = fit_at(strength)[1], None
@@ -150,7 +151,7 @@ def _path(model: Model, rows: Rows, prior: Prior, strengths: Array) -> Path:
 @jax.jit
 def _best_strength(model: Model, rows: Rows, prior: Prior, noise: Any) -> Strength:
     # The evidence's constant does not move its maximum, and a model may have none.
-    base = baseline(dataclasses.replace(model, saturated=None), rows._replace(offset=None), False)
+    base = baseline(model, rows._replace(offset=None), False, deviance=False)
     known, base = base.constant * 0, base._replace(constant=jnp.nan_to_num(base.constant))
     rows, _ = _centred(rows, len(prior.mean) // model.outputs)
     fit_at, diagonal = _fitter(model, rows, prior), jnp.diagonal(prior.precision)

@@ -15,10 +15,20 @@ from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.status import Status, is_comparable, is_usable
 from ..models import chain_rule
-from ..models.model import Model, weigh
+from ..models.chain_rule import weigh
+from ..models.model import Model
 from ..models.priors import Prior
-from ..solvers.inputs import check_model, check_options, explain, read_model, read_prior, read_rows, to_device
-from ..solvers.many import Draw, Task, fit_replicates
+from ..solvers.inputs import (
+    check_model,
+    check_options,
+    explain,
+    read_model,
+    read_prior,
+    read_rows,
+    read_start,
+    to_device,
+)
+from ..solvers.many import Draw, Shared, Task, fit_replicates
 from .student import check_level
 
 
@@ -75,7 +85,9 @@ class Permutations(NamedTuple):
     fits: Fits
 
     def __str__(self) -> str:
-        return f"p = {float(self.p_value):.4g}\n" + _left_out(_counts(self.fits.status), _COMPARABLE)
+        return f"p = {float(self.p_value):.4g}\n" + _left_out(
+            _counts(self.fits.status), list(filter(is_comparable, Status))
+        )
 
 
 class Folds(NamedTuple):
@@ -97,27 +109,24 @@ class Folds(NamedTuple):
         return f"held-out loss {float(self.loss):.6g}\n" + _left_out(_counts(self.fits.status), usable)
 
 
-# Leaving the separated fits out would flatter the test.
-_COMPARABLE = (Status.OK, Status.RANK_DEFICIENT, Status.SEPARATED)
-
-
 def fit_many(model: Model, X: Any, y: Any, *, weights: Any = None, **options: Any) -> Fits:
     """One fit for each column of y, or of the weights, or of both.
 
-    `options` are `offset`, `prior`, `intercept`, `firth` and `mesh`, as for `fit`. A mesh splits the fits.
+    `options` are `offset`, `prior`, `intercept`, `firth`, `start` and `mesh`, as for `fit`. A mesh splits
+    the fits.
     """
     given = read_rows(X, y, weights, options.pop("offset", None), axes=(1, 2))
     counts = {a.shape[1] for a in (given.y, given.weights) if a is not None and a.ndim == 2}
     if len(counts) != 1 or 0 in counts:
         raise ValueError("y or weights must have a column for each fit, and as many if both have columns")
-    task, rows, prior = _prepare(model, given, _given, **options)
+    task, rows, settings = _prepare(model, given, _given, **options)
     seeds = tuple(a.T if a.ndim == 2 else None for a in (rows.y, rows.weights))
     # The shared rows only set the coordinates, so one bad column must not spoil them for the others.
     shared = rows._replace(
         y=rows.y if seeds[0] is None else _one_valid(task.model, rows.y),
         weights=rows.weights if seeds[1] is None else jnp.where(rows.weights > 0, rows.weights, 0).mean(1),
     )
-    return _run(task, shared, prior, seeds, given)
+    return _run(task, shared, settings, seeds, given)
 
 
 def bootstrap(
@@ -128,8 +137,8 @@ def bootstrap(
     `options` are those of `fit_many`. Replicate i depends on the key and on i alone.
     """
     given = read_rows(X, y, weights, options.pop("offset", None))
-    task, rows, prior = _prepare(model, given, _resampled, **options)
-    return _run(task._replace(near=True), rows, prior, _keys(key, replicates, prior), given)
+    task, rows, settings = _prepare(model, given, _resampled, **options)
+    return _run(task._replace(near=True), rows, settings, _keys(key, replicates, settings), given)
 
 
 def permutation_test(
@@ -139,12 +148,12 @@ def permutation_test(
     if options.pop("offset", None) is not None:
         raise ValueError("with an offset the rows are not exchangeable, so they cannot be shuffled")
     given = no_derivatives("a permutation test has no derivatives", read_rows(X, y, weights, None))
-    task, rows, prior = _prepare(model, given, _shuffled, **options)
+    task, rows, settings = _prepare(model, given, _shuffled, **options)
     check_count("replicates", replicates)
-    seeds = _keys(key, replicates + 1, prior), jnp.arange(replicates + 1) > 0
-    fits = _run(task, rows, prior, seeds, given)
+    seeds = _keys(key, replicates + 1, settings), jnp.arange(replicates + 1) > 0
+    fits = _run(task, rows, settings, seeds, given)
     costs = _costs(task.model, _shuffled, rows, seeds, fits.theta)[0]
-    used = is_comparable(fits.status)
+    used = is_comparable(fits.status)  # Leaving the separated fits out would flatter the test.
     # Orders that tie differ by rounding, and separated ones by where their solver stopped.
     as_good = costs <= costs[0] + jnp.finfo(costs.dtype).eps ** 0.5 * jnp.max(
         abs(costs), where=used, initial=0
@@ -163,11 +172,11 @@ def cross_validate(
     check_count("folds", folds, least=2)
     if folds > m:
         raise ValueError(f"folds is {folds}, but X has only {m} rows")
-    task, rows, prior = _prepare(model, given, _without_fold, **options)
+    task, rows, settings = _prepare(model, given, _without_fold, **options)
     fold = jnp.asarray(np.arange(m) * folds // m, jnp.int32)
     fold = fold if key is None else jax.random.permutation(key, fold)
     seeds = jnp.arange(folds, dtype=jnp.int32)
-    fits = _run(task._replace(near=True), rows, prior, seeds, given, fold)
+    fits = _run(task._replace(near=True), rows, settings, seeds, given, fold)
     costs, held = _costs(task.model, _only_fold, rows, seeds, fits.theta, fold)
     used = is_usable(fits.status)
     loss = jnp.sum(costs, where=used) / jnp.sum(held, where=used)
@@ -182,7 +191,8 @@ def _prepare(
     intercept: bool = False,
     firth: bool = False,
     mesh: AnyMesh | None = None,
-) -> tuple[Task, Rows, Prior]:
+    start: Any = None,
+) -> tuple[Task, Rows, Shared]:
     check_model(model, "resampling")
     check_options(model, prior, firth)
     model = read_model(model, [given], given.offset)
@@ -191,20 +201,25 @@ def _prepare(
     return (
         Task(model, draw, bool(firth), find_mesh(mesh, given.X)),
         rows,
-        read_prior(model, prior, n, intercept, dtype),
+        Shared(
+            read_prior(model, prior, n, intercept, dtype),
+            read_start(model, start, n + bool(intercept), dtype),
+        ),
     )
 
 
-def _run(task: Task, rows: Rows, prior: Prior, seeds: Any, given: Rows, groups: Any = None) -> Fits:
-    fits = Fits(*fit_replicates(task, rows, prior, seeds, groups))
+def _run(task: Task, rows: Rows, settings: Shared, seeds: Any, given: Rows, groups: Any = None) -> Fits:
+    fits = Fits(*fit_replicates(task, rows, settings, seeds, groups))
     explain(fits.status, task.model, given)
     return fits
 
 
-def _keys(key: Array, replicates: int, prior: Prior) -> Array:
+def _keys(key: Array, replicates: int, settings: Shared) -> Array:
     check_count("replicates", replicates)
     # Each has a key, a status and θ, and θ is copied on its way to a summary.
-    check_memory(int(replicates) * (48 + 4 * prior.mean.nbytes), "so many replicates", "lower replicates")
+    check_memory(
+        int(replicates) * (48 + 4 * settings.prior.mean.nbytes), "so many replicates", "lower replicates"
+    )
     if not isinstance(key, Array):
         raise ValueError(f"key must be a JAX random key, such as jax.random.key(0), but it is {key!r}")
     return _fold_in(key, np.arange(replicates, dtype=np.uint32))

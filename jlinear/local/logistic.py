@@ -18,7 +18,7 @@ from .._core import small
 from .._core.precision import matmul
 from .._core.status import Status, first_status
 from ..models.logistic import logistic
-from ..solvers.newton import Attempt, Method, Proposal, minimise, newton_step
+from ..solvers.newton import Attempt, Proposal, Stepper, minimise, newton_step
 from . import polynomial
 from .batches import in_batches, pad, padded_length, take
 from .geometry import Geometry, Points, Queries, Sample
@@ -94,6 +94,8 @@ def _one_query(over_rows: OverRows, geometry: Geometry, query: Queries, ridge: A
     mass = jnp.where(weight > 0, weight, 1)
     centre = anchor.x + moment / mass
 
+    mean_loss = jnp.ones_like(mass)  # Only its rough size matters.
+
     def propose(theta: Array, last: _Ridge) -> Proposal:
         gradient, hessian = (
             part / mass for part in total(over_rows, _derivatives, geometry, query, anchor, centre, theta)
@@ -102,7 +104,7 @@ def _one_query(over_rows: OverRows, geometry: Geometry, query: Queries, ridge: A
         step, decrement = newton_step(gradient + ridge * theta, functools.partial(matmul, inverse))
         # At θ = 0 the Hessian is the Gram matrix over 4, which shows the terms that only the ridge holds.
         holds = jnp.where(theta.any(), last.holds, jnp.any(pivots < 2 * ridge))
-        return Proposal(step, decrement, 0 * decrement, _Ridge(matmul(inverse, ridge * theta), holds))
+        return Proposal(step, decrement, mean_loss, _Ridge(matmul(inverse, ridge * theta), holds))
 
     def attempt(theta: Array, step: Array, proposal: Proposal) -> Attempt:
         reach = jnp.abs(step).sum()
@@ -112,7 +114,7 @@ def _one_query(over_rows: OverRows, geometry: Geometry, query: Queries, ridge: A
         return Attempt(jnp.where(reach < _SHORT, -proposal.decrement, change), proposal.cost, reach)
 
     zero = identity[0] * 0
-    found = minimise(Method(propose, attempt), zero, _Ridge(zero, jnp.array(False)), _MAX_STEPS, _TOLERANCE)
+    found = minimise(Stepper(propose, attempt), zero, _Ridge(zero, jnp.array(False)), _MAX_STEPS, _TOLERANCE)
     theta, (pull, holds) = found.point, found.memory
     status = first_status(
         (weight == 0, Status.NO_NEIGHBOURS),

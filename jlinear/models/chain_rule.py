@@ -4,12 +4,37 @@ Rows are the last axis of z and of its derivatives. Where z has k entries, θ is
 flat, with θ's columns end to end, and the Hessian's axes match it.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from .._core.precision import matmul
+
+OfRow = Callable[[Array, Array], Array]  # a function of one row's z and y
+
+
+def weigh(function: OfRow, z: Array, y: Array, weights: Array) -> Array:
+    """w · function(z, y) for each row. A weightless row counts as 0 even where the function is undefined."""
+
+    def one(z: Array, y: Array, w: Array) -> Array:
+        value = jnp.asarray(function(z, y), z.dtype)
+        return w * jnp.where((w == 0) & ~jnp.isfinite(value), 0, value)
+
+    return jax.vmap(one, -1, -1)(z, y, weights)
+
+
+def shielded(loss: OfRow, z: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The same rows, but no derivative passes through a weightless one whose loss is undefined."""
+
+    def one(z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
+        fixed_z, fixed_y = jax.lax.stop_gradient((z, y))
+        undefined = (w == 0) & ~jnp.isfinite(loss(fixed_z, fixed_y))
+        return jnp.where(undefined, fixed_z, z), jnp.where(undefined, fixed_y, y), w
+
+    return jax.vmap(one, -1, -1)(z, y, weights)
 
 
 def margins(X: Array, theta: Array, offset: Array | None = None) -> Array:

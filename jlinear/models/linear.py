@@ -36,7 +36,6 @@ linear = Model(
     convex=True,
     guess=jnp.zeros_like,
     saturated=lambda y: 0 * y,
-    dispersed=True,
 )
 
 

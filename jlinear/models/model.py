@@ -1,15 +1,11 @@
 """What all models share. Each differs only in h and in its loss on one row, as functions of z = θᵀx."""
 
 import dataclasses
-import functools
 import inspect
-import pickle
-import pkgutil
 import sys
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
-import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,9 +24,8 @@ from .._core.checks import (
 )
 from .._core.labels import check_indexes
 from .._core.precision import Numbers, narrow, working_dtype
-from . import chain_rule
-
-OfRow = Callable[[Array, Array], Array]  # a function of one row's z and y
+from . import chain_rule, storing
+from .chain_rule import OfRow, shielded, weigh
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,10 +62,10 @@ class Model:
         h: The hypothesis, from z.
         loss: One row's cost, from z and y, written with `jax.numpy`.
         error, curvature: ∂loss/∂z and ∂²loss/∂z², from z and y. By default they come from autodiff.
-        shape: "smooth", "quadratic" or "kinked", by which `fit` chooses a solver.
+        shape: "smooth", or "kinked" for the perceptron's rule. Only `jl.linear` is "quadratic".
         allows, targets: Which values of y have a meaning, as a function and in words.
         width: How many entries z has, if it is a vector. θ then has a column for each.
-        convex: A promise that the curvature is never negative, which saves a sum.
+        convex: A promise that the curvature is always above 0, which saves a sum.
         guess: A z that suits a row, from its y. The first step starts there, and not at θ = 0.
         saturated: The least loss that a y can have. Without it there is no deviance.
         constant: From y and the weights, the log-likelihood plus the cost. Without it there is no AIC.
@@ -79,7 +74,6 @@ class Model:
             By default the loss is probed.
         repeats: From y, whether a weight counts copies of its row, as it does by default.
         firth: From z, what a unit of leverage adds to the error under Firth's correction.
-        dispersed: Whether the loss is that of Gaussian noise of unknown size, with weights for precisions.
     """
 
     name: str
@@ -100,15 +94,14 @@ class Model:
     harm: OfRow | None = None
     repeats: Callable[[Array], Array] | None = None
     firth: Callable[[Array], Array] | None = None
-    dispersed: bool = False
     # Compiled code is reused for an equal model, and a function can change with what it closes over.
-    _seen: str = ""
+    _seen: str = dataclasses.field(default="", init=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and callable(self.h) and callable(self.loss)):
             raise ValueError("a Model needs a name, a function h(z) and a function loss(z, y)")
         check_choice("shape", self.shape, ("smooth", "quadratic", "kinked"))
-        if self.shape == "quadratic" and not self.dispersed:  # That solver has J_l built in.
+        if self.shape == "quadratic" and getattr(self.loss, "__module__", "") != f"{__package__}.linear":
             object.__setattr__(self, "shape", "smooth")
         if self.width is not None:
             check_count("width", self.width)
@@ -123,17 +116,14 @@ class Model:
     def __repr__(self) -> str:
         return f"jlinear.{self.name}" if self._shipped else f"Model(name={self.name!r})"
 
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple]:
-        if not self._shipped:  # The standard pickler cannot store a lambda, or a notebook's function.
-            given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-            given = {name: value for name, value in given.items() if not isinstance(value, _Slope)}
-            given = {name: v.function if isinstance(v, _OfZ) else v for name, v in given.items()}
-            given = {name: value for name, value in given.items() if value is not _finite}
-            return pickle.loads, (cloudpickle.dumps(_Recipe(given)),)
-        if self.width is None:
-            return pkgutil.resolve_name, (f"jlinear:{self.name}",)
-        resize = functools.partial(dataclasses.replace, width=self.width)
-        return resize, (dataclasses.replace(self, width=None),)
+    def __reduce__(self) -> storing.Reduced:
+        if self._shipped:
+            return storing.by_name(self.name, self.width)
+        given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}
+        given = {name: v for name, v in given.items() if not isinstance(v, _Slope) and v is not _finite}
+        return storing.by_value(
+            type(self), {k: v.function if isinstance(v, _OfZ) else v for k, v in given.items()}
+        )
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self
@@ -185,28 +175,42 @@ class Model:
         """Which entries of y have a meaning."""
         return self.allows(y)
 
-    def for_targets(self, largest: Callable[[], float]) -> Self:
-        """The model as a solver takes it. `largest()` reads y, for a model whose width depends on it."""
+    def for_targets(self, extent: Callable[[], tuple[float, float]]) -> Self:
+        """The model as a solver takes it. `extent()` reads y's range, for a width that depends on it."""
         if self._shipped:
             return self
-        z = np.zeros(self.width or ())
+        z, y = np.zeros(self.width or ()), np.ones(())
+        of_rows = [self.loss, self.error, self.curvature], (z, y)
+        others = [([self.allows, self.guess, self.saturated, self.repeats], (y,)), ([self.firth], (z,))]
+        others += [([self.constant, self.null], (y[None], y[None])), ([self.harm], (z, y))]
+        functions, inputs = zip(of_rows, *others, strict=True)
+
+        def everything(inputs: tuple) -> list[Array]:
+            return [f(*args) for group, args in zip(functions, inputs, strict=True) for f in group if f]
+
         try:
-            traced = jax.make_jaxpr(lambda *row: [f(*row) for f in (self.loss, self.error, self.curvature)])
-            program = traced(z, np.ones(()))
+            program = jax.make_jaxpr(everything)(inputs)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
             raise ValueError(
-                f"the loss of {self!r} must be written with jax.numpy, and with jnp.where in place of `if`"
+                f"write the functions of {self!r} with jax.numpy, and with jnp.where in place of `if`"
             ) from None
-        if (shapes := [a.shape for a in program.out_avals]) != [(), z.shape, 2 * z.shape]:
+        except IndexError as error:
+            raise ValueError(f"z has shape {z.shape} in {self!r}; for more entries, give width") from error
+        if (shapes := [a.shape for a in program.out_avals[:3]]) != [(), z.shape, 2 * z.shape]:
             raise ValueError(
                 f"the loss, error and curvature of {self!r} take one row, so their shapes must be "
                 f"{[(), z.shape, 2 * z.shape]}, but they are {shapes}"
             )
         if any(isinstance(value, jax.core.Tracer) for value in program.consts):
             raise ValueError(f"{self!r} closes over traced values; put what varies into y, weights or offset")
-        return dataclasses.replace(
-            self, _seen=str((program, [np.asarray(c).tobytes() for c in program.consts]))
-        )
+        model = dataclasses.replace(self)
+        object.__setattr__(model, "_seen", str((program, [np.asarray(c).tobytes() for c in program.consts])))
+        return model
+
+    @property
+    def dispersed(self) -> bool:
+        """Whether this is least squares: its noise has a size to estimate, and its weights are precisions."""
+        return self.shape == "quadratic"
 
     @property
     def outputs(self) -> int:
@@ -241,38 +245,7 @@ class Model:
         (X, z), y = _margins(theta, X, dtype), narrow("y", y, dtype)
         if weights is None:
             return X, z, y, jnp.ones_like(y)
-        return X, *shielded(self, z, y, narrow("weights", weights, dtype))
-
-
-@dataclasses.dataclass
-class _Recipe:
-    """Unpickles as a `Model`, through its public constructor."""
-
-    arguments: dict[str, Any]
-
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple]:
-        return functools.partial(Model, **self.arguments), ()
-
-
-def weigh(function: OfRow, z: Array, y: Array, weights: Array) -> Array:
-    """w · function(z, y) for each row. A weightless row counts as 0 even where the function is undefined."""
-
-    def one(z: Array, y: Array, w: Array) -> Array:
-        value = jnp.asarray(function(z, y), z.dtype)
-        return w * jnp.where((w == 0) & ~jnp.isfinite(value), 0, value)
-
-    return jax.vmap(one, -1, -1)(z, y, weights)
-
-
-def shielded(model: Model, z: Array, y: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """The same rows, but no derivative passes through a weightless one whose loss is undefined."""
-
-    def one(z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
-        fixed_z, fixed_y = jax.lax.stop_gradient((z, y))
-        undefined = (w == 0) & ~jnp.isfinite(model.loss(fixed_z, fixed_y))
-        return jnp.where(undefined, fixed_z, z), jnp.where(undefined, fixed_y, y), w
-
-    return jax.vmap(one, -1, -1)(z, y, weights)
+        return X, *shielded(self.loss, z, y, narrow("weights", weights, dtype))
 
 
 def _margins(theta: Any, X: Any, dtype: np.dtype) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.precision import Numbers, special
+from .._core.precision import Numbers, namespace, special
 from .model import Model
 
 
@@ -27,6 +27,17 @@ def saturated(y: Numbers) -> Numbers:
     return y + special(y).entr(y)
 
 
+def is_count(y: Numbers) -> Numbers:
+    """A weight repeats a count. With rates, it is the exposure of one row."""
+    return y == y.round()
+
+
+def constant(y: Numbers, w: Numbers) -> Numbers:
+    xp, functions = namespace(y, w), special(y, w)
+    exposure = xp.where(is_count(y).all() | (w == 0), 1, w)
+    return (w * (y * xp.log(exposure) - functions.gammaln(exposure * y + 1) / exposure)).sum()
+
+
 poisson = Model(
     "poisson",
     h,
@@ -38,7 +49,8 @@ poisson = Model(
     convex=True,
     guess=lambda y: jnp.log(jnp.where(y > 0, y, 0.1)),
     saturated=saturated,
-    constant=lambda y, w: -(w * special(y).gammaln(y + 1)).sum(),
+    constant=constant,
+    repeats=is_count,
     null=lambda y, w: w.sum() * saturated((w * y).sum() / w.sum()),
     harm=lambda move, y: jnp.where(y > 0, jnp.abs(move), move),
 )

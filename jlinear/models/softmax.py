@@ -79,13 +79,20 @@ class Softmax(Model):
     def valid(self, y: Numbers) -> Numbers:
         return (y >= 0) & (y <= (self.width or _MOST_CLASSES)) & (y == y.round())
 
-    def for_targets(self, largest: Callable[[], float]) -> Self:
+    def for_targets(self, extent: Callable[[], tuple[float, float]]) -> Self:
+        if self.width:
+            return self
         try:
-            return self if self.width else self.with_classes(max(2, int(largest()) + 1))
+            first, last = extent()
         except jax.errors.ConcretizationTypeError:
             raise ValueError(
                 "y is traced, so its classes cannot be counted; pass jl.softmax.with_classes(count)"
             ) from None
+        if first > 0:
+            raise ValueError(
+                f"class 0 has no rows, since y starts at {first:g}; number the classes 0, 1, 2, …"
+            )
+        return self.with_classes(max(2, int(last) + 1))
 
     def coupling(self) -> np.ndarray:
         """The penalty is on each class's coefficients less their mean, so no class is singled out."""

@@ -17,6 +17,7 @@ from jax import Array
 from .._core.flow import when, while_loop
 from .._core.precision import matmul
 from .._core.status import Status, first_status
+from ..models.model import Model
 from ..models.priors import Prior
 from .frame import Frame
 from .problem import Expansion, Problem
@@ -53,20 +54,30 @@ def factorise(problem: Problem, point: Array | None, basis: Array) -> Factor:
 def true_basis(problem: Problem, point: Array, basis: Array, concave: Array) -> tuple[Array, Array]:
     """The true Hessian's basis and OK, where `concave` rows made the sums use a stand-in.
 
-    If the true Hessian is not positive definite, the status is INDEFINITE. The stand-in then stays, since
-    its step is sure to descend.
+    If the true Hessian is not positive definite, the status is INDEFINITE, and the basis is still that of a
+    stand-in, whose step is sure to descend.
     """
     unchanged: tuple[Array, Any] = basis, np.int32(Status.OK)
     if problem.model.convex:
         return unchanged
-    return when(concave, lambda: _bend(basis, problem.hessian(point, basis), problem.prior), unchanged)
+    return when(
+        concave, lambda: _bend(problem.model, basis, problem.hessian(point, basis), problem.prior), unchanged
+    )
 
 
 @jax.jit
-def _bend(basis: Array, hessian: Array, prior: Prior) -> tuple[Array, Array]:
-    change, doubt = orthonormalise(hessian + matmul(basis.T, matmul(prior.precision, basis)))
-    definite = (kept(change) == kept(basis)).all() & (doubt < 1e-3)
-    return jnp.where(definite, matmul(basis, change), basis), first_status((~definite, Status.INDEFINITE))
+def _bend(model: Model, basis: Array, hessian: Array, prior: Prior) -> tuple[Array, Array]:
+    hessian += matmul(basis.T, matmul(prior.precision, basis))
+    change, doubt = orthonormalise(hessian)
+    definite, other = (kept(change) == kept(basis)).all() & (doubt < 1e-3), basis
+    if model.outputs > 1:  # Gershgorin's stand-in is too cautious where z's entries differ in their units.
+        values, vectors = jnp.linalg.eigh(hessian)
+        sizes = jnp.maximum(jnp.abs(values), jnp.finfo(values.dtype).eps ** 0.5)
+        mirrored = jnp.where(
+            kept(basis)[None] & kept(basis)[:, None], matmul(vectors * sizes[None], vectors.T), 0
+        )
+        other = matmul(basis, orthonormalise(mirrored)[0])
+    return jnp.where(definite, matmul(basis, change), other), first_status((~definite, Status.INDEFINITE))
 
 
 def kept(basis: Array) -> Array:

@@ -13,10 +13,11 @@ from jax import Array
 from .._core.blocks import Rows, Totals
 from .._core.precision import matmul
 from ..models import chain_rule
-from ..models.model import Model, weigh
+from ..models.chain_rule import weigh
+from ..models.model import Model
 from .factor import Factor, factorise, kept, orthonormalise, solve
 from .frame import Frame
-from .newton import Attempt, Method, Proposal, Solution, minimise, newton_step
+from .newton import Attempt, Proposal, Solution, Stepper, minimise, newton_step
 from .problem import Problem
 from .smooth import first_point
 
@@ -32,7 +33,7 @@ def firth(problem: Problem, max_steps: int, start: Array | None, path: Array | N
         return _attempt(problem.trial(point, step), basis, proposal.memory)
 
     point, basis, taken = first_point(problem, start)
-    return minimise(Method(propose, attempt), point, basis, max_steps, problem.eps**0.75, taken, path)
+    return minimise(Stepper(propose, attempt), point, basis, max_steps, problem.eps**0.75, taken, path)
 
 
 def _augmented(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array) -> Totals:

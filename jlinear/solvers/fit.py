@@ -33,7 +33,7 @@ def fit(
     mesh: AnyMesh | None = None,
     intercept: bool = False,
     firth: bool = False,
-    curvature: bool = False,
+    curvature: bool | str = False,
     max_steps: int | None = None,
     rule: str = "last",
     start: Any = None,
@@ -56,7 +56,8 @@ def fit(
         mesh: Devices over which to split the rows. Rows that arrive split stay so.
         intercept: Add a leading coefficient that no prior bears on, without copying X.
         firth: Apply Firth's correction to a logistic fit, which keeps it finite under separation.
-        curvature: Also return `cost` and `factor`. They take no extra pass.
+        curvature: Also return `cost` and `factor`. They take no extra pass. With "thin", a very wide
+            design's factor leaves out most of its columns of zeros.
         max_steps: The most steps (100), or the perceptron's most epochs (1,000).
         rule: What the perceptron returns if no pass is clean: its "last" θ, the "averaged" θ over all
             visits, or the "pocket" θ, which had the fewest mistakes at the end of an epoch.
@@ -66,7 +67,7 @@ def fit(
         record_path: Also return `path`, which is θ at the start and after each step or epoch.
 
     Returns:
-        A `Fit`.
+        A `Fit`, or with `record_path` a named tuple of its fields and `path`.
     """
     inputs.check_model(model)
     kinked, mesh = model.shape == "kinked", find_mesh(mesh, X)
@@ -108,7 +109,7 @@ def fit(
         rows = inputs.to_device(given, working_dtype(*given), len(given.X))
         rows, places = wide.narrowed(rows, bool(intercept))
         result, path = _in_memory(plan, rows, None, None, intercept)
-        result = wide.widened(result, places, given.X.shape[1] + bool(intercept))
+        result = wide.widened(result, places, given.X.shape[1] + bool(intercept), curvature == "thin")
     else:
         result, path = _in_memory(plan, given, prior, start, intercept)
     inputs.explain(result.status, plan.model, given)

@@ -33,13 +33,17 @@ def check_model(model: Any, smooth_for: str | None = None) -> None:
 def read_model(model: Model, chunks: Iterable[Rows], offset: Any = None) -> Model:
     """The model as a solver takes it. The chunks are read only if its width depends on y."""
 
-    def largest(rows: Rows) -> float:
+    def ends(rows: Rows) -> tuple[float, float]:
         if getattr(rows.y, "is_fully_addressable", True):
             model.check_targets(rows.y)
         with jax.ensure_compile_time_eval():
-            return float(rows.y.max())
+            return float(rows.y.min()), float(rows.y.max())
 
-    sized = model.for_targets(lambda: max(map(largest, chunks)))
+    def extent() -> tuple[float, float]:
+        lows, highs = zip(*map(ends, chunks), strict=True)
+        return min(lows), max(highs)
+
+    sized = model.for_targets(extent)
     if sized.width is not None and offset is not None:
         raise ValueError(f"{model!r} has several z for each row, so it takes no offset")
     return sized

@@ -16,7 +16,7 @@ from ..models.priors import Prior
 from .factor import kept, orthonormalise, solve, true_basis
 from .newton import Proposal, Solution, default_tolerance, minimise
 from .problem import Expansion, Problem
-from .smooth import newton_method
+from .smooth import newton_stepper
 
 
 class _Lasso(NamedTuple):
@@ -34,7 +34,7 @@ def lasso(problem: Problem, max_steps: int, start: Array | None, path: Array | N
         basis, verdict = true_basis(problem, point, proposal.memory, sums.concave > 0)
         return proposal._replace(memory=basis, verdict=verdict)
 
-    method = newton_method(problem)._replace(propose=propose)
+    method = newton_stepper(problem)._replace(propose=propose)
     zeros = jnp.zeros_like(problem.prior.precision)
     start = zeros[0] if start is None else start
     return minimise(method, start, zeros, max_steps, default_tolerance(problem.eps), 0, path)

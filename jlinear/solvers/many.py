@@ -19,15 +19,16 @@ from .._core.blocks import Rows, Table, Totals, sum_blocks
 from .._core.flow import when
 from .._core.precision import matmul
 from .._core.sharding import AnyMesh, map_shards
-from .._core.status import Status, first_status, is_usable
+from .._core.status import Status, first_status
 from .._core.threads import on_cpu
 from ..models import chain_rule
-from ..models.model import Model, weigh
+from ..models.chain_rule import weigh
+from ..models.model import Model
 from ..models.priors import Prior
 from .factor import kept
 from .frame import Frame, survey, unit_of
 from .least_squares import first_step
-from .newton import Attempt, Method, Proposal, minimise, newton_step
+from .newton import Attempt, Proposal, Stepper, minimise, newton_step
 from .optimum import Plan, optimise_traced
 from .problem import Problem
 from .smooth import smooth
@@ -49,6 +50,13 @@ class Task(NamedTuple):
     near: bool = False  # whether the fit to all the rows is a good start
 
 
+class Shared(NamedTuple):
+    """The settings that may be traced."""
+
+    prior: Prior
+    start: Array | None
+
+
 class _Design(NamedTuple):
     """The fit in coordinates where the Hessian at the model's guess is the identity."""
 
@@ -58,23 +66,25 @@ class _Design(NamedTuple):
     pull: Array  # the prior's gradient at zero
     reach: Array  # the most that a step of unit length moves any row's z
     start: Array
+    cost: Array  # there, on all the rows
     status: Array
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def fit_replicates(task: Task, rows: Rows, prior: Prior, seeds: Any, groups: Any) -> tuple[Array, ...]:
+def fit_replicates(task: Task, rows: Rows, settings: Shared, seeds: Any, groups: Any) -> tuple[Array, ...]:
     """Each replicate's θ, status and steps. `rows` has weights, above zero wherever a replicate's are."""
+    prior, start = settings
     if task.firth or prior.l1 is not None or task.model.width is not None:
-        return _careful(task, rows, prior, seeds, groups, None)
+        return _careful(task, rows, settings, seeds, groups, None)
     frame, scaled, status = survey(Table(rows, len(rows.X)), task.model, prior)
     problem = Problem(Table(rows, len(rows.X)), task.model, frame, scaled)
     point, factor = first_step(problem)
-    if task.near and task.model.guess is None:  # Plain steps from θ = 0 could go anywhere.
-        solution = smooth(problem, 100, None, None)
-        point = jnp.where(is_usable(solution.status), solution.point, 0)
-    design = _whiten(rows, frame, scaled, factor.basis, point if task.near else None, status)
+    given = None if start is None else frame.point(start)
+    if task.near and (task.model.guess is None or start is not None):  # Plain steps could go anywhere.
+        point = smooth(problem, 100, given, None).point
+    design = _whiten(task.model, rows, frame, scaled, factor.basis, point if task.near else given, status)
     plain = _plain(task, rows, design, seeds, groups)
-    return when(_any_doubtful(plain[1]), lambda: _careful(task, rows, prior, seeds, groups, plain), plain)
+    return when(_any_doubtful(plain[1]), lambda: _careful(task, rows, settings, seeds, groups, plain), plain)
 
 
 @fit_replicates.defjvp
@@ -96,17 +106,29 @@ def _any_doubtful(status: Array) -> Array:
 
 @jax.jit
 def _whiten(
-    rows: Rows, frame: Frame, prior: Prior, basis: Array, point: Array | None, status: Array
+    model: Model, rows: Rows, frame: Frame, prior: Prior, basis: Array, point: Array | None, status: Array
 ) -> _Design:
     Q = matmul(frame.enter(rows).X, basis)
     # A column that is aliased in all the rows gets a curvature of its own, which holds it at zero.
     aliased = jnp.diag((~kept(basis)).astype(Q.dtype))
     precision = matmul(basis.T, matmul(prior.precision, basis)) + aliased
-    start = 0 * prior.mean if point is None else solve_triangular(basis + aliased, point)
+    start = (
+        0 * prior.mean
+        if point is None
+        else solve_triangular(basis + aliased, jnp.where(kept(basis), point, 0))
+    )
+    cost = weigh(model.loss, chain_rule.margins(Q, start, rows.offset), rows.y, rows.weights).sum()
     pull = matmul(prior.gaussian_gradient(0 * prior.mean), basis)
     status = first_status((status != Status.OK.value, _DOUBTFUL), (~kept(basis).all(), Status.RANK_DEFICIENT))
     return _Design(
-        Q, matmul(frame.matrix(1), basis), precision, pull, jnp.linalg.norm(Q, axis=1).max(), start, status
+        Q,
+        matmul(frame.matrix(1), basis),
+        precision,
+        pull,
+        jnp.linalg.norm(Q, axis=1).max(),
+        start,
+        cost,
+        status,
     )
 
 
@@ -162,30 +184,32 @@ def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, star
             solved, pivots = small.solve(hessian, gradient[:, None], floor)
             step, decrement = newton_step(gradient, lambda _: solved[:, 0])
             sound = jnp.all(pivots > 0) & valid & jnp.isfinite(y).all()
-            return Proposal(step, decrement, 0 * unit, None, first_status((~sound, _DOUBTFUL)))
+            return Proposal(step, decrement, design.cost, None, first_status((~sound, _DOUBTFUL)))
 
         def attempt(point: Array, step: Array, proposal: Proposal) -> Attempt:
-            return Attempt(0 * unit - jnp.inf, proposal.cost, design.reach * jnp.linalg.norm(step) / unit)
+            return Attempt(-proposal.decrement, proposal.cost, design.reach * jnp.linalg.norm(step) / unit)
 
         # A short step proves that a minimum exists, and leaves an error of about its square.
-        found = minimise(Method(propose, attempt), start, None, _PLAIN_STEPS, eps**0.375)
+        found = minimise(Stepper(propose, attempt), start, None, _PLAIN_STEPS, eps**0.375)
         return found.point, jnp.where(found.status == Status.OK.value, design.status, _DOUBTFUL), found.steps
 
     return jax.vmap(one)(y, w)
 
 
 @jax.jit(static_argnums=0)
-def _careful(task: Task, rows: Rows, prior: Prior, seeds: Any, groups: Any, plain: Any) -> tuple[Array, ...]:
+def _careful(
+    task: Task, rows: Rows, settings: Shared, seeds: Any, groups: Any, plain: Any
+) -> tuple[Array, ...]:
     """Refit the replicates that the plain steps left doubtful, or all of them."""
 
     def share(items: Any, shared: Any) -> Any:
-        rows, prior, groups = shared
+        rows, settings, groups = shared
 
         @jax.checkpoint
         def refit(seed: Any) -> tuple[Array, Array, Array]:
             y, w = task.draw(rows, seed, groups)
             plan = Plan(task.model, task.firth, 100, False, None)
-            return optimise_traced(plan, rows._replace(y=y, weights=w), prior)[0][:3]
+            return optimise_traced(plan, rows._replace(y=y, weights=w), *settings)[0][:3]
 
         def one(item: Any) -> Any:
             seed, known = item
@@ -193,4 +217,4 @@ def _careful(task: Task, rows: Rows, prior: Prior, seeds: Any, groups: Any, plai
 
         return jax.lax.map(one, items)
 
-    return _over_mesh(share, task.mesh, (seeds, plain), (rows, prior, groups))
+    return _over_mesh(share, task.mesh, (seeds, plain), (rows, settings, groups))

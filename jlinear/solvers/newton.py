@@ -1,6 +1,6 @@
 """Newton's method, θ ← θ − H⁻¹ ∇J, with a line search. One fit, a batch and a local fit all run this loop.
 
-A `Method` supplies the sums, so the loop knows no model. Progress is measured by a step's reach: the most
+A `Stepper` supplies the sums, so the loop knows no model. Progress is measured by a step's reach: the most
 that it moves any row's z, which no column's unit can change.
 """
 
@@ -17,7 +17,7 @@ from .._core.status import Status, first_status
 
 _MAX_TRIALS = 24
 # Ordinary fits have converged by this step, so only the others pay for the test of separation.
-_SUSPECT_AFTER, _SUSPECT_REACH = 11, 0.1
+_SUSPECT_AFTER, _SUSPECT_REACH = 11, 0.01
 
 Memory = Any  # a pytree that a method carries from step to step, such as the Hessian's factor
 
@@ -37,7 +37,7 @@ class Attempt(NamedTuple):
     reach: Array
 
 
-class Method(NamedTuple):
+class Stepper(NamedTuple):
     propose: Callable[[Array, Memory], Proposal]  # from the point
     attempt: Callable[[Array, Array, Proposal], Attempt]  # from the point and a step
     separating: Callable[[Array, Array], Array] | None = None  # from the same: a direction, or zeros
@@ -87,7 +87,7 @@ class _LineSearch(NamedTuple):
 
 
 def minimise(
-    method: Method,
+    method: Stepper,
     start: Array,
     memory: Memory,
     max_steps: int,
@@ -149,7 +149,7 @@ def _judge(search: _LineSearch, proposal: Proposal, attempt: Attempt, tolerance:
     the last, and once a step succeeds, the ratio between it and the last failure is halved in its logarithm.
     """
     enough = attempt.change <= jnp.minimum(search.best.change, -1e-4 * search.fraction * proposal.decrement)
-    better = enough | ((search.good == 0) & (attempt.reach <= tolerance))
+    better = enough | ((search.good == 0) & (attempt.reach <= tolerance) & jnp.isfinite(attempt.change))
     good, bad = (
         jnp.where(better, search.fraction, search.good),
         jnp.where(better, search.bad, search.fraction),
@@ -175,10 +175,12 @@ def _advance(
     step = jnp.where(moved, line.good * proposal.step, state.step)
     point = jnp.where(moved, old.point + step, old.point)
 
-    # Short steps that no longer shrink, and promise next to nothing, are rounding noise.
-    slight = proposal.decrement <= jnp.finfo(point.dtype).eps ** 0.5 * jnp.abs(proposal.cost)
-    at_floor = (reach <= tolerance**0.5) & (proposal.decrement >= state.decrement) & slight
-    converged = moved & ((reach <= tolerance) | at_floor)
+    # Where z is tiny every step is short, so a step must also promise next to nothing. Short steps that no
+    # longer shrink are rounding noise, and the data allow no better.
+    size, stalled = jnp.abs(proposal.cost), proposal.decrement >= state.decrement
+    settled = (reach <= tolerance) & ((proposal.decrement <= tolerance**1.5 * size) | stalled)
+    slight = proposal.decrement <= jnp.finfo(point.dtype).eps ** 0.5 * size
+    converged = moved & (settled | ((reach <= tolerance**0.5) & stalled & slight))
     status = first_status(
         (~jnp.isfinite(proposal.step.sum() + proposal.cost), Status.NON_FINITE),
         (proposal.status != Status.OK.value, proposal.status),
@@ -196,8 +198,10 @@ def _advance(
         record(old.path, old.steps + 1, point),
     )
     going = moved & ~converged & (solution.steps < max_steps)
-    late = (solution.steps >= _SUSPECT_AFTER) | ~going
-    return _State(solution, step, proposal.decrement, late & (reach > _SUSPECT_REACH), going)
+    slow = (solution.steps >= _SUSPECT_AFTER) & (reach > _SUSPECT_REACH)
+    return _State(
+        solution, step, proposal.decrement, jnp.where(going, slow, status != Status.OK.value), going
+    )
 
 
 @jax.jit

@@ -18,7 +18,8 @@ from .._core.sharding import AnyMesh
 from .._core.status import Status, first_status, is_usable
 from .._core.twofold import Twofold
 from ..models import chain_rule
-from ..models.model import Model, shielded, weigh
+from ..models.chain_rule import shielded, weigh
+from ..models.model import Model
 from ..models.priors import Prior
 from .factor import kept, solve
 from .firth import firth
@@ -202,12 +203,12 @@ def _implicit_jvp(plan: Plan, primals: tuple, tangents: tuple) -> tuple[_Optimum
 def _gradient(rows: Rows, model: Model, frame: Frame, point: Array) -> Totals:
     Z = frame.transform(rows.X)
     z = chain_rule.margins(Z, model.shaped(point), rows.offset)
-    return Totals(chain_rule.gradient(Z, weigh(model.error, *shielded(model, z, rows.y, rows.weights))))
+    return Totals(chain_rule.gradient(Z, weigh(model.error, *shielded(model.loss, z, rows.y, rows.weights))))
 
 
 def _cost_and_gram(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array) -> Totals:
     Z = frame.transform(rows.X)
-    each = shielded(model, chain_rule.margins(Z, model.shaped(point), rows.offset), rows.y, rows.weights)
+    each = shielded(model.loss, chain_rule.margins(Z, model.shaped(point), rows.offset), rows.y, rows.weights)
     return Totals(
         (weigh(model.loss, *each).sum(), chain_rule.hessian(Z, weigh(model.curvature, *each), basis))
     )

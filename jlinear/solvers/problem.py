@@ -9,7 +9,8 @@ from jax import Array
 
 from .._core.blocks import Rows, Source, Totals
 from ..models import chain_rule
-from ..models.model import Model, weigh
+from ..models.chain_rule import weigh
+from ..models.model import Model
 from ..models.priors import Prior
 from .frame import Frame
 from .newton import Attempt
@@ -63,15 +64,16 @@ class Problem:
 
 
 def _positive(model: Model, z: Array, y: Array) -> tuple[Array, Array]:
-    """One row's curvature, made positive, and what had to be added to its diagonal for that."""
+    """One row's curvature, made positive, and how much of its diagonal is then false."""
     curvature = jnp.atleast_2d(model.curvature(z, y))
     # By Gershgorin's theorem. For a single z it gives the curvature's absolute value.
     deficit = jnp.max(jnp.abs(curvature).sum(axis=0) - jnp.abs(jnp.diag(curvature)) - jnp.diag(curvature))
     added = jnp.zeros_like(deficit) if model.convex else 2 * jnp.maximum(deficit, 0)
     # A row on a straight part of its loss keeps a trace of curvature, so that the step stays finite.
     trace = jnp.finfo(z.dtype).eps * jnp.minimum(jnp.abs(model.error(z, y)).max(), 1)
+    false = added + jnp.where(trace > jnp.diag(curvature).min(), trace, 0)
     curvature += (added + trace) * jnp.eye(len(curvature), dtype=curvature.dtype)
-    return jnp.maximum(curvature[0, 0], 0) if model.width is None else curvature, added
+    return jnp.maximum(curvature[0, 0], 0) if model.width is None else curvature, false
 
 
 def _expansion(rows: Rows, model: Model, frame: Frame, point: Array | None, basis: Array | None) -> Totals:
@@ -93,7 +95,7 @@ def _expansion(rows: Rows, model: Model, frame: Frame, point: Array | None, basi
 def _about_guess(model: Model, y: Array, w: Array, offset: Array | None) -> tuple[Array, Array]:
     """The weighted errors at θ = 0 and the curvatures, if each loss were its parabola about the guess.
 
-    Without a guess the curvature is 1, which still shows the design's rank.
+    Without a guess, or a curvature there, the curvature is 1, which still shows the design's rank.
     """
     shape = () if model.width is None else (model.width,)
 
@@ -101,7 +103,10 @@ def _about_guess(model: Model, y: Array, w: Array, offset: Array | None) -> tupl
         return jnp.broadcast_to(jnp.asarray(model.guess(y) if model.guess else 0, y.dtype), shape)
 
     def curvature(z: Array, y: Array) -> Array:
-        return _positive(model, z, y)[0] if model.guess else jnp.eye(model.outputs).reshape(2 * shape)
+        one = jnp.eye(model.outputs, dtype=z.dtype).reshape(2 * shape)
+        return (
+            _positive(model, z, y)[0] + jnp.where(model.curvature(z, y) > 0, 0, one) if model.guess else one
+        )
 
     def error(z: Array, y: Array) -> Array:
         pull = jnp.dot(jnp.asarray(curvature(guess(y), y), z.dtype), z - guess(y), precision="highest")

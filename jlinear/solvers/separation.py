@@ -60,7 +60,12 @@ def _probe(model: Model, z: Array, y: Array, way: Array) -> Array:
     info, here = jnp.finfo(z.dtype), model.loss(z, y)
     lengths = (1 + jnp.abs(z).max()) * jnp.array([0.1, 3, 1e2, 1e5, float(info.max) ** 0.4], z.dtype)
     changes = jax.vmap(lambda length: model.loss(z + length * way, y) - here)(lengths)
-    return jnp.where(jnp.abs(changes) > 64 * info.eps * jnp.abs(here), changes, 0)
+    rounding = 64 * info.eps * jnp.abs(here)
+    # A loss may overflow far away, once it has levelled off. Otherwise NaN is the edge of its domain.
+    level = jnp.any(
+        jnp.minimum(jnp.abs(jnp.diff(changes, prepend=0 * here)), jnp.abs(here + changes)) <= rounding
+    )
+    return jnp.where(jnp.isnan(changes) & ~level, jnp.inf, jnp.where(jnp.abs(changes) > rounding, changes, 0))
 
 
 @jax.jit

@@ -18,7 +18,7 @@ from ..models.model import Model
 from ..models.priors import Prior
 from .factor import Factor, factorise, kept, solve, true_basis
 from .least_squares import first_step
-from .newton import Attempt, Method, Proposal, Solution, default_tolerance, minimise, newton_step
+from .newton import Attempt, Proposal, Solution, Stepper, default_tolerance, minimise, newton_step
 from .problem import Problem
 from .separation import separating
 
@@ -43,7 +43,7 @@ class _Approach(NamedTuple):
     going: Array
 
 
-def newton_method(problem: Problem) -> Method:
+def newton_stepper(problem: Problem) -> Stepper:
     def propose(point: Array, basis: Array) -> Proposal:
         factor = factorise(problem, point, basis)
         true, verdict = true_basis(problem, point, factor.basis, factor.concave)
@@ -52,7 +52,7 @@ def newton_method(problem: Problem) -> Method:
     def attempt(point: Array, step: Array, _: Proposal) -> Attempt:
         return _with_prior(problem.trial(point, step), point, step, problem.prior)
 
-    return Method(propose, attempt, functools.partial(separating, problem))
+    return Stepper(propose, attempt, functools.partial(separating, problem))
 
 
 def first_point(problem: Problem, start: Array | None) -> Start:
@@ -65,10 +65,10 @@ def first_point(problem: Problem, start: Array | None) -> Start:
 
 
 def smooth(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
-    def descend(method: Method, first: Start, steps: int, tolerance: float) -> Solution:
+    def descend(method: Stepper, first: Start, steps: int, tolerance: float) -> Solution:
         return minimise(method, first.point, first.basis, steps, tolerance, first.taken, path)
 
-    count, method = problem.source.count, newton_method(problem)
+    count, method = problem.source.count, newton_stepper(problem)
     # An odd stride does not fall into step with rows that alternate.
     stride = max(17, count // _LARGEST_SAMPLE | 1)
     # Whoever allows few steps, or records them, wants Newton's own iterates.
@@ -77,7 +77,7 @@ def smooth(problem: Problem, max_steps: int, start: Array | None, path: Array | 
         return descend(method, first_point(problem, start), max_steps, default_tolerance(problem.eps))
 
     sample = dataclasses.replace(problem, source=problem.source.sample(stride))
-    rough = newton_method(sample)._replace(separating=None)
+    rough = newton_stepper(sample)._replace(separating=None)
     pilot = descend(rough, first_point(sample, None), _SAMPLE_STEPS, 0.1)
     # The last step's square is 1e-12 in float64. Each further digit would cost a pass.
     tolerance = problem.eps**0.375

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core.blocks import Rows
@@ -27,14 +28,27 @@ def is_wide(rows: int, columns: int) -> bool:
 
 @jax.jit(static_argnums=1)
 def narrowed(rows: Rows, intercept: bool) -> tuple[Rows, Array]:
-    """The rows with only the columns that no earlier ones explain, padded with zeros, and their places."""
+    """The rows with only the columns that can matter, padded with zeros, and their places in θ."""
     X, (m, n) = jax.lax.stop_gradient(rows.X), rows.X.shape
     used = jnp.ones(m, bool) if rows.weights is None else rows.weights > 0
     # Beside an intercept a column's origin does not matter, and moving it keeps its digits.
     X = jnp.where(used[:, None], X - X[jnp.argmax(used)][None] if intercept else X, 0)
     size = jnp.abs(X).max(axis=0, keepdims=True)
     panels = jnp.pad(X / jnp.where(size > 0, size, 1), ((0, 0), (0, -n % m))).T.reshape(-1, m, m)
-    least = jnp.finfo(X.dtype).eps ** 1.5 * m
+
+    # The solver has the last word on what is rounding. So it gets the columns that are barely independent,
+    # and also those that are plainly so, in case it gives up some of the former.
+    most, least = used.sum(dtype=jnp.int32) - int(intercept), jnp.finfo(X.dtype).eps ** np.array([1.5, 0.5])
+    both = jax.lax.map(lambda least: _independent(panels, most, least), (m * least).astype(X.dtype))
+    columns = jnp.unique(jnp.minimum(both, n), size=2 * m, fill_value=n)
+    # NaN in a column that is left out must still reach the solver.
+    chosen = rows.X.at[:, columns].get(mode="fill", fill_value=0) + jax.lax.stop_gradient(0 * rows.X).sum()
+    return rows._replace(X=chosen), jnp.pad(columns + int(intercept), (int(intercept), 0))
+
+
+def _independent(panels: Array, most: Array, least: Array) -> Array:
+    """The first columns, up to `most`, of which earlier ones leave a squared length above `least`."""
+    m = panels.shape[1]
 
     def without(basis: Array, vectors: Array) -> Array:
         return vectors - matmul(matmul(vectors, basis.T), basis)
@@ -59,19 +73,16 @@ def narrowed(rows: Rows, intercept: bool) -> tuple[Rows, Array]:
         ]
         return index + 1, picked
 
-    most = used.sum(dtype=jnp.int32) - int(intercept)
-    start = jnp.int32(0), _Picked(jnp.zeros((m, m), X.dtype), jnp.full(m, n, jnp.int32), jnp.int32(0))
-    columns = jax.lax.while_loop(lambda s: (s[0] < len(panels)) & (s[1].found < most), next_panel, start)[1][
+    none = jnp.full(m, len(panels) * m, jnp.int32)
+    start = jnp.int32(0), _Picked(jnp.zeros_like(panels[0]), none, jnp.int32(0))
+    return jax.lax.while_loop(lambda s: (s[0] < len(panels)) & (s[1].found < most), next_panel, start)[
         1
-    ]
-    # NaN in a column that is left out must still reach the solver.
-    chosen = rows.X.at[:, columns].get(mode="fill", fill_value=0) + 0 * jax.lax.stop_gradient(rows.X).sum()
-    return rows._replace(X=chosen), jnp.pad(columns + int(intercept), (int(intercept), 0))
+    ].columns
 
 
-@jax.jit(static_argnums=2)
-def widened(fit: Fit, places: Array, n: int) -> Fit:
-    """The fit with an entry for each of n coefficients. Its factor keeps only the columns that it had."""
+@jax.jit(static_argnums=(2, 3))
+def widened(fit: Fit, places: Array, n: int, thin: bool) -> Fit:
+    """The fit with an entry for each of n coefficients. A `thin` factor keeps the columns that it had."""
 
     def spread(array: Array | None, fill: float | bool) -> Array | None:
         if array is None:
@@ -81,4 +92,5 @@ def widened(fit: Fit, places: Array, n: int) -> Fit:
     theta = spread(fit.theta, 0) + 0 * fit.theta[0]  # type: ignore[operator]
     status = jnp.where(fit.status == Status.OK.value, Status.RANK_DEFICIENT.value, fit.status)
     aliased, separating, factor = spread(fit.aliased, True), spread(fit.separating, 0), spread(fit.factor, 0)
+    factor = factor if thin or factor is None else spread(factor.T, 0).T  # type: ignore[union-attr]
     return fit._replace(theta=theta, status=status, aliased=aliased, separating=separating, factor=factor)

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from sklearn.metrics import d2_tweedie_score
 
 import jlinear as jl
 from tests.problems import problem
@@ -48,7 +47,7 @@ def test_poisson_with_an_exposure():
     model = jl.GeneralizedLinearRegression().fit(X[:, 1:], y, offset=offset)
     expected = sm.GLM(y, X, sm.families.Poisson(), offset=offset).fit(tol=1e-13)
     assert_allclose(model.predict(X[:, 1:], offset), expected.mu, rtol=1e-9)
-    assert_allclose(model.score(X[:, 1:], y, offset=offset), d2_tweedie_score(y, expected.mu, power=1))
+    assert_allclose(model.score(X[:, 1:], y, offset=offset), 1 - expected.deviance / expected.null_deviance)
     facts = [model.summary().data[key] for key in ("deviance", "null_deviance", "aic")]
     assert_allclose(facts, [expected.deviance, expected.null_deviance, expected.aic])
     with pytest.warns(jl.FitWarning, match="fitted with an offset"):
@@ -75,3 +74,14 @@ def test_what_many_classes_cannot_have():
         jl.LogisticRegression().fit(X[:, 1:], y, offset=y)
     with pytest.warns(jl.FitWarning, match="SEPARATED.*use a prior$"):
         jl.LogisticRegression().fit(np.c_[X[:, 1:3], y == 2], y)
+
+
+@pytest.mark.slow
+def test_rates_with_exposures_for_weights_are_counts_with_an_offset():
+    X, y, exposure = problem("poisson")
+    model = jl.GeneralizedLinearRegression(errors="HC1")
+    counts = model.fit(X[:, 1:], y, offset=np.log(exposure)).summary().data
+    rates = model.fit(X[:, 1:], y / exposure, exposure).summary().data
+    assert_allclose(*([d["coefficients"][1]["stderr"], d["aic"], d["deviance"]] for d in (rates, counts)))
+    single = model.fit(X[:, 1:].astype(np.float32), np.random.default_rng(0).poisson(1e7, 60)).summary().data
+    assert single["deviance"] is single["aic"] is None

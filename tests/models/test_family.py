@@ -123,6 +123,7 @@ def test_the_unit_of_a_rate_moves_only_the_intercept(size):
     ("call", "message"),
     [
         (lambda X, y: jl.fit(jl.poisson, X, y - 1), "y must hold counts"),
+        (lambda X, y: jl.fit(jl.softmax, X, y + 1), "class 0 has no rows"),
         (lambda X, y: jl.fit(jl.softmax, X, y / 2), "y must hold class numbers"),
         (lambda X, y: jl.fit(jl.softmax, X, y * 1e4), "y must hold class numbers"),
         (lambda X, y: jl.fit(jl.softmax.with_classes(2), X, y), "y must hold class numbers"),

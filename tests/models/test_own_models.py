@@ -146,7 +146,7 @@ def test_the_toolkit_agrees_with_single_fits(model, kind):
     ridge = jl.fit(model, X[:, 1:], y, intercept=True, prior=jl.Prior(3.0)).theta
     assert_allclose(jl.path(model, X[:, 1:], y, [3.0], intercept=True).theta[0], ridge)
 
-    l1 = 6.0 if model.name == "softmax" else 60.0
+    l1 = 6.0 if model.name == "softmax" else 150.0
     lasso = jl.fit(model, X, y, prior=jl.Prior(l1=l1)).theta
     slope = np.asarray(model.gradient(lasso, X, y))
     assert 0 < np.sum(lasso == 0) < lasso.size
@@ -223,3 +223,48 @@ def test_every_model_pickles():
 def test_a_loss_that_cannot_serve_says_why(loss, message):
     with pytest.raises(ValueError, match=message):
         jl.fit(jl.Model("bad", jnp.exp, loss), *problem("poisson")[:2])
+
+
+@pytest.mark.slow
+def test_a_tiny_z_is_no_sign_of_convergence():
+    X, y, _ = problem("poisson")
+    X, model = abs(X[:, :2]), jl.Model("inverse", lambda z: z**-0.5, lambda z, y: y * z / 2 - jnp.sqrt(z))
+    plain, scaled = (jl.fit(model, X, size * (y + 1), start=[size**-2.0, 0]) for size in (1, 1e6))
+    assert plain.status == scaled.status == jl.Status.OK
+    assert_allclose(model.gradient(plain.theta, X, y + 1), 0, atol=1e-9)
+    assert_allclose(1e12 * scaled.theta, plain.theta, rtol=1e-8)
+
+
+@pytest.mark.slow
+def test_every_refit_begins_at_the_start():
+    X, y, _ = problem("linear")
+    y, start = 0.1 * y + 20 * (np.arange(60) % 2), [20.0, 0, 0, 0]
+    model = jl.GeneralizedLinearRegression(CAUCHY, start=start)
+    found = model.bootstrap(X[:, 1:], y, replicates=8).mean, model.path(X[:, 1:], y, [1e-9]).theta[0]
+    assert_allclose([*found, jl.infer(CAUCHY, X, y, start=start).theta], [start] * 3, atol=0.5)
+
+
+@pytest.mark.slow
+def test_a_plateau_an_edge_and_a_slow_escape():
+    X, y, _ = problem("linear")
+    X[:, 3], y[:2] = np.arange(60) < 2, [-10, 30]
+    assert jl.fit(huber(1.0), X, y).status == jl.Status.INDEFINITE
+    identity = jl.Model("identity", lambda z: z, lambda z, y: z - y * jnp.log(z))
+    assert jl.fit(identity, X[:, :1], y**2, start=[1e4], max_steps=1).status == jl.Status.MAX_STEPS
+    X, y, _ = problem("logistic")
+    X[:, 3] = np.arange(60) < 9
+    assert jl.fit(CLOGLOG, X, np.maximum(y, X[:, 3])).status == jl.Status.SEPARATED
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", [1, 1e4])
+def test_a_mean_and_a_spread_far_from_the_start(unit):
+    def loss(z, y):
+        return z[1] + ((y - z[0]) * jnp.exp(-z[1])) ** 2 / 2
+
+    X, y, _ = problem("linear")
+    model, y = jl.Model("normal", lambda z: z[0], loss, width=2), unit * (100 + y)
+    found = jl.fit(model, X, y)
+    residual, sd = y - X @ np.asarray(found.theta[:, 0]), np.exp(X @ found.theta[:, 1])
+    assert found.status == jl.Status.OK
+    assert_allclose([X.T @ (unit * residual / sd**2), X.T @ (1 - (residual / sd) ** 2)], 0, atol=1e-8)

@@ -96,6 +96,10 @@ def test_a_very_wide_design_keeps_the_first_independent_columns(weightless):
     assert int(result.status) == jl.Status.RANK_DEFICIENT
     assert np.flatnonzero(~result.aliased).tolist() == np.flatnonzero(result.theta).tolist() == kept
     assert_allclose(w * (jl.add_intercept(X) @ result.theta - y), 0, atol=1e-8)
+    assert result.factor.shape == (301, 301)
+    X[:, 0] += 1e7
+    X[:, 1] = 1.8 * X[:, 0] + 32  # Its rounding must not take a real column's place.
+    assert jl.fit(jl.linear, X, y, weights=w, intercept=True, curvature=True).cost < 1e-12
     X[4, -1] = np.nan
     with pytest.raises(ValueError, match="first in row 4"):
         jl.fit(jl.linear, X, y, weights=w, intercept=True, curvature=True)

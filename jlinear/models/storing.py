@@ -1,0 +1,33 @@
+"""How a model is pickled. The pickle names only public things, so that the inside is free to change."""
+
+import dataclasses
+import functools
+import pickle
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+Reduced = tuple[Callable[..., Any], tuple]
+
+
+@dataclasses.dataclass
+class _Call:
+    """Unpickles as the result of a call."""
+
+    reduced: Reduced
+
+    def __reduce__(self) -> Reduced:
+        return self.reduced
+
+
+def by_name(name: str, width: int | None) -> Reduced:
+    """A model that ships."""
+    plain = pkgutil.resolve_name, (f"jlinear:{name}",)
+    return plain if width is None else (functools.partial(dataclasses.replace, width=width), (_Call(plain),))
+
+
+def by_value(constructor: type, arguments: dict[str, Any]) -> Reduced:
+    """A user's model. The standard pickler cannot store a lambda, or a notebook's function."""
+    return pickle.loads, (cloudpickle.dumps(_Call((functools.partial(constructor, **arguments), ()))),)
