@@ -180,16 +180,18 @@ class Model:
         if self._shipped:
             return self
         z, y = np.zeros(self.width or ()), np.ones(())
-        of_rows = [self.loss, self.error, self.curvature], (z, y)
-        others = [([self.allows, self.guess, self.saturated, self.repeats], (y,)), ([self.firth], (z,))]
-        others += [([self.constant, self.null], (y[None], y[None])), ([self.harm], (z, y))]
-        functions, inputs = zip(of_rows, *others, strict=True)
 
-        def everything(inputs: tuple) -> list[Array]:
-            return [f(*args) for group, args in zip(functions, inputs, strict=True) for f in group if f]
+        def everything(z: Array, y: Array) -> list[Array]:
+            groups: list[tuple[list[Callable[..., Array] | None], tuple[Array, ...]]] = [
+                ([self.loss, self.error, self.curvature, self.harm], (z, y)),
+                ([self.allows, self.guess, self.saturated, self.repeats], (y,)),
+                ([self.constant, self.null], (y[None], y[None])),
+                ([self.firth], (z,)),
+            ]
+            return [f(*args) for functions, args in groups for f in functions if f]
 
         try:
-            program = jax.make_jaxpr(everything)(inputs)
+            program = jax.make_jaxpr(everything)(z, y)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
             raise ValueError(
                 f"write the functions of {self!r} with jax.numpy, and with jnp.where in place of `if`"
