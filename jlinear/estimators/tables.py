@@ -120,7 +120,7 @@ def time_columns(name: str, given: Any) -> dict[int, Cells]:
     """The columns of a vector or a table that hold dates or durations, by position."""
     if getattr(getattr(given, "dtype", None), "kind", "O") in "biuf":
         return {}
-    if column_labels(given) is not None or np.ndim(given) == 2:
+    if column_labels(given) is not None or _array(name, given).ndim == 2:
         table = read_table(name, given)
         columns: Sequence[Cells | None] = [] if table.numeric else table.columns()
     else:

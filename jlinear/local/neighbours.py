@@ -100,7 +100,9 @@ def _by_bisection(geometry: Geometry, rows: Array, number: Array | None, queries
     found, _ = jax.lax.scan(try_bit, jnp.zeros_like(bits[0]), each_bit)
     # Reading the value from the rows that have it gives the radius its derivative.
     square = jax.lax.bitcast_convert_type(found, squares.dtype)
-    hit = (bits == found[None, :]) & jnp.isfinite(square)[None, :]
+    # XLA may work the squares out again, and round them differently.
+    hit = jnp.abs(squares - square[None, :]) <= 16 * jnp.finfo(square.dtype).eps * square[None, :]
+    hit &= jnp.isfinite(square)[None, :]
     total, count = jnp.sum(jnp.where(hit, squares, 0), axis=0), jnp.sum(hit, axis=0, dtype=squares.dtype)
     mean = jax.lax.psum(total, axes) / jnp.maximum(jax.lax.psum(count, axes), 1)
     return safe_sqrt(jnp.where(jnp.isfinite(square), square, 0) + (mean - jax.lax.stop_gradient(mean)))

@@ -15,7 +15,7 @@ from .binomial import BINOMIAL
 from .model import Model
 
 # Below this z, the continued fraction has every digit, and above it the plain formulas lose few.
-_TAIL, _TERMS = -4.0, 40
+_TAIL, _TERMS = -7.0, 18
 
 
 def h(z: Array) -> Array:
@@ -26,6 +26,7 @@ def _log_density(z: Array) -> Array:
     return -(z**2) / 2 - math.log(2 * math.pi) / 2
 
 
+@jax.jit
 def _excess(z: Array) -> Array:
     """φ / Φ + z in the tail, by Laplace's continued fraction, which subtracts nothing."""
     x = -jnp.minimum(z, _TAIL)

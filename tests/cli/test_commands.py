@@ -102,7 +102,7 @@ def test_a_mistake_gets_one_line(cli, rows, line, message):
 @pytest.mark.slow
 def test_gradcheck_passes_the_library_and_fails_a_wrong_gradient(cli):
     library = cli("gradcheck")
-    assert (library.code, library.out.count("pass"), library.out.count("kink, consistent")) == (0, 8, 1)
+    assert (library.code, library.out.count("pass"), library.out.count("kink, consistent")) == (0, 14, 1)
     Path("mine.py").write_text("def f(t): return t @ t\ndef right(t): return 2 * t\ndef wrong(t): return t\n")
     assert cli("gradcheck mine.py:f --gradient mine.py:right").code == 0
     done = cli("gradcheck mine.py:f --gradient mine.py:wrong")

@@ -64,8 +64,8 @@ def test_bad_input_is_named(estimator):
         ((X, y, -W), "sample_weight must not be negative"),
         ((X, y, 0 * W), "sample_weight are all zero"),
         ((sparse.csr_array(X), y), "X is sparse"),
-        *[((X, np.arange(60) % 3), "y has 3 classes"), ((X, [1] * 60), "one class")]
-        * is_classifier(estimator),
+        *[((X, [1] * 60), "one class")] * is_classifier(estimator),
+        *[((X, np.arange(60) % 3), "y has 3 classes")] * isinstance(estimator, jl.Perceptron),
     ]:
         with pytest.raises(ValueError, match=message):
             clone(estimator).fit(*data)

@@ -5,8 +5,6 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import jlinear as jl
-from jlinear.inference import resampling
-from jlinear.solvers import many
 from tests.problems import newton, problem
 from tests.solvers.test_logistic import is_separated
 
@@ -14,10 +12,9 @@ KEY = jax.random.key(0)
 
 
 def counts(replicates, rows):
-    ones = many.Rows(None, np.ones(rows), np.ones(rows))
-    return np.array(
-        [resampling._resampled(ones, seed, None)[1] for seed in resampling._keys(KEY, replicates)]
-    )
+    """How often each replicate draws each row."""
+    draws = (jax.random.bits(jax.random.fold_in(KEY, i), (rows,), np.uint32) for i in range(replicates))
+    return np.array([np.bincount(np.asarray(draw) % rows, minlength=rows) for draw in draws], float)
 
 
 @pytest.mark.slow

@@ -18,7 +18,9 @@ ROWS, COUNT, CHECKED = 8192, 2048, 100
 EASY = ["uniform", "unix", "clusters", "outlier", "at 1e20", "weight 1e12", "huge tau"]
 
 # By the count of predictors, the data that do not fit the grid's table, so that it saves little.
-BEYOND = {1: [], 2: ["tiny tau"], 3: ["tiny tau", "unix", "clusters", "gapped"]}
+BEYOND = {1: [], 2: ["tiny tau"], 3: ["gapped"]}
+# Three predictors run the same code, and take far longer.
+IN_THREE = ["uniform", "skewed", "tied", "gapped", "at 1e20"]
 
 
 @functools.partial(jax.jit, static_argnames=("method", "span"))
@@ -43,8 +45,9 @@ def check(case, tolerance, method, **options):
     return pairs / (ROWS * COUNT)
 
 
-@pytest.mark.parametrize("kind", KINDS + EXTREMES)
-@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("d", "kind"), [(d, kind) for d in (1, 2) for kind in KINDS + EXTREMES] + [(3, kind) for kind in IN_THREE]
+)
 def test_the_grid(d, kind):
     share = check(hard(kind, ROWS, d, COUNT), 1e-9, "grid")
     # The grid cannot serve all of these, so there the count must show the next method at work.

@@ -66,7 +66,7 @@ def test_the_closed_forms_are_autodiffs(name):
 
 
 def test_the_probit_tails_keep_their_digits():
-    z = np.array([-1e8, -1e3, -40, -20, -6, -4.01, -3.99, -1, 0, 2, 8, 30])
+    z = np.array([-1e8, -1e3, -40, -20, -7.01, -6.99, -4, -1, 0, 2, 8, 30])
     with mpmath.workdps(400):
         ratio = [mpmath.npdf(v) / mpmath.ncdf(v) for v in z]
         expected = [[-mpmath.log(mpmath.ncdf(v)), -r, r * (r + v)] for v, r in zip(z, ratio, strict=True)]

@@ -59,9 +59,9 @@ def test_shuffled_batches_use_each_row_once_an_epoch():
     def visits(theta, rows, _):
         return -jnp.sum(theta[rows])
 
-    result = jl.train(
-        visits, np.zeros(23), np.arange(23), Y, optimizer=optax.sgd(1.0), epochs=3, batch_size=5, key=KEY
-    )
+    options = {"optimizer": optax.sgd(1.0), "epochs": 3, "batch_size": 5, "key": KEY}
+    with pytest.warns(jl.FitWarning, match="falls without bound"):
+        result = jl.train(visits, np.zeros(23), np.arange(23), Y, **options)
     assert_array_equal(result.theta, np.full(23, 3.0))
 
 
