@@ -28,7 +28,7 @@ class Baseline(NamedTuple):
 def baseline(model: Model, rows: Rows, intercept: Numbers, deviance: bool = True) -> Baseline:
     """Host arrays are summed by NumPy, so that an estimator compiles nothing for this."""
     xp, y, offset = namespace(rows[1:], intercept), rows.y, rows.offset
-    w = xp.ones_like(y) if rows.weights is None else rows.weights
+    w = xp.broadcast_to(xp.ones((), y.dtype), y.shape) if rows.weights is None else rows.weights
     count, weight = xp.sum(w > 0, dtype=y.dtype), w.sum()
     if model.dispersed:
         y = y if offset is None else y - offset

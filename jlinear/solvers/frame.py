@@ -78,7 +78,7 @@ def _extent(rows: Rows, model: Model) -> Totals:
     target = y if offset is None else y - offset
     faults = jnp.sum((weights < 0) | (used & ~model.valid(y)), dtype=y.dtype)
     highest = jnp.where(used[:, None], X, -jnp.inf).max(axis=0)
-    negated_lowest = jnp.where(used[:, None], -X, -jnp.inf).max(axis=0)
+    negated_lowest = -jnp.where(used[:, None], X, jnp.inf).min(axis=0)
     largest_target = jnp.where(used, jnp.abs(target), 0).max()
     return Totals((weights.sum(), faults, jnp.sum(0 * target)), (highest, negated_lowest, largest_target))
 

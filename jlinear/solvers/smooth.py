@@ -65,8 +65,8 @@ def first_point(problem: Problem, start: Array | None) -> Start:
 
 
 def smooth(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
-    def descend(method: Stepper, first: Start, steps: int, tolerance: float) -> Solution:
-        return minimise(method, first.point, first.basis, steps, tolerance, first.taken, path)
+    def descend(method: Stepper, first: Start, tolerance: float) -> Solution:
+        return minimise(method, first.point, first.basis, max_steps, tolerance, first.taken, path)
 
     count, method = problem.source.count, newton_stepper(problem)
     # An odd stride does not fall into step with rows that alternate.
@@ -74,22 +74,27 @@ def smooth(problem: Problem, max_steps: int, start: Array | None, path: Array | 
     # Whoever allows few steps, or records them, wants Newton's own iterates.
     own = max_steps <= _SAMPLE_STEPS or path is not None or start is not None
     if own or count < _MANY_ROWS or count // stride < 64 * len(problem.prior.mean):
-        return descend(method, first_point(problem, start), max_steps, default_tolerance(problem.eps))
+        return descend(method, first_point(problem, start), default_tolerance(problem.eps))
 
-    sample = dataclasses.replace(problem, source=problem.source.sample(stride))
-    rough = newton_stepper(sample)._replace(separating=None)
-    pilot = descend(rough, first_point(sample, None), _SAMPLE_STEPS, 0.1)
     # The last step's square is 1e-12 in float64. Each further digit would cost a pass.
     tolerance = problem.eps**0.375
-    usable, unusable, first = _usable(pilot)
-    near = when(usable, lambda: _approach(problem, sample, pilot, tolerance), _begin(pilot.point))
-    first = when(unusable, lambda: first_point(problem, None), first._replace(point=near.point))
+    first, gearing = _from_a_sample(problem, stride, tolerance)
 
     def attempt(point: Array, step: Array, proposal: Proposal) -> Attempt:
-        long, foreseen = _foresee(proposal, point, near.gearing, problem.prior, problem.frame.unit, tolerance)
+        long, foreseen = _foresee(proposal, point, gearing, problem.prior, problem.frame.unit, tolerance)
         return when(long, lambda: method.attempt(point, step, proposal), foreseen)
 
-    return descend(method._replace(attempt=attempt), first, max_steps, tolerance)
+    return descend(method._replace(attempt=attempt), first, tolerance)
+
+
+def _from_a_sample(problem: Problem, stride: int, tolerance: float) -> tuple[Start, Array]:
+    """A start that should be one step from the minimum, and the gearing that was measured on the way."""
+    sample = dataclasses.replace(problem, source=problem.source.sample(stride))
+    (point, basis, taken), rough = first_point(sample, None), newton_stepper(sample)._replace(separating=None)
+    pilot = minimise(rough, point, basis, _SAMPLE_STEPS, 0.1, taken)
+    usable, unusable, first = _usable(pilot)
+    near = when(usable, lambda: _approach(problem, sample, pilot, tolerance), _begin(pilot.point))
+    return when(unusable, lambda: first_point(problem, None), first._replace(point=near.point)), near.gearing
 
 
 def _approach(problem: Problem, sample: Problem, pilot: Solution, tolerance: float) -> _Approach:
