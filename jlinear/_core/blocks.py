@@ -81,7 +81,7 @@ class Table:
 def block_rows(columns: int) -> int:
     """How many rows to take at a time: a cache-full on a CPU, and enough to fill an accelerator."""
     if on_cpu():
-        return min(max(2**15 // columns, 512), 4096)
+        return min(max(2**17 // columns, 1024), 8192)
     return max(2**26 // columns, 1024)
 
 
@@ -201,7 +201,9 @@ def total_of(
     """`Table.total` as one compiled call, which returns before its work is done."""
 
     def share(rows: Rows, args: tuple) -> Totals:
-        totals = sum_blocks(lambda block: measure(block, *args), rows, block_rows(rows.X.shape[1]), *part)
+        # XLA shares a block among the cores. A thread of ours has one core, and only that core's cache.
+        size = max(512, block_rows(rows.X.shape[1]) // (4 if part else 1))
+        totals = sum_blocks(lambda block: measure(block, *args), rows, size, *part)
         return totals if mesh is None else across_devices(totals, mesh.axis_names)
 
     return share(rows, args) if mesh is None else reduce_shards(share, mesh, rows, args)

@@ -167,11 +167,7 @@ class Stream:
 
     def pieces(self, size: int | None = None, dtype: np.dtype | None = None) -> Iterator[Rows]:
         """One pass, in pieces of one shape and type. The last is padded with weightless rows."""
-        columns = self.first.X.size
-        size, dtype = (
-            size or max(8 * blocks.block_rows(columns), min(2**20 // columns, 2**16)),
-            dtype or self.dtype,
-        )
+        size, dtype = size or 8 * blocks.block_rows(self.first.X.size), dtype or self.dtype
         like = self.first._replace(weights=np.ones(1))
         filled = 0
         for chunk in self:
