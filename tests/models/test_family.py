@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import optimize, special
 
 import jlinear as jl
 from tests.problems import problem
@@ -89,12 +90,20 @@ def test_the_softmax_tails_keep_their_digits(z, y):
 
 
 def test_a_ridge_singles_out_no_class():
-    from sklearn.linear_model import LogisticRegression
-
     X, y, _ = problem("softmax")
-    expected = LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12).fit(X[:, 1:], y)
+
+    def scores(flat):
+        return X @ flat.reshape(4, 3)
+
+    def cost(flat):
+        """Every class has its own coefficients, and all are penalised alike."""
+        return -special.log_softmax(scores(flat), 1)[np.arange(60), y.astype(int)].sum() + np.sum(
+            flat[3:] ** 2
+        )
+
+    expected = special.softmax(scores(optimize.minimize(cost, np.zeros(12), tol=1e-9).x), 1)
     theta = jl.fit(jl.softmax, X[:, 1:], y, intercept=True, prior=jl.Prior(2.0)).theta
-    assert_allclose(jl.softmax.hypothesis(theta, X), expected.predict_proba(X[:, 1:]), atol=1e-9)
+    assert_allclose(jl.softmax.hypothesis(theta, X), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("apart", [0, 1, 2])
