@@ -87,7 +87,8 @@ def _fit(
     usable = Smoothing(None if tau is None else tau > 0, None if ridge is None else ridge >= 0)
     usable = jax.tree.map(lambda flags, leaf: flags & jnp.isfinite(leaf), usable, smoothing)
     invalid = anywhere(data.weights < 0) | ~anywhere(data.weights > 0)
-    invalid |= ~jnp.array([flags.all() for flags in jax.tree.leaves(usable)], bool).all()
+    for flags in jax.tree.leaves(usable):  # An empty constant on a mesh crashes jax 0.11.2's compiler.
+        invalid |= ~flags.all()
     smoothing = jax.tree.map(lambda flags, leaf: jnp.where(flags, leaf, 1), usable, smoothing)
     # With no weight anywhere, the methods have nothing to visit.
     data = jax.tree.map(lambda leaf: jnp.where(broken | invalid, 0, leaf), data)
