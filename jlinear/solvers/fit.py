@@ -61,7 +61,7 @@ def fit(
         max_steps: The most steps (100), or the perceptron's most epochs (1,000).
         rule: What the perceptron returns if no pass is clean: its "last" θ, the "averaged" θ over all
             visits, or the "pocket" θ, which had the fewest mistakes at the end of an epoch.
-        start: The first θ. The default is zero.
+        start: The first θ. By default it is zero, or the step from the model's guess if that is better.
         key: Shuffles the perceptron's rows in each epoch.
         progress: Whether a stream shows a bar. By default it does on a terminal.
         record_path: Also return `path`, which is θ at the start and after each step or epoch.
@@ -121,7 +121,7 @@ def _settings(
 ) -> tuple[Prior, Array | None]:
     n = columns + bool(intercept)
     if plan.record_path:
-        check_memory(32 * plan.max_steps * n * plan.model.outputs, "a path so long", "lower max_steps")
+        _check_path(plan.max_steps, n * plan.model.outputs)
     prior = inputs.read_prior(plan.model, prior, columns, intercept, dtype)
     return prior, inputs.read_start(plan.model, start, n, dtype)
 
@@ -144,6 +144,10 @@ def _in_memory(plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool) 
     return optimise_traced(plan, rows, *settings)
 
 
+def _check_path(steps: int, coefficients: int) -> None:
+    check_memory(32 * steps * coefficients, "a path so long", "lower max_steps")
+
+
 def _with_path(result: Fit, path: Array | None) -> Fit | RecordedFit:
     if path is None:
         return result
@@ -162,7 +166,7 @@ def _perceptron(
 ) -> tuple[Fit, Array | None]:
     dtype, n = working_dtype(*given), given.X.shape[1] + bool(intercept)
     if record_path:
-        check_memory(32 * epochs * n, "a path so long", "lower max_steps")
+        _check_path(epochs, n)
     start = inputs.read_start(model, np.zeros(n) if start is None else start, n, dtype)
     rows, start = no_derivatives(
         "the perceptron's solution depends on the order of its mistakes, so it has no derivatives; "
