@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from . import twofold
+from . import platforms, twofold
 from .checks import is_concrete
+from .compiled import jit, place
 from .in_place import ALIGNMENT, InPlace
-from .precision import narrow
+from .precision import Numbers, narrow
 from .sharding import AnyMesh, map_shards, reduce_shards
-from .threads import for_each, in_threads, on_cpu, thread_count
+from .threads import for_each, in_threads, thread_count
 from .twofold import Twofold
 
 # Up to this many entries, host data are padded to a few row counts, so that compiled code is reused.
@@ -67,7 +68,7 @@ class Table:
     mesh: AnyMesh | None = None
 
     def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
-        parts = min(thread_count(), self.rows.X.size // _THREAD_ENTRIES)
+        parts = _parts(self.rows.X.size, self.rows.y)
         if parts < 2 or self.mesh is not None or not is_concrete(self.rows, args):
             return total_of(measure, self.mesh, self.rows, args)
         return _combine(
@@ -78,11 +79,9 @@ class Table:
         return Table(_thin(self.rows, stride, self.mesh), self.count // stride, self.mesh)
 
 
-def block_rows(columns: int) -> int:
-    """How many rows to take at a time: a cache-full on a CPU, and enough to fill an accelerator."""
-    if on_cpu():
-        return min(max(2**17 // columns, 1024), 8192)
-    return max(2**26 // columns, 1024)
+def block_rows(columns: int, platform: platforms.Platform) -> int:
+    """How many rows to take at a time."""
+    return min(max(platform.block_entries // columns, 1024), platform.block_rows)
 
 
 def sum_blocks(
@@ -154,26 +153,33 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
-def to_device(name: str, array: Any, dtype: np.dtype, count: int) -> Array:
-    """An array of `dtype`. Host data get zero rows up to `count`, and NumPy's copy, which is the faster."""
+def to_device(name: str, array: Any, dtype: np.dtype, count: int) -> Numbers:
+    """An array of `dtype`. Host data get zero rows up to `count`, and stay on the host if they are few."""
     if not isinstance(array, np.ndarray):
         return narrow(name, array, dtype)
     if array.dtype.itemsize > dtype.itemsize:
         array = np.asarray(narrow(name, array, dtype))
-    if not on_cpu() and len(array) == count:
+    if len(array) == count and array.size >= _THREAD_ENTRIES and platforms.current().name == "gpu":
         return narrow(name, array, dtype)
     copy = aligned_empty((count, *array.shape[1:]), dtype)
     copy[len(array) :] = 0
-    parts = max(1, min(thread_count(), array.size // _THREAD_ENTRIES))
-    pairs = zip(np.array_split(copy[: len(array)], parts), np.array_split(array, parts), strict=True)
-    for_each(lambda pair: np.copyto(pair[0], pair[1], casting="unsafe"), list(pairs))
-    return jax.device_put(copy)
+    if (parts := _parts(array.size)) == 1:
+        copy[: len(array)] = array
+    else:
+        pairs = zip(np.array_split(copy[: len(array)], parts), np.array_split(array, parts), strict=True)
+        for_each(lambda pair: np.copyto(pair[0], pair[1], casting="unsafe"), list(pairs))
+    return place(copy)
 
 
 def in_place(X: Any, dtype: np.dtype) -> InPlace | None:
     """A large host matrix as a `Table` can read it with no copy, if it can."""
     large = isinstance(X, np.ndarray) and X.size >= _THREAD_ENTRIES
-    return InPlace.of(X, dtype) if large and on_cpu() else None
+    return InPlace.of(X, dtype) if large and platforms.current().name == "cpu" else None
+
+
+def _parts(entries: int, *arrays: Any) -> int:
+    """How many threads should share this much work."""
+    return 1 if entries < 2 * _THREAD_ENTRIES else min(thread_count(*arrays), entries // _THREAD_ENTRIES)
 
 
 def _take(rows: Rows, start: Array | int, count: int, stride: int = 1) -> Rows:
@@ -189,12 +195,12 @@ def _map_sums(function: Callable, *trees: Any) -> Any:
     return jax.tree.map(function, *trees, is_leaf=lambda node: isinstance(node, Twofold))
 
 
-@jax.jit
+@jit
 def _combine(parts: list[Totals]) -> Totals:
     return finish(functools.reduce(include, parts, nothing(parts[0])), parts[0])
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@jit(static_argnums=(0, 1))
 def total_of(
     measure: Callable[..., Totals], mesh: AnyMesh | None, rows: Rows, args: tuple, *part: Any
 ) -> Totals:
@@ -202,14 +208,17 @@ def total_of(
 
     def share(rows: Rows, args: tuple) -> Totals:
         # XLA shares a block among the cores. A thread of ours has one core, and only that core's cache.
-        size = max(512, block_rows(rows.X.shape[1]) // (4 if part else 1))
-        totals = sum_blocks(lambda block: measure(block, *args), rows, size, *part)
+        (m, n), threads = rows.X.shape, 4 if part else 1
+        totals = platforms.by_platform(
+            lambda platform: min(m, max(512, block_rows(n, platform) // threads)),
+            lambda size: sum_blocks(lambda block: measure(block, *args), rows, size, *part),
+        )
         return totals if mesh is None else across_devices(totals, mesh.axis_names)
 
     return share(rows, args) if mesh is None else reduce_shards(share, mesh, rows, args)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@jit(static_argnums=(1, 2))
 def _thin(rows: Rows, stride: int, mesh: AnyMesh | None) -> Rows:
     def share(rows: Rows, _: Any = ()) -> Rows:
         rows = _take(rows, 0, len(rows.X), stride)

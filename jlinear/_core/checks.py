@@ -11,13 +11,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
+from . import platforms
 from .labels import check_number_columns, check_present, unmasked
+
+with jax.ensure_compile_time_eval():
+    _UNTRACED = get_opaque_trace_state()
+
+
+def is_untraced() -> bool:
+    """Whether the caller is outside every JAX transform."""
+    return get_opaque_trace_state() == _UNTRACED
 
 
 def is_concrete(*trees: Any) -> bool:
     """Whether the values can be read now: none is traced, and no enclosing `jit` would trace a result."""
-    leaves = [*jax.tree.leaves(trees), jax.lax.stop_gradient(jnp.zeros((), bool))]
+    leaves = [*jax.tree.leaves(trees), is_untraced() or jax.lax.stop_gradient(jnp.zeros((), bool))]
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
@@ -58,7 +68,7 @@ def check_finite(**arrays: Any) -> None:
     for name, array in arrays.items():
         if array is None or isinstance(array, jax.core.Tracer):
             continue
-        xp = _reader(array)
+        xp = reader(array)
         with jax.ensure_compile_time_eval():
             finite = xp.isfinite(xp.atleast_1d(xp.asarray(array)))
             if not finite.all():
@@ -83,7 +93,7 @@ def check_weights(weights: Any, name: str = "weights") -> None:
     if weights is None or isinstance(weights, jax.core.Tracer):
         return
     check_finite(**{name: weights})
-    xp = _reader(weights)
+    xp = reader(weights)
     with jax.ensure_compile_time_eval():
         negative = xp.atleast_1d(weights) < 0
         if negative.any():
@@ -93,9 +103,11 @@ def check_weights(weights: Any, name: str = "weights") -> None:
             raise ValueError(f"{name} are all zero; at least one weight must be above zero")
 
 
-def _reader(array: Any) -> Any:
-    """NumPy, which compiles nothing, unless that would gather a sharded array."""
-    return jnp if isinstance(array, jax.Array) and len(array.devices()) > 1 else np
+def reader(array: Any) -> Any:
+    """NumPy, which compiles nothing, unless that would gather a sharded array or fetch one from a GPU."""
+    if not isinstance(array, jax.Array):
+        return np
+    return jnp if len(array.devices()) > 1 or platforms.current(array).name == "gpu" else np
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:

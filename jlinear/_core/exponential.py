@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import Chebyshev, Polynomial
 
+from .platforms import if_serial
+
 # 2^t = 1 + t p(t) from t = −½ to ½, with an error of a few roundings.
 _RISE = Chebyshev.interpolate(lambda t: np.expm1(t * math.log(2)) / t, 9, [-0.5, 0.5])
 _EXP2 = [1.0, *_RISE.convert(kind=Polynomial).coef.tolist()]
@@ -19,7 +21,7 @@ def exp2(t: Array) -> Array:
     """2^t. On a CPU, this polynomial takes under half the time of XLA's float64 exponential."""
     if t.dtype != jnp.float64:
         return jnp.exp2(t)
-    return jax.lax.platform_dependent(t, cpu=_polynomial_exp2, default=jnp.exp2)
+    return if_serial(_polynomial_exp2, jnp.exp2, t)
 
 
 @exp2.defjvp

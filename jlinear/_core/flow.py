@@ -15,6 +15,8 @@ from jax.dtypes import float0
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from .interpreter.program import EXPANSIONS
+
 State = TypeVar("State")
 
 
@@ -58,6 +60,7 @@ _differentiated = Primitive("is_differentiated")
 _differentiated.def_impl(lambda *_: jnp.zeros((), bool))
 _differentiated.def_abstract_eval(lambda *_: jax.core.ShapedArray((), np.dtype(bool)))
 mlir.register_lowering(_differentiated, mlir.lower_fun(_differentiated.impl, multiple_results=False))
+EXPANSIONS[_differentiated.name] = _differentiated.impl
 ad.primitive_jvps[_differentiated] = lambda *_: (
     jnp.ones((), bool),
     ad.Zero(jax.core.ShapedArray((), float0)),

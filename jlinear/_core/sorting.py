@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
+from .platforms import if_serial
+
 # Below this many keys, XLA's own sort takes less time than a radix sort takes to compile and run.
 _FEW_KEYS = 2**14
 
@@ -49,7 +51,7 @@ def group_keys(keys: Array, kinds: int) -> tuple[Array, Array]:
     def by_comparing(keys: Array, counts: Array) -> tuple[Array, Array]:
         return _by_comparing(keys), jnp.cumsum(counts, dtype=jnp.int32)
 
-    return lax.platform_dependent(keys, count_keys(keys, kinds), cpu=_by_counting, default=by_comparing)
+    return if_serial(_by_counting, by_comparing, keys, count_keys(keys, kinds))
 
 
 def order_of_keys(keys: Array, kinds: int) -> Array:
@@ -80,4 +82,4 @@ def order_of(values: Array) -> Array:
     values = lax.stop_gradient(values)
     if len(values) < _FEW_KEYS:
         return _by_comparing(values)
-    return lax.platform_dependent(values, cpu=_by_digits, default=_by_comparing)
+    return if_serial(_by_digits, _by_comparing, values)

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from . import blocks
+from . import blocks, platforms
 from .blocks import Rows, Table, Totals
 from .checks import as_array, check_finite, check_rows, check_weights
+from .compiled import jit
 from .labels import check_indexes, check_labels, column_labels
 from .precision import working_dtype
 from .sharding import AnyMesh, shard
@@ -167,7 +168,10 @@ class Stream:
 
     def pieces(self, size: int | None = None, dtype: np.dtype | None = None) -> Iterator[Rows]:
         """One pass, in pieces of one shape and type. The last is padded with weightless rows."""
-        size, dtype = size or 8 * blocks.block_rows(self.first.X.size), dtype or self.dtype
+        platform, columns, dtype = platforms.current(), self.first.X.size, dtype or self.dtype
+        size = size or min(
+            8 * blocks.block_rows(columns, platform), max(8192, platform.piece_entries // columns)
+        )
         like = self.first._replace(weights=np.ones(1))
         filled = 0
         for chunk in self:
@@ -183,6 +187,8 @@ class Stream:
                 if not filled:
                     yield piece
         if filled:
+            if filled == self.count:  # The only piece need be no longer than the stream.
+                piece = jax.tree.map(lambda a: a[: max(64, 1 << (filled - 1).bit_length())], piece)
             for to in jax.tree.leaves(piece):
                 to[filled:] = 0
             yield piece
@@ -193,7 +199,7 @@ class Stream:
         return Table(jax.device_put(rows._replace(weights=stride * rows.weights)), self.count // stride)
 
 
-_include = jax.jit(blocks.include)
+_include = jit(blocks.include)
 
 
 def _slices(rows: Rows) -> list[Rows]:

@@ -3,6 +3,8 @@
 A `while_loop` skips what is not needed but has no reverse mode, and a `scan` pays for every step. Here a
 step reads parts of some arrays, and adds its results into parts of others. The derivative of such a loop is
 another one, with the reads and the writes swapped. So nothing is stored, and nothing skipped is paid for.
+
+The loop is traced only when the program is lowered, so its sizes can suit the platform at no cost.
 """
 
 import functools
@@ -14,6 +16,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+
+from . import platforms
+from .interpreter.program import EXPANSIONS
 
 
 class At(NamedTuple):
@@ -61,7 +66,7 @@ def sweep(walk: Callable, plan: Any, term: Callable, inputs: dict, outputs: dict
     reads, writes = (
         tuple(path[0].key for path, _ in jax.tree.leaves_with_path(t)) for t in (inputs, outputs)
     )
-    loop = _Loop(flat_walk, flat_term, len(plan_leaves), reads, writes)
+    loop = _Loop(flat_walk, flat_term, len(plan_leaves), reads, writes, platforms.assuming.value)
     return jax.tree.unflatten(
         out_tree, _sweep.bind(*map(jnp.asarray, (*plan_leaves, *leaves, *starts)), loop=loop)
     )
@@ -80,6 +85,7 @@ class _Loop(NamedTuple):
     steering: int
     reads: tuple[Hashable, ...]  # the name of each input's place
     writes: tuple[Hashable, ...]
+    platform: platforms.Platform | None  # if it was known when the sweep was written
 
     def split(self, operands: Sequence) -> tuple[Sequence, Sequence, Sequence]:
         totals = self.steering + len(self.reads)
@@ -118,7 +124,7 @@ def _add(array: Array, at: At | None, part: Array) -> Array:
     )
 
 
-def _run(*operands: Array, loop: _Loop) -> list[Array]:
+def _run(*operands: Array, loop: _Loop, lowered_for: platforms.Platform | None = None) -> list[Array]:
     plan, inputs, totals = loop.split(operands)
 
     def visit(totals: list[Array], place: Callable, hint: Any) -> list[Array]:
@@ -127,7 +133,8 @@ def _run(*operands: Array, loop: _Loop) -> list[Array]:
         found = loop.term(hint, parts, lambda k: jax.eval_shape(lambda: _read(*targets[k])))
         return [_add(*target, part) for target, part in zip(targets, found, strict=True)]
 
-    return loop.walk(plan, visit, list(totals))
+    with platforms.assuming(loop.platform or lowered_for or platforms.current(*operands)):
+        return loop.walk(plan, visit, list(totals))
 
 
 def _pick(items: Sequence, chosen: Sequence[int]) -> tuple:
@@ -155,8 +162,8 @@ def _jvp(primals: Sequence[Array], tangents: Sequence, *, loop: _Loop) -> tuple[
 
         return jax.jvp(of_moving, _pick(parts, moving), tuple(parts[count:]))[1]
 
-    linear = _Loop(
-        loop.walk, term, loop.steering, loop.reads + _pick(loop.reads, moving), _pick(loop.writes, real)
+    linear = loop._replace(
+        term=term, reads=loop.reads + _pick(loop.reads, moving), writes=_pick(loop.writes, real)
     )
     starts = map(ad.instantiate_zeros, _pick(carried, real))
     changes = _sweep.bind(*plan, *inputs, *_pick(tangents, moving), *starts, loop=linear)
@@ -182,7 +189,7 @@ def _transpose(cotangents: Sequence, *operands: Any, loop: _Loop) -> list:
         _pick(loop.reads, known) + _pick(loop.writes, given),
         zeros([inputs[k].aval for k in linear]),
     )
-    backward = _Loop(loop.walk, term, loop.steering, reads, _pick(loop.reads, linear))
+    backward = loop._replace(term=term, reads=reads, writes=_pick(loop.reads, linear))
     found = _sweep.bind(*plan, *_pick(inputs, known), *_pick(cotangents, given), *starts, loop=backward)
     carried = [
         c if ad.is_undefined_primal(total) else None for c, total in zip(cotangents, totals, strict=True)
@@ -231,7 +238,9 @@ _sweep = Primitive("sweep")
 _sweep.multiple_results = True
 _sweep.def_impl(_run)
 _sweep.def_abstract_eval(lambda *operands, loop: [a.update(weak_type=False) for a in loop.split(operands)[2]])
-mlir.register_lowering(_sweep, mlir.lower_fun(_run, multiple_results=True))
+mlir.register_lowering(_sweep, mlir.lower_fun(functools.partial(_run, lowered_for=platforms.GPU)))
+mlir.register_lowering(_sweep, mlir.lower_fun(functools.partial(_run, lowered_for=platforms.CPU)), "cpu")
+EXPANSIONS[_sweep.name] = _run
 ad.primitive_jvps[_sweep] = _jvp
 ad.primitive_transposes[_sweep] = _transpose
 batching.fancy_primitive_batchers[_sweep] = _batch

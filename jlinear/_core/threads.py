@@ -1,34 +1,40 @@
 """Give each core a piece of its own. XLA splits only large operations, and cache-sized ones are small."""
 
-import os
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 
+from . import platforms
+
 # Python's own share of the work would keep more threads than this waiting.
 _MOST_THREADS = 8
 
 
-def on_cpu() -> bool:
-    """Whether work should suit a processor's cache, as against a GPU's width."""
-    return jax.default_backend() == "cpu"
+@functools.cache
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    import joblib  # slow to load, and only large work needs it
+
+    return joblib.cpu_count()
 
 
-def thread_count() -> int:
-    return min(os.cpu_count() or 1, _MOST_THREADS) if on_cpu() else 1
+def thread_count(*arrays: Any) -> int:
+    return 1 if platforms.current(*arrays).name == "gpu" else min(usable_cores(), _MOST_THREADS)
 
 
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
     """`map(function, items)` for concrete values, several at a time on a CPU."""
-    if min(len(items), thread_count()) <= 1:
+    if len(items) <= 1 or thread_count() <= 1:
         yield from map(function, items)
         return
-    wide = jax.enable_x64.value
+    wide, device, platform = jax.enable_x64.value, jax.default_device.value, platforms.assuming.value
 
     def work(item: Any) -> Any:
-        with jax.enable_x64(wide):  # The setting belongs to a thread.
+        # These settings belong to a thread.
+        with jax.enable_x64(wide), jax.default_device(device), platforms.assuming(platform):
             return jax.block_until_ready(function(item))
 
     with ThreadPoolExecutor(thread_count()) as pool:

@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from .._core.checks import check_rows, check_weights
+from .._core.compiled import on_host
 from .._core.labels import (
     check_indexes,
     check_labels,
@@ -75,7 +76,7 @@ def run(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     A JAX array that left the block would narrow to float32 when next used or pickled.
     """
     with jax.enable_x64(True):
-        result = function(*args, **kwargs)
+        result = on_host(function)(*args, **kwargs)
         return jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, jax.Array) else leaf, result)
 
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from .._core.blocks import Rows
+from .._core.compiled import jit
 from .._core.precision import Numbers, namespace
 from .._core.status import is_comparable
 from ..models.chain_rule import weigh
@@ -58,7 +59,7 @@ def _null_cost(model: Model, y: Numbers, w: Numbers, offset: Numbers | None, int
     return xp.where(intercept, model.null(y, w), _cost_at_zero(model, y, w))
 
 
-@jax.jit
+@jit
 def _cost_at_zero(model: Model, y: Numbers, w: Numbers) -> Numbers:
     z = jax.numpy.zeros((*filter(None, [model.width]), len(y)), y.dtype)
     return weigh(model.loss, z, y, w).sum()

@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.special import gammaln, ndtr
 
 from .._core.checks import as_array, check_count, each_row, is_concrete
+from .._core.compiled import jit, pure
 from .._core.labels import check_indexes
 from .._core.limits import check_memory
 from .._core.precision import matmul
@@ -101,6 +102,7 @@ class LaplacePosterior(Posterior):
         raise ValueError("probability is for jl.logistic; average this model's hypothesis over sample()")
 
 
+@pure
 def posterior(
     model: Model,
     X: Any,
@@ -154,7 +156,7 @@ def penalty(prior: Any, noise: Any) -> Any:
     return prior._replace(precision=precision.astype(float) * noise.astype(float))
 
 
-@jax.jit
+@jit
 def from_fit(model: Model, result: Fit, prior: Prior, base: Baseline, noise: Any) -> Posterior:
     """The posterior around a MAP fit under an expanded prior."""
     dtype = result.theta.dtype
@@ -192,7 +194,7 @@ def _inflation(df: Array) -> Array:
     return jnp.where(df > 2, 1 / (1 - 2 / jnp.maximum(df, 2)), jnp.inf)
 
 
-@jax.jit
+@jit
 def mean_probability(mean: Array, sd: Array) -> Array:
     """The mean of h(z) for a normal z. It is P(L < z) for a logistic L, so sum over the narrower one."""
     nodes = jnp.asarray(np.linspace(-1, 1, 145), mean.dtype)

@@ -9,8 +9,9 @@ from jax import Array
 
 from .._core.blocks import Rows, Table, Totals
 from .._core.checks import as_array, check_choice, check_finite, each_row
+from .._core.compiled import jit, pure
 from .._core.labels import check_indexes
-from .._core.precision import matmul, narrow
+from .._core.precision import matmul, namespace, narrow
 from .._core.status import is_usable
 from ..models import chain_rule
 from ..models.chain_rule import weigh, with_intercept
@@ -71,7 +72,9 @@ class Inference(NamedTuple):
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends of each coefficient's Wald interval."""
         critical = critical_value(level, self.df)
-        half = jnp.expand_dims(critical, range(critical.ndim, self.stderr.ndim)) * self.stderr
+        half = (
+            namespace(self).expand_dims(critical, tuple(range(critical.ndim, self.stderr.ndim))) * self.stderr
+        )
         return self.theta - half, self.theta + half
 
     def predict_interval(
@@ -92,6 +95,7 @@ class Inference(NamedTuple):
         return z - half, z + half
 
 
+@pure
 def infer(
     model: Model,
     X: Any,
@@ -117,7 +121,7 @@ def infer(
     return _infer(model, result, to_device(rows, result.theta.dtype, len(rows.X)), intercept, errors)
 
 
-@jax.jit(static_argnums=(3, 4))
+@jit(static_argnums=(3, 4))
 def _infer(model: Model, result: Fit, rows: Rows, intercept: bool, errors: str) -> Inference:
     first = rows.X[0 if rows.weights is None else jnp.argmax(rows.weights)]
     same = first[None] == rows.X
@@ -150,7 +154,7 @@ def project(theta: Any, root: Any, X: Any) -> tuple[Array, Array]:
     return matmul(X, theta), variance.T.reshape(len(X), *theta.shape[1:])
 
 
-@jax.jit(static_argnums=3)
+@jit(static_argnums=3)
 def sandwich(model: Model, result: Fit, rows: Rows, errors: str) -> Array:
     """A root of H⁻¹ (Σ score scoreᵀ) H⁻¹, with each score inflated as the kind of errors asks."""
     if model.width is not None and errors in ("HC2", "HC3"):
@@ -188,7 +192,7 @@ def _scores(power: int, rows: Rows, model: Model, theta: Array, factor: Array, r
 _SCORES = {kind: functools.partial(_scores, max(0, k - 1)) for k, kind in enumerate(ERRORS[1:])}
 
 
-@jax.jit
+@jit
 def conclude(model: Model, result: Fit, base: Baseline, intercept: Any, root: Array | None) -> Inference:
     """The statistics of a fit that has its curvature. Without a `root`, the errors are classical."""
     rank = jnp.sum(~result.aliased, dtype=result.cost.dtype)

@@ -9,6 +9,7 @@ from jax import Array
 
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, is_concrete
+from .._core.compiled import jit, pure
 from .._core.flow import no_derivatives
 from .._core.precision import matmul, working_dtype
 from .._core.status import Status
@@ -49,6 +50,7 @@ class Strength(NamedTuple):
     at_end: Array
 
 
+@pure
 def path(
     model: Model,
     X: Any,
@@ -79,6 +81,7 @@ def path(
     return result
 
 
+@pure
 def best_strength(
     model: Model,
     X: Any,
@@ -129,7 +132,7 @@ def _fitter(model: Model, rows: Rows, prior: Prior, start: Array | None = None) 
     return fit_at
 
 
-@jax.jit
+@jit
 def _path(model: Model, rows: Rows, prior: Prior, strengths: Array, start: Array | None) -> Path:
     rows, centre = _centred(rows, len(prior.mean) // model.outputs)
     fit_at = _fitter(model, rows, prior, None if start is None else start.at[0].add(matmul(centre, start)))
@@ -148,7 +151,7 @@ def _path(model: Model, rows: Rows, prior: Prior, strengths: Array, start: Array
     return jax.lax.map(one, strengths)
 
 
-@jax.jit
+@jit
 def _best_strength(model: Model, rows: Rows, prior: Prior, noise: Any) -> Strength:
     # The evidence's constant does not move its maximum, and a model may have none.
     base = baseline(model, rows._replace(offset=None), False, deviance=False)

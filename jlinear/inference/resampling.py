@@ -9,6 +9,7 @@ from jax import Array
 
 from .._core.blocks import Rows
 from .._core.checks import check_count
+from .._core.compiled import jit, pure
 from .._core.flow import no_derivatives
 from .._core.limits import check_memory
 from .._core.precision import working_dtype
@@ -109,6 +110,7 @@ class Folds(NamedTuple):
         return f"held-out loss {float(self.loss):.6g}\n" + _left_out(_counts(self.fits.status), usable)
 
 
+@pure
 def fit_many(model: Model, X: Any, y: Any, *, weights: Any = None, **options: Any) -> Fits:
     """One fit for each column of y, or of the weights, or of both.
 
@@ -129,6 +131,7 @@ def fit_many(model: Model, X: Any, y: Any, *, weights: Any = None, **options: An
     return _run(task, shared, settings, seeds, given)
 
 
+@pure
 def bootstrap(
     key: Array, model: Model, X: Any, y: Any, *, replicates: int, weights: Any = None, **options: Any
 ) -> Fits:
@@ -141,6 +144,7 @@ def bootstrap(
     return _run(task._replace(near=True), rows, settings, _keys(key, replicates, settings), given)
 
 
+@pure
 def permutation_test(
     key: Array, model: Model, X: Any, y: Any, *, replicates: int, weights: Any = None, **options: Any
 ) -> Permutations:
@@ -163,6 +167,7 @@ def permutation_test(
     return Permutations(p_value, costs[0], costs[1:], jax.tree.map(lambda a: a[1:], fits))
 
 
+@pure
 def cross_validate(
     key: Array | None, model: Model, X: Any, y: Any, *, folds: int = 10, weights: Any = None, **options: Any
 ) -> Folds:
@@ -262,7 +267,7 @@ def _only_fold(rows: Rows, k: Array, fold: Array) -> tuple[Array, Array]:
     return rows.y, jnp.where(fold == k, rows.weights, 0)
 
 
-@jax.jit(static_argnums=1)
+@jit(static_argnums=1)
 def _costs(model: Model, draw: Draw, rows: Rows, seeds: Any, thetas: Array, groups: Any = None) -> Any:
     """Each θ's cost on its own draw, and that draw's total weight."""
     X = chain_rule.with_intercept(rows.X, thetas.shape[1])

@@ -8,9 +8,10 @@ from jax import Array
 from jax.scipy.special import betainc, erfc
 
 from .._core.checks import as_array
+from .._core.compiled import jit
 
 
-@jax.jit
+@jit
 def two_sided_tail(t: Array, df: Array) -> Array:
     """P(|T| > |t|)."""
     df = jax.lax.stop_gradient(jnp.asarray(df, t.dtype))
@@ -26,6 +27,11 @@ def two_sided_tail(t: Array, df: Array) -> Array:
 def critical_value(level: Any, df: Array) -> Array:
     """The t for which P(|T| < t) = level. A level outside (0, 1) is an error, or NaN under a trace."""
     check_level(level)
+    return _critical_value(level, df)
+
+
+@jit
+def _critical_value(level: Any, df: Array) -> Array:
     return _invert_tail(jnp.asarray(1 - level, df.dtype), df)
 
 
@@ -37,7 +43,6 @@ def check_level(level: Any) -> None:
 
 
 @jax.custom_jvp
-@jax.jit
 def _invert_tail(tail: Array, df: Array) -> Array:
     def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bounds

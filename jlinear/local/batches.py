@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core import platforms
 from .._core.precision import Numbers, namespace
 from .._core.threads import in_threads
 
@@ -22,7 +23,7 @@ def power_of_two(n: int) -> int:
 def padded_length(n: int) -> int:
     """Host data are padded to a few lengths, so that data of a new size reuse compiled code."""
     step = power_of_two(n) // (1 if n <= 2**16 else 8)
-    return 128 if n <= 128 else max(512, -(-n // step) * step)
+    return max(128, -(-n // step) * step)
 
 
 def take(tree: Tree, index: Numbers) -> Tree:
@@ -56,14 +57,26 @@ def join(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), tree)
 
 
-def in_batches(function: Callable[[Any], Tree], tree: Any, size: int) -> Tree:
-    """Apply a function to `size` entries at a time, which bounds its memory. On the host, in threads."""
+def in_batches(function: Callable[[Any], Tree], tree: Any, entries: int, most: int = 2**20) -> Tree:
+    """Apply a function to as many items as there is room for, if each needs this many `entries`.
+
+    On the host the batches run in threads.
+    """
     n = len(jax.tree.leaves(tree)[0])
-    batches = split(pad(tree, -(-n // size) * size), size)
-    if namespace(tree) is jnp:
-        return take(join(jax.lax.map(jax.checkpoint(function), batches)), slice(n))
-    parts = list(in_threads(lambda k: function(take(batches, k)), range(-(-n // size))))
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)
+
+    def choose(platform: platforms.Platform) -> int:
+        return max(1, min(platform.room // power_of_two(entries), most * platform.width, power_of_two(n)))
+
+    def apply(size: int) -> Tree:
+        batches = split(pad(tree, -(-n // size) * size), size)
+        if namespace(tree) is jnp:
+            return take(join(jax.lax.map(jax.checkpoint(function), batches)), slice(n))
+        parts = list(in_threads(lambda k: function(take(batches, k)), range(-(-n // size))))
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)
+
+    return (
+        platforms.by_platform(choose, apply) if namespace(tree) is jnp else apply(choose(platforms.current()))
+    )
 
 
 def each_flagged(flags: Array, step: Callable[[Array, Tree], Tree], state: Tree) -> Tree:

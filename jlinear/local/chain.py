@@ -15,18 +15,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core import flow
+from .._core import flow, platforms
 from .._core.checks import is_concrete
+from .._core.compiled import jit, place
 from .._core.precision import Numbers
 from .._core.sweep import WHOLE, entries, sweep, zeros
-from .._core.threads import for_each, on_cpu
+from .._core.threads import in_threads
 from .batches import power_of_two, take
 from .equations import Polynomials
 from .geometry import Geometry, Queries, Sample
 from .methods.exact import EXACT
 from .methods.grid import FORCED_GRID, GRID
 from .methods.method import Method, OverRows, State
-from .methods.tiled import SCATTERED, TILED
+from .methods.tiled import FUSED, SCATTERED, TILED
 from .methods.tree import TREE
 from .moments import DOUBTFUL
 from .ordering import find_twins
@@ -36,6 +37,7 @@ from .ordering import find_twins
 FEW_PAIRS = 2**16
 FEW_ROWS = 2**12  # More than this go by tiles even then, or `vmap` would hold every pair at once.
 MANY_PAIRS = {1: 2**26, 2: 2**26, 3: 2**30}
+_THREAD_PAIRS = 2**21  # On fewer, threads would spend their time waiting for Python.
 _WHOLE_ROWS = EXACT._replace(prepare=None)
 
 
@@ -68,7 +70,12 @@ def choose(name: str, geometry: Geometry, rows: int, columns: int, queries: Quer
         if need := obstacle(name, geometry, queries):
             raise ValueError(f"method={name!r} needs {need}; use method='auto'")
         return fast[name], SCATTERED, EXACT
-    if name != "tiled" and rows * q * max(1, geometry.terms / 8) <= FEW_PAIRS:
+    if name == "fused":
+        if queries.x.dtype != np.float32:
+            raise ValueError(f"method='fused' needs float32, not {queries.x.dtype}; use method='auto'")
+        return FUSED, EXACT
+    few = FEW_PAIRS // (4 if isinstance(queries.x, np.ndarray) else 1)  # The host compiles neither.
+    if name != "tiled" and rows * q * max(1, geometry.terms / 8) <= few:
         return (_WHOLE_ROWS if rows <= FEW_ROWS else EXACT,)
     # A fast method holds every column's sums for the whole range of x at once.
     if name == "auto" and rows * q >= MANY_PAIRS.get(d, np.inf) and columns <= (32 if d < 3 else 4):
@@ -78,13 +85,16 @@ def choose(name: str, geometry: Geometry, rows: int, columns: int, queries: Quer
     return (EXACT,) if name == "exact" else (TILED, EXACT)
 
 
-def _batch_size(method: Method, geometry: Geometry, responses: int, q: int) -> int:
-    """A power of two that bounds the memory, and leaves several batches for threads to share."""
-    most = method.batch * (1 if on_cpu() else 32)
-    most = min(
-        most, 2**22 * (1 if on_cpu() else 32) // power_of_two(geometry.terms * (geometry.terms + responses))
-    )
-    return max(32, min(most, max(power_of_two(q) // 8, min(512, power_of_two(q)))))
+def _batch_size(method: Method, geometry: Geometry, rows: Sample, q: int) -> int:
+    """A power of two that bounds the memory. On a CPU it leaves several batches for threads to share."""
+    platform, (m, responses) = platforms.current(), rows.y.shape
+    most = platform.room // power_of_two(geometry.terms * (geometry.terms + responses))
+    most = max(32, min(most, method.batch * platform.width))
+    if platform.width == 1:
+        return max(32, min(most, max(power_of_two(q) // 8, min(512, power_of_two(q)))))
+    if method.name == "exact":  # Its queries hold every row's terms.
+        most = min(most, max(1, platform.room // power_of_two(m * geometry.terms)))
+    return min(most, max(32, power_of_two(q)))
 
 
 def fit_batch(
@@ -100,7 +110,7 @@ def fit_batch(
     return _settled(method.fit(over_rows, geometry, batch, live, own), scales)
 
 
-@jax.jit
+@jit
 def _settled(fit: Polynomials, scales: Scales) -> Polynomials:
     fit = fit._replace(
         coefficients=fit.coefficients.at[:, 0].add(scales.level[None, :]),
@@ -110,7 +120,7 @@ def _settled(fit: Polynomials, scales: Scales) -> Polynomials:
     return jax.tree.map(lambda a: jnp.where(jnp.expand_dims(fit.status > 0, range(1, a.ndim)), a, 0), fit)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _in_memory(
     method: Method, shared: tuple[Geometry, Scales, Sample, State], batch: Queries, live: Array
 ) -> Polynomials:
@@ -136,12 +146,14 @@ def _in_memory(
     return fit._replace(changes=changes)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@jax.jit(static_argnums=0)
 def _traced_batches(
-    method: Method, size: int, shared: tuple, queries: Queries, order: Array, count: Array, total: Polynomials
+    method: Method, shared: tuple, queries: Queries, order: Array, count: Array, total: Polynomials
 ) -> Polynomials:
+    geometry, _, rows, _ = jax.eval_shape(lambda: shared)
+
     def walk(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
-        order, count = plan
+        (order, count), size = plan, _batch_size(method, geometry, rows, len(plan[0]))
 
         def step(i: Array, totals: list) -> list:
             place = i * size + jnp.arange(size, dtype=jnp.int32)
@@ -172,7 +184,7 @@ def _nothing(xp: ModuleType, geometry: Geometry, rows: Sample, q: int) -> Polyno
 
 
 def _host_batches(
-    fit: Callable, size: int, queries: Queries, order: np.ndarray, into: Polynomials, each: Callable
+    fit: Callable, size: int, queries: Queries, order: np.ndarray, into: Polynomials, threads: bool
 ) -> None:
     def one(first: int) -> None:
         index = order[first : first + size]
@@ -182,10 +194,10 @@ def _host_batches(
         for leaf, part in zip(*map(jax.tree.leaves, (into, jax.device_get(found))), strict=True):
             leaf[index] = part[: len(index)]
 
-    each(one, range(0, len(order), size))
+    list((in_threads if threads else map)(one, range(0, len(order), size)))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _arranged(
     method: Method, geometry: Geometry, state: State, queries: Queries, live: Array
 ) -> tuple[Array, Array]:
@@ -216,7 +228,7 @@ def settle(
         fit = _in_memory(_WHOLE_ROWS, (geometry, scales, rows, None), queries, pending)
         return fit._replace(status=fit.status + DOUBTFUL)
     total = _nothing(xp, geometry, rows, q)
-    rows, twin, state, prepared = jax.device_put(rows) if on_host else rows, None, None, None
+    rows, twin, state, prepared = place(rows) if on_host else rows, None, None, None
 
     unmoved = dataclasses.replace(geometry, moves=None)
     for method in chain:
@@ -231,7 +243,7 @@ def settle(
         if method.prepare and method.prepare is not prepared and not stream:
             prepared, given = method.prepare, (unmoved, rows, queries, pending)
             state = prepared(*given) if method.blind else _if_any(pending, prepared, *given)
-        shared, size = (geometry, scales, rows, state), _batch_size(method, geometry, rows.y.shape[1], q)
+        shared = geometry, scales, rows, state
         if method is _WHOLE_ROWS:
             order, count = np.arange(q), pending.sum()
         else:
@@ -240,18 +252,16 @@ def settle(
             )
 
         if not on_host:
-            total = _traced_batches(method, size, shared, queries, order, count, total)
-        elif (
-            stream
-        ):  # Each batch is a pass or three over the stream, so batches are long and come one by one.
-            fit = functools.partial(fit_batch, method, stream, geometry, scales, own=None)
-            size = _batch_size(TILED, geometry, rows.y.shape[1], 8 * int(count))
-            _host_batches(
-                fit, size, queries, np.asarray(order)[: int(count)], total, lambda *a: list(map(*a))
-            )
+            total = _traced_batches(method, shared, queries, order, count, total)
         else:
-            fit = functools.partial(_in_memory, method, jax.device_put(shared))
-            _host_batches(fit, size, queries, np.asarray(order)[: int(count)], total, for_each)
+            if stream:  # Each batch is a pass or three over the stream, so batches are long.
+                fit = functools.partial(fit_batch, method, stream, geometry, scales, own=None)
+                size = _batch_size(TILED, geometry, rows, 8 * int(count))
+            else:
+                fit = functools.partial(_in_memory, method, place(shared))
+                size = _batch_size(method, geometry, rows, q)
+            threads = not stream and len(rows.y) * q > _THREAD_PAIRS
+            _host_batches(fit, size, queries, np.asarray(order)[: int(count)], total, threads)
         pending = pending & (total.status == 0)
 
     if twin is not None and (not on_host or twinned.any()):

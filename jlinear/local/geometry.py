@@ -109,9 +109,7 @@ class Geometry:
     def sees(self, query: Numbers | None, row: Numbers | None) -> Array:
         """Whether queries see rows, from the numbers of each."""
         assert query is not None and row is not None
-        if self.causal:
-            return jnp.less(row, query) if self.leave_out else jnp.less_equal(row, query)
-        return jnp.not_equal(row, query)
+        return sees(query, row, self.leave_out, self.causal)
 
     def masked(self, weights: Array, rows: Sample, queries: Queries) -> Array:
         """Kernel weights (rows, queries), with none where a query does not see a row."""
@@ -124,6 +122,12 @@ class Geometry:
         sharpness = self.sharpness(queries)[: 1 if queries.radius is None else None]
         u2 = (distances or squared_distances)(rows.at.T, queries.at.T, sharpness.T)
         return self.masked(self.kernel.of_square(u2), rows, queries)
+
+
+def sees(query: Numbers, row: Numbers, leave_out: bool, causal: bool) -> Array:
+    if causal:
+        return jnp.less(row, query) if leave_out else jnp.less_equal(row, query)
+    return jnp.not_equal(row, query)
 
 
 def middle(points: Array) -> Array:
@@ -143,7 +147,7 @@ def plain_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
     return jnp.minimum(u2, far**2)
 
 
-def _expand(rows: Array, queries: Array, sharpness: Array) -> tuple[Array, Array]:
+def expand(rows: Array, queries: Array, sharpness: Array) -> tuple[Array, Array]:
     """Two matrices, of which `left.T @ right` is u², as s²a² − 2 s²ab + s²b² about the queries' middle."""
     centre, far = middle(queries.T)[:, None], jnp.finfo(rows.dtype).max ** 0.24
     shared = sharpness.shape[1] == 1
@@ -165,7 +169,7 @@ def squared_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
 @jax.custom_jvp
 def expanded_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
     """The same in a third of the operations, but off by ε times a query's u² from the middle one."""
-    left, right = _expand(rows, queries, sharpness)
+    left, right = expand(rows, queries, sharpness)
     few = len(left) <= 12  # XLA then fuses the sum with the kernel, where a product would be written out.
     u2 = (
         sum(a[:, None] * b[None, :] for a, b in zip(left, right, strict=True))
@@ -177,7 +181,7 @@ def expanded_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
 
 def _distances_jvp(distances: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Differentiate the expanded form, whose backward pass is matrix products and not slow reductions."""
-    (left, right), (left_change, right_change) = jax.jvp(_expand, primals, tangents)
+    (left, right), (left_change, right_change) = jax.jvp(expand, primals, tangents)
     return distances(*primals), matmul(left_change.T, right) + matmul(left.T, right_change)
 
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._core.compiled import jit
 from .._core.sharding import AnyMesh, map_shards, reduce_shards
 from .._core.status import Status, first_status
 from .inputs import Asked, Data, Smoothing
@@ -35,7 +36,7 @@ def fit_data(
     return Regression.of(smoother, data.y, data.weights).at(*asked, stderr)
 
 
-@functools.partial(jax.jit, static_argnames=("settings", "stderr", "mesh", "split_rows"))
+@jit(static_argnums=(3, 4, 5, 6))
 def fit_guarded(
     data: Data,
     asked: Asked,

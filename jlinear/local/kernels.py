@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from .._core.checks import check_choice, positive_number
+from .._core.compiled import jit
 from .._core.exponential import exp2
 from .._core.precision import namespace
 
@@ -61,7 +62,7 @@ class Kernel:
         slack = 16 * float(jnp.finfo(u2.dtype).eps)
         return u2 <= self.support**2 * (1 - slack if self.weightless_edge else 1 + slack)
 
-    @functools.partial(jax.jit, static_argnums=(0, 1))
+    @jit(static_argnums=(0, 1))
     def peak(self, dtype: np.dtype) -> Array:
         """The weight at the query."""
         return self._formula(jnp.zeros(1, dtype))[0]

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.blocks import Rows
+from .._core.compiled import jit
 from .._core.precision import Numbers
 from .._core.status import Status
-from .._core.threads import on_cpu
 from ..models.model import Model
 from ..models.priors import Prior
 from ..solvers.optimum import Plan, optimise_traced
 from . import polynomial
-from .batches import in_batches, power_of_two
+from .batches import in_batches
 from .equations import penalties
 from .geometry import Geometry, Queries, Sample
 from .methods.tiles import find_anchor, relative_weights
@@ -30,13 +30,12 @@ def fit_likelihood(
 ) -> LocalFit:
     """The local θᵀx at each query, for targets y (m, 1). Every query reads every row."""
     geometry, rows, queries = smoother.geometry, smoother.sample(y, weights), smoother.locate(queries)
-    room = (2**16 if on_cpu() else 2**24) // power_of_two(len(rows.y) * model.outputs)
-    size = max(1, min(room, power_of_two(len(queries.x))))
-    coefficients, status = in_batches(lambda batch: _fit(model, geometry, rows, batch), queries, size)
+    entries = 64 * len(rows.y) * model.outputs
+    coefficients, status = in_batches(lambda batch: _fit(model, geometry, rows, batch), queries, entries)
     return describe(coefficients, status, x, queries.x.shape[1], geometry.degree)
 
 
-@jax.jit
+@jit
 def _fit(model: Model, geometry: Geometry, rows: Sample, batch: Queries) -> tuple[Array, Array]:
     return jax.vmap(lambda query: _one_query(model, geometry, rows, query))(batch)
 

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from .._core import small
+from .._core.compiled import jit, place
 from .._core.precision import matmul
 from .._core.status import Status, first_status
 from ..models.logistic import logistic
@@ -46,15 +47,17 @@ def fit_logistic(
     """The local log-odds at each point, for labels y (m, 1) of 0 and 1."""
     low, high = bounds(smoother.points.x[weights > 0])  # A weightless row must not change the ridge's units.
     geometry, queries = dataclasses.replace(smoother.geometry, low=low, high=high), smoother.locate(points)
-    rows, (q, d) = jax.device_put(smoother.sample(y, weights / weights.max())), points.x.shape
+    rows, (q, d) = place(smoother.sample(y, weights / weights.max())), points.x.shape
     tiles = make_tiles(geometry, rows, take(queries, slice(1)), None)
     twins = find_twins(pad(queries, padded_length(q)), np.arange(padded_length(q)) < q)
     distinct, back = np.unique(np.asarray(twins)[:q], return_inverse=True)
-    found = in_batches(lambda batch: _fit(geometry, rows, tiles, batch, ridge), take(queries, distinct), 32)
+    found = in_batches(
+        lambda batch: _fit(geometry, rows, tiles, batch, ridge), take(queries, distinct), 1, 32
+    )
     return describe(found[0][back], found[1][back], points.x, d, geometry.degree)
 
 
-@jax.jit
+@jit
 def _fit(geometry: Geometry, rows: Sample, tiles: Tiles, batch: Queries, ridge: Array) -> tuple[Array, Array]:
     def over_rows(stage: Callable[..., Any], *args: Any, merge: Callable | None = None) -> Any:
         return stage(rows, tiles, *args)

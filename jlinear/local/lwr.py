@@ -9,8 +9,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._core import platforms
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_choice, is_concrete
+from .._core.compiled import pure
 from .._core.labels import check_labels, column_labels
 from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh
@@ -27,6 +29,7 @@ from .settings import Settings, check_ridge, check_settings, check_tau
 from .streamed import fit_streamed
 
 
+@pure
 def lwr(
     X: Any,
     y: ArrayLike | None,
@@ -71,6 +74,7 @@ def lwr(
         stderr: "constant" for R's standard errors, or "robust" for noise whose size varies.
         method: "auto" chooses. "direct" forbids the grid and the tree. "grid", "tree" and "tiled" start with
             that method, and pass on what it cannot vouch for. "exact" is the lecture's formula alone.
+            "fused" is "tiled" as one GPU kernel, for float32.
         mesh: Devices over which to split the queries. Rows that arrive split stay so.
         leave_out: Query i does not see row i.
         causal: Query i sees rows 0 … i, or with `leave_out` 0 … i − 1.
@@ -109,7 +113,7 @@ def lwr(
         }
         extras |= {"stderr": stderr, "mesh": mesh, "leave_out": leave_out or None, "causal": causal or None}
         extras["model"] = model
-        extras[f"method={method!r}"] = method in ("grid", "tree") or None
+        extras[f"method={method!r}"] = method in ("grid", "tree", "fused") or None
         extras["JAX transform"] = None if is_concrete(queries, tau, ridge) else True
         refused = [name for name, extra in extras.items() if extra is not None]
         if not refused:
@@ -136,7 +140,9 @@ def lwr(
     )
     fitted = max(len(points.x), rows if stderr else 0) // (1 if mesh is None else mesh.size)
     settings.check_size(fitted, predictors, given.y.shape[1], dtype)
-    on_host = mesh is None and is_concrete(given, points, tau, ridge)
+    arrays = [leaf for leaf in jax.tree.leaves((given, points)) if isinstance(leaf, jax.Array)]
+    on_card = bool(arrays) and platforms.current(*arrays).name == "gpu"
+    on_host = mesh is None and is_concrete(given, points, tau, ridge) and not on_card
     given, points = inputs.to_host((given, points)) if on_host else (given, points)
     data, moved = inputs.convert(given, points, dtype)
     asked, smoothing = _asked(moved, points.x, tau, ridge, dtype)
@@ -157,8 +163,9 @@ def lwr(
         fit = fit_guarded(
             data, asked, smoothing, settings, stderr, mesh, mesh is not None and _split_rows(X, mesh)
         )
-    fit = fit.squeeze(response=y.ndim == 1 and not getattr(settings.model, "width", 0), predictor=X.ndim == 1)
-    return jax.device_put(fit) if on_host else fit
+    return fit.squeeze(
+        response=y.ndim == 1 and not getattr(settings.model, "width", 0), predictor=X.ndim == 1
+    )
 
 
 def _asked(
@@ -179,7 +186,7 @@ def _with_model(settings: Settings, model: Model, y: Any, stderr: str | None) ->
         raise ValueError(f"{model!r} takes one response, but y has shape {y.shape}; fit each column alone")
     if stderr or settings.robust_passes or settings.method not in ("auto", "direct", "exact"):
         raise ValueError(
-            "stderr, robust_passes and the tiled, grid and tree methods are for least squares only"
+            "stderr, robust_passes and the tiled, fused, grid and tree methods are for least squares only"
         )
     model = read_model(model, [Rows(None, y)])
     model.check_targets(y)
@@ -211,7 +218,7 @@ def _from_stream(stream: Stream, queries: Any, tau: Any, ridge: Any, options: di
     settings.check_size(len(queries), X.size, y.size, stream.dtype)
     asked, smoothing = inputs.to_host(_asked(Points(queries, None), queries, tau, ridge, stream.dtype))
     fit = fit_streamed(stream, asked, smoothing, settings)
-    return jax.device_put(fit.squeeze(response=y.ndim == 1, predictor=X.ndim == 1))
+    return fit.squeeze(response=y.ndim == 1, predictor=X.ndim == 1)
 
 
 def _split_rows(X: Any, mesh: AnyMesh) -> bool:

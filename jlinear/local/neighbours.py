@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core import platforms
+from .._core.compiled import jit
 from .._core.precision import Numbers, namespace
 from .._core.sorting import order_of
-from .._core.threads import on_cpu
 from .batches import in_batches
 from .geometry import Geometry, Queries, plain_distances
 from .kernels import safe_sqrt
@@ -33,11 +34,10 @@ def kth_distance(
             own = xp.abs(xp.asarray(rows)[queries.number, 0] - at[:, 0])
             radius = xp.where(own <= radius, _on_a_line(x, at[:, 0], k + 1), radius)
         return radius * metric[0]
-    if whole and xp is np and on_cpu() and not geometry.leave_out:
+    if whole and xp is np and platforms.current().name == "cpu" and not geometry.leave_out:
         return _by_selection(rows, at, metric, k)
-    most = 2 ** max((20 if on_cpu() else 27) - len(rows).bit_length(), 0)
     each = jax.tree.map(xp.asarray, (queries, xp.broadcast_to(xp.asarray(k, np.int32), len(at))))
-    return in_batches(lambda batch: _by_bisection(geometry, rows, number, *batch), each, min(most, len(at)))
+    return in_batches(lambda batch: _by_bisection(geometry, rows, number, *batch), each, 8 * len(rows))
 
 
 def _on_a_line(rows: Numbers, queries: Numbers, k: int) -> Numbers:
@@ -78,11 +78,11 @@ def _by_selection(rows: np.ndarray, queries: np.ndarray, metric: np.ndarray, k: 
         return ring[:, rank].astype(rows.dtype)
 
     order, radii = KDTree((queries - origin) * metric).indices, np.empty(len(queries), rows.dtype)
-    radii[order] = in_batches(select, queries[order], min(max(2**22 // len(rows), 1), 32))
+    radii[order] = in_batches(select, queries[order], len(rows), 32)
     return radii
 
 
-@jax.jit
+@jit
 def _by_bisection(geometry: Geometry, rows: Array, number: Array | None, queries: Queries, k: Array) -> Array:
     """Find the k-th smallest square bit by bit: floats above zero sort as their bits do."""
     squares, axes = plain_distances(rows.T, queries.at.T, geometry.sharpness(queries).T), geometry.axes

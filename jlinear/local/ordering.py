@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core.compiled import jit
 from .._core.sorting import order_of, order_of_keys
 from .batches import Tree
 from .geometry import middle
@@ -62,7 +63,7 @@ def spatial_order(points: Array, metric: Array, live: Array, tile: int, enough: 
     return jax.lax.while_loop(lambda state: state[1] > tile, level, (order, top))[0]
 
 
-@jax.jit
+@jit
 def find_twins(tree: Tree, live: Array) -> Array:
     """For each live entry, one that equals it in every leaf. Most sets of equal entries share one."""
     keys, own = (

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
+from .._core.compiled import jit
 from .._core.precision import Numbers, namespace
 from . import chain
 from .batches import take
@@ -78,7 +79,7 @@ def _judge(criterion: str, y: Numbers, weights: Numbers, errors: Numbers, levera
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _slopes(criterion: str, y: Numbers, weights: Numbers, fit: tuple, changes: tuple) -> Numbers:
     def along(change: tuple) -> Numbers:
         return jax.jvp(lambda *fit: _judge(criterion, y, weights, *fit).log, fit, change)[1]

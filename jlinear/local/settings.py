@@ -14,7 +14,7 @@ from ..models.model import Model
 from .kernels import Kernel, find_kernel
 from .polynomial import count_terms
 
-METHODS = ("auto", "direct", "exact", "tiled", "grid", "tree")
+METHODS = ("auto", "direct", "exact", "tiled", "grid", "tree", "fused")
 MAX_COLUMNS = 1000
 MAX_TERMS = 256
 MAX_PASSES = 10_000

@@ -1,4 +1,4 @@
-"""The noise around a local fit, and its degrees of freedom, with no n × n matrix.
+"""The noise around a local fit, and its degrees of freedom, with no n × n matrix beyond a few rows.
 
 L is the smoother matrix without robust weights, and M = (I − L)(I − L)ᵀ. Rows of weight zero take no part.
 """
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core.compiled import jit
 from .._core.precision import Numbers, matmul, namespace
 from .._core.status import Status
 from . import polynomial
@@ -84,9 +85,9 @@ def residual_df(smoother: Smoother, weights: np.ndarray, noise: Noise) -> float:
     return float(noise.delta1) ** 2 / float(_delta2(smoother.geometry, rows, *own))
 
 
-@jax.jit
+@jit
 def _delta2(geometry: Geometry, rows: Sample, own: Queries, influence: Array) -> Array:
-    """tr M², from one pair of blocks of the rows of I − L at a time."""
+    """tr M². Only so few rows are allowed that I − L fits in memory."""
     index = jnp.arange(len(rows.x))
 
     def of_identity_less_smoother(queries: Queries, influence: Array, number: Array) -> Array:
@@ -98,10 +99,5 @@ def _delta2(geometry: Geometry, rows: Sample, own: Queries, influence: Array) ->
 
     blocks = split((own, influence, index), 128)
 
-    def against_all(block: tuple) -> Array:
-        left = of_identity_less_smoother(*block).T
-        return jax.lax.map(
-            lambda other: jnp.sum(matmul(left, of_identity_less_smoother(*other)) ** 2), blocks
-        ).sum()
-
-    return jax.lax.map(against_all, blocks).sum()
+    left = jax.lax.map(lambda block: of_identity_less_smoother(*block).T, blocks).reshape(len(index), -1)
+    return jnp.sum(matmul(left, left.T) ** 2)

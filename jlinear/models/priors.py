@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._core.checks import as_array, is_concrete
+from .._core.compiled import jit
 from .._core.precision import matmul, working_dtype
 
 
@@ -103,7 +104,7 @@ _RULES = (
 )
 
 
-@jax.jit(static_argnums=(1, 2, 3))
+@jit(static_argnums=(1, 2, 3))
 def _expand(given: Prior, n: int, dtype: np.dtype, intercept: bool) -> tuple[Prior, Array]:
     prior = jax.tree.map(lambda part: jnp.pad(part, (int(intercept), 0)), given._broadcast(n, dtype))
     precision, mean, l1 = jax.lax.stop_gradient(prior)

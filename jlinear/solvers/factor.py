@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core.compiled import jit
 from .._core.flow import when, while_loop
 from .._core.precision import matmul
 from .._core.status import Status, first_status
@@ -65,7 +66,7 @@ def true_basis(problem: Problem, point: Array, basis: Array, concave: Array) -> 
     )
 
 
-@jax.jit
+@jit
 def _bend(model: Model, basis: Array, hessian: Array, prior: Prior) -> tuple[Array, Array]:
     hessian += matmul(basis.T, matmul(prior.precision, basis))
     change, doubt = orthonormalise(hessian)
@@ -143,7 +144,7 @@ def _orthonormalise_panel(vectors: Array, products: Array, n: int) -> tuple[Arra
     return vectors * lengths[None], trusted
 
 
-@jax.jit(static_argnums=1)
+@jit(static_argnums=1)
 def _begin(basis: Array, reuse: bool) -> Factor:
     zero = jnp.zeros((), basis.dtype)
     basis = basis if reuse else jnp.diag(kept(basis).astype(basis.dtype))
@@ -152,7 +153,7 @@ def _begin(basis: Array, reuse: bool) -> Factor:
     )
 
 
-@jax.jit
+@jit
 def _improve(factor: Factor, sums: Expansion, frame: Frame, precision: Array, limit: float) -> Factor:
     old, eps = factor.basis, float(jnp.finfo(precision.dtype).eps)
     gram = sums.hessian + matmul(old.T, matmul(precision, old))

@@ -6,11 +6,11 @@ Steps use the Hessian of those augmented rows. They converge linearly, so the to
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from .._core.blocks import Rows, Totals
+from .._core.compiled import jit
 from .._core.precision import matmul
 from ..models import chain_rule
 from ..models.chain_rule import weigh
@@ -50,13 +50,13 @@ def _penalty(basis: Array) -> Array:
     return jnp.sum(jnp.log(jnp.where(kept(basis), jnp.diagonal(basis), 1)))
 
 
-@jax.jit
+@jit
 def _propose(factor: Factor, gradient: Array, hessian: Array) -> Proposal:
     step, decrement = newton_step(gradient, functools.partial(solve, orthonormalise(hessian)[0]))
     return Proposal(matmul(factor.basis, step), decrement, factor.cost, factor.basis)
 
 
-@jax.jit
+@jit
 def _attempt(trial: Attempt, basis: Array, last_basis: Array) -> Attempt:
     singular = (kept(basis) != kept(last_basis)).any()
     change = jnp.where(singular, jnp.inf, trial.change + _penalty(basis) - _penalty(last_basis))

@@ -6,9 +6,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from .._core import blocks
+from .._core import blocks, platforms
 from .._core.blocks import Rows, Table
 from .._core.checks import check_choice, check_count, is_concrete
+from .._core.compiled import pure
 from .._core.flow import no_derivatives
 from .._core.limits import check_memory
 from .._core.precision import working_dtype
@@ -22,6 +23,7 @@ from .online import RULES, online
 from .optimum import Fit, Plan, RecordedFit, optimise, optimise_traced
 
 
+@pure
 def fit(
     model: Model,
     X: Any,
@@ -139,7 +141,8 @@ def _in_memory(plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool) 
     else:
         rows = inputs.to_device(rows, dtype, count)
     rows = rows if mesh is None else shard(rows, mesh)
-    if concrete:
+    # Python steers the steps, except on a GPU, which would wait for it after each pass.
+    if concrete and (isinstance(rows.X, np.ndarray) or platforms.current(rows.y, rows.X).name != "gpu"):
         return optimise(plan, Table(rows, len(rows.X), mesh), *settings)
     return optimise_traced(plan, rows, *settings)
 

@@ -12,6 +12,7 @@ from jax import Array
 
 from .._core import twofold
 from .._core.blocks import Rows, Source, Totals
+from .._core.compiled import jit
 from .._core.status import Status, first_status
 from .._core.twofold import Twofold
 from ..models.chain_rule import with_intercept
@@ -83,7 +84,7 @@ def _extent(rows: Rows, model: Model) -> Totals:
     return Totals((weights.sum(), faults, jnp.sum(0 * target)), (highest, negated_lowest, largest_target))
 
 
-@jax.jit
+@jit
 def _choose(extent: Totals, model: Model, prior: Prior) -> tuple[Frame, Prior, Array]:
     (weight, faults, zero), (high, negated_low, largest_target) = extent
     added = len(prior.mean) // model.outputs - len(high)

@@ -14,6 +14,7 @@ from jax import Array
 from .._core import blocks
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, check_rows, check_weights, is_concrete
+from .._core.compiled import jit
 from .._core.labels import check_indexes
 from .._core.status import Status
 from ..models.model import Model
@@ -89,7 +90,7 @@ def read_prior(model: Model, prior: Any, columns: int, intercept: bool, dtype: n
     return prior if model.width is None else _for_each_output(model, prior)
 
 
-@jax.jit
+@jit
 def _for_each_output(model: Model, prior: Prior) -> Prior:
     precision = jnp.kron(model.coupling().astype(prior.mean.dtype), prior.precision)
     return Prior(precision, *jax.tree.map(lambda a: jnp.tile(a, model.outputs), prior[1:]))

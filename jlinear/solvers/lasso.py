@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._core.compiled import jit
 from .._core.precision import matmul
 from .._core.status import Status, first_status
 from ..models.priors import Prior
@@ -40,7 +41,7 @@ def lasso(problem: Problem, max_steps: int, start: Array | None, path: Array | N
     return minimise(method, start, zeros, max_steps, default_tolerance(problem.eps), 0, path)
 
 
-@jax.jit
+@jit
 def _propose(point: Array, sums: Expansion, prior: Prior) -> Proposal:
     hessian, l1 = sums.hessian + prior.precision, prior.l1
     start, slope = point - prior.mean, sums.gradient + prior.gaussian_gradient(point)

@@ -7,12 +7,12 @@ solution of the data as stored, correctly rounded but for a digit at most.
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from .._core import twofold
 from .._core.blocks import Rows, Totals
+from .._core.compiled import jit
 from .._core.flow import when, while_loop
 from .._core.status import Status, first_status
 from .._core.twofold import Twofold
@@ -73,18 +73,18 @@ def _exact_slope(rows: Rows, frame: Frame, point: Twofold) -> Totals:
     return Totals((gradient, jnp.sum(w * error.high**2) / 2))
 
 
-@jax.jit
+@jit
 def _identity(like: Array) -> Array:
     return jnp.eye(len(like), dtype=like.dtype)
 
 
-@jax.jit
+@jit
 def _newton_point(factor: Factor, prior: Prior) -> Array:
     gradient = factor.gradient + prior.gaussian_gradient(0 * factor.gradient)
     return newton_step(gradient, functools.partial(solve, factor.basis))[0]
 
 
-@jax.jit
+@jit
 def _begin(point: Array, factor: Factor) -> tuple[_Refinement, Array, Array]:
     size = jnp.array(jnp.inf, point.dtype)
     state = _Refinement(
@@ -93,7 +93,7 @@ def _begin(point: Array, factor: Factor) -> tuple[_Refinement, Array, Array]:
     return state, factor.passes > 1, factor.passes <= 1
 
 
-@jax.jit
+@jit
 def _correct(
     state: _Refinement,
     gradient: Array | Twofold,
@@ -115,7 +115,7 @@ def _correct(
     return _Refinement(point, cost, size, state.steps + 1, settled, going)
 
 
-@jax.jit
+@jit
 def _conclude(state: _Refinement, factor: Factor, path: Array | None) -> Solution:
     status = first_status((~state.settled, Status.MAX_STEPS))
     path = record(path, 1, state.point.high)

@@ -14,13 +14,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from .._core import small
+from .._core import platforms, small
 from .._core.blocks import Rows, Table, Totals, sum_blocks
+from .._core.compiled import jit
 from .._core.flow import when
 from .._core.precision import matmul
 from .._core.sharding import AnyMesh, map_shards
 from .._core.status import Status, first_status
-from .._core.threads import on_cpu
 from ..models import chain_rule
 from ..models.chain_rule import weigh
 from ..models.model import Model
@@ -94,17 +94,28 @@ def _fit_replicates_jvp(task: Task, primals: Any, tangents: Any) -> Any:
     return fit_replicates(task, *primals), change
 
 
+def _in_batches(function: Callable, items: Any, size: int) -> Any:
+    """`lax.map` with a batch size. The last batch is padded, where `lax.map` would compile it apart."""
+    if size == 1:
+        return jax.lax.map(function, items)
+    count = len(jax.tree.leaves(items)[0])
+    batches = -(-count // size)
+    index = jnp.minimum(jnp.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
+    found = jax.lax.map(jax.vmap(function), jax.tree.map(lambda a: a[index], items))
+    return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:count], found)
+
+
 def _over_mesh(function: Callable, mesh: AnyMesh | None, items: Any, shared: Any) -> Any:
     """`function(items, shared)`, with the items split over the mesh if there is one."""
     return function(items, shared) if mesh is None else map_shards(function, mesh, items, shared)
 
 
-@jax.jit
+@jit
 def _any_doubtful(status: Array) -> Array:
     return jnp.any(status == _DOUBTFUL)
 
 
-@jax.jit
+@jit
 def _whiten(
     model: Model, rows: Rows, frame: Frame, prior: Prior, basis: Array, point: Array | None, status: Array
 ) -> _Design:
@@ -132,22 +143,24 @@ def _whiten(
     )
 
 
-@jax.jit(static_argnums=0)
+@jit(static_argnums=0)
 def _plain(task: Task, rows: Rows, design: _Design, seeds: Any, groups: Any) -> tuple[Array, ...]:
     m, n = design.Q.shape
-    room = 2**22 if on_cpu() else 2**28
 
     def share(seeds: Any, shared: Any) -> Any:
         rows, design, start, groups = shared
         count = len(jax.tree.leaves(seeds)[0])
-        batches = -(-count // max(1, min(room // m, room // n**2, room // 2**15)))
-        index = jnp.minimum(jnp.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
 
         def batch(index: Array) -> Any:
             y, w = jax.vmap(task.draw, (None, 0, None))(rows, jax.tree.map(lambda a: a[index], seeds), groups)
             return _newton(task.model, design, y, w, rows.offset, start)
 
-        return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:count], jax.lax.map(batch, index))
+        def in_batches(batches: int) -> Any:
+            index = jnp.minimum(jnp.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
+            return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:count], jax.lax.map(batch, index))
+
+        entries = max(m, n**2, 2**15)
+        return platforms.by_platform(lambda p: -(-count // max(1, p.room // entries)), in_batches)
 
     start = design.start
     if task.near:
@@ -161,7 +174,11 @@ def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, star
     """Undamped steps for a batch, which is the first axis of y and w."""
     n, count, eps = len(start), len(y), float(jnp.finfo(start.dtype).eps)
     left, right, pair = chain_rule.pairs(n)
-    size = max(16, min(2**20 // len(left), 2**17 // count if on_cpu() else 2**16))
+
+    def block_rows(platform: platforms.Platform) -> int:
+        return min(
+            len(design.Q), max(16, min(platform.room // 4 // len(left), platform.block_entries // count))
+        )
 
     def sums(point: Array, block: Rows) -> Totals:
         Q, (y, w) = block.X, block.y
@@ -175,9 +192,10 @@ def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, star
         valid, unit = jnp.all((w == 0) | (model.valid(y) & (w > 0))), unit_of(model, jnp.abs(y).max())
 
         def propose(point: Array, _: None) -> Proposal:
-            gradient, packed = sum_blocks(
-                functools.partial(sums, point), Rows(design.Q, (y, w), None, offset), size
-            ).sums
+            add_up = functools.partial(
+                sum_blocks, functools.partial(sums, point), Rows(design.Q, (y, w), None, offset)
+            )
+            gradient, packed = platforms.by_platform(block_rows, add_up).sums
             gradient += matmul(design.precision, point) + design.pull
             hessian = packed[pair] + design.precision
             floor = jnp.full(n, eps**0.25 * jnp.max(jnp.abs(jnp.diagonal(hessian))))
@@ -196,7 +214,7 @@ def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, star
     return jax.vmap(one)(y, w)
 
 
-@jax.jit(static_argnums=0)
+@jit(static_argnums=0)
 def _careful(
     task: Task, rows: Rows, settings: Shared, seeds: Any, groups: Any, plain: Any
 ) -> tuple[Array, ...]:
@@ -215,6 +233,11 @@ def _careful(
             seed, known = item
             return refit(seed) if known is None else when(known[1] == _DOUBTFUL, lambda: refit(seed), known)
 
-        return jax.lax.map(one, items)
+        # A GPU takes many at once, each with its own copy of the rows. A CPU gains nothing by that.
+        count, entries = len(jax.tree.leaves(items)[0]), 4 * rows.X.size * task.model.outputs**2
+        return platforms.by_platform(
+            lambda p: 1 if p.width == 1 or plain is not None else max(1, min(p.room // entries, count)),
+            lambda size: _in_batches(one, items, size),
+        )
 
     return _over_mesh(share, task.mesh, (seeds, plain), (rows, settings, groups))

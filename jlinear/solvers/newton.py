@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._core.compiled import jit
 from .._core.flow import when, while_loop
 from .._core.precision import matmul
 from .._core.status import Status, first_status
@@ -117,7 +118,7 @@ def minimise(
     return while_loop(lambda state: state.going, iterate, state).solution
 
 
-@jax.jit
+@jit
 def _begin(start: Array, memory: Memory, taken: Array, max_steps: int, path: Array | None) -> _State:
     zeros, infinity, steps = jnp.zeros_like(start), jnp.array(jnp.inf, start.dtype), jnp.int32(taken)
     status, path = jnp.int32(Status.MAX_STEPS), record(path, steps, start)
@@ -132,7 +133,7 @@ def record(path: Array | None, steps: Array | int, point: Array) -> Array | None
     return jnp.where(jnp.arange(len(path), dtype=jnp.int32)[:, None] >= steps, point[None], path)
 
 
-@jax.jit
+@jit
 def _begin_search(proposal: Proposal) -> _LineSearch:
     zero, one = jnp.arange(2, dtype=proposal.step.dtype)
     going = (proposal.status == Status.OK.value) & jnp.isfinite(proposal.step.sum())
@@ -141,7 +142,7 @@ def _begin_search(proposal: Proposal) -> _LineSearch:
     )
 
 
-@jax.jit
+@jit
 def _judge(search: _LineSearch, proposal: Proposal, attempt: Attempt, tolerance: float) -> _LineSearch:
     """Keep a step that lowers the objective enough (Armijo's rule), and choose the next to try.
 
@@ -167,7 +168,7 @@ def _judge(search: _LineSearch, proposal: Proposal, attempt: Attempt, tolerance:
     )
 
 
-@jax.jit
+@jit
 def _advance(
     state: _State, proposal: Proposal, line: _LineSearch, max_steps: int, tolerance: float
 ) -> _State:
@@ -204,7 +205,7 @@ def _advance(
     )
 
 
-@jax.jit
+@jit
 def _stop(state: _State, direction: Array) -> _State:
     """End the fit if `direction` is not zero."""
     found, solution = direction.any(), state.solution

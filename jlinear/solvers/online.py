@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.blocks import Rows
+from .._core.compiled import jit
 from .._core.flow import while_loop
 from .._core.status import Status, first_status
 from ..models.chain_rule import with_intercept
@@ -40,7 +41,7 @@ def online(
     return *_conclude(run, rule), run.epochs, run.updates, run.path
 
 
-@jax.jit(static_argnums=3)
+@jit(static_argnums=3)
 def _begin(model: Model, rows: Rows, start: Array, rule: str) -> _Run:
     weights = jnp.ones(1, start.dtype) if rows.weights is None else rows.weights
     status = first_status(
@@ -60,7 +61,7 @@ def _folded_sum(terms: Array) -> Array:
     return terms.sum()
 
 
-@jax.jit(static_argnums=3)
+@jit(static_argnums=3)
 def _epoch(model: Model, rows: Rows, run: _Run, rule: str, key: Array | None) -> _Run:
     def mistake(theta: Array, row: Rows) -> tuple[Array, Array]:
         """w (y − h), and x. A NaN or infinity in x reaches θ through their product."""
@@ -94,7 +95,7 @@ def _epoch(model: Model, rows: Rows, run: _Run, rule: str, key: Array | None) ->
     )
 
 
-@jax.jit(static_argnums=1)
+@jit(static_argnums=1)
 def _conclude(run: _Run, rule: str) -> tuple[Array, Array]:
     other = {"last": run.theta, "averaged": run.kept / run.score, "pocket": run.kept}[rule]
     # After a clean pass the last θ separates the classes, which their average may not.

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.blocks import Rows, Source, Table, Totals
+from .._core.compiled import jit
 from .._core.precision import matmul
 from .._core.sharding import AnyMesh
 from .._core.status import Status, first_status, is_usable
@@ -95,7 +96,7 @@ def optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> t
     return _optimise(plan, source, prior, start)[:2]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def optimise_traced(
     plan: Plan, rows: Rows, prior: Prior, start: Array | None = None
 ) -> tuple[Fit, Array | None]:
@@ -123,7 +124,7 @@ def _optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> 
     return _Optimum(result, path, frame, solution.point, solution.memory)
 
 
-@jax.jit
+@jit
 def _report(
     model: Model, solution: Solution, frame: Frame, prior: Prior, input_status: Array
 ) -> tuple[Fit, Array | None]:

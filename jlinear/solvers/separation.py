@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.blocks import Rows, Totals
+from .._core.compiled import jit
 from ..models import chain_rule
 from ..models.model import Model
 from ..models.priors import Prior
@@ -25,7 +26,7 @@ def separating(problem: Problem, point: Array, step: Array) -> Array:
     )
 
 
-@jax.jit
+@jit
 def _candidates(point: Array, step: Array, prior: Prior) -> Array:
     """The step and the point, with their lesser entries removed. The sparsest come first."""
     both = jnp.where(prior.penalised()[None], 0, jnp.stack([step, point]))
@@ -68,7 +69,7 @@ def _probe(model: Model, z: Array, y: Array, way: Array) -> Array:
     return jnp.where(jnp.isnan(changes) & ~level, jnp.inf, jnp.where(jnp.abs(changes) > rounding, changes, 0))
 
 
-@jax.jit
+@jit
 def _choose(directions: Array, counts: Array) -> Array:
     """The first direction that is a proof, or zeros."""
     harmed, helped = counts.T

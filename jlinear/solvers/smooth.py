@@ -8,10 +8,10 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._core.compiled import jit
 from .._core.flow import when, while_loop
 from .._core.status import Status, first_status
 from ..models.model import Model
@@ -108,7 +108,7 @@ def _approach(problem: Problem, sample: Problem, pilot: Solution, tolerance: flo
     return while_loop(lambda state: state.going, advance, _begin(pilot.point))
 
 
-@jax.jit
+@jit
 def _foresee(
     proposal: Proposal, point: Array, gearing: Array, prior: Prior, unit: Array, tolerance: float
 ) -> tuple[Array, Attempt]:
@@ -119,23 +119,23 @@ def _foresee(
     return ~short, Attempt(change, proposal.cost + change - prior.change(point, proposal.step), reach)
 
 
-@jax.jit
+@jit
 def _given(start: Array | None, basis: Array) -> Start:
     return Start(jnp.where(kept(basis), 0 * basis[0] if start is None else start, 0), basis, jnp.int32(0))
 
 
-@jax.jit
+@jit
 def _guarded(point: Array, basis: Array, attempt: Attempt) -> Start:
     better = jnp.isfinite(attempt.cost) & ~(attempt.change > 0)
     return Start(jnp.where(better, point, 0), basis, better.astype(jnp.int32))
 
 
-@jax.jit
+@jit
 def _descend(point: Array, gradient: Array, basis: Array, prior: Prior) -> tuple[Array, Array]:
     return newton_step(gradient + prior.gaussian_gradient(point), functools.partial(solve, basis))
 
 
-@jax.jit
+@jit
 def _propose(
     model: Model, point: Array, last: Array, factor: Factor, verdict: Array, prior: Prior
 ) -> Proposal:
@@ -146,24 +146,24 @@ def _propose(
     return Proposal(step, decrement, factor.cost, factor.basis, status, verdict)
 
 
-@jax.jit
+@jit
 def _with_prior(trial: Attempt, point: Array, step: Array, prior: Prior) -> Attempt:
     return trial._replace(change=trial.change + prior.change(point, step))
 
 
-@jax.jit
+@jit
 def _usable(pilot: Solution) -> tuple[Array, Array, Start]:
     usable = (pilot.status == Status.OK.value) & kept(pilot.memory).all()
     return usable, ~usable, Start(pilot.point, pilot.memory, jnp.int32(1))
 
 
-@jax.jit
+@jit
 def _begin(point: Array) -> _Approach:
     infinity = jnp.array(jnp.inf, point.dtype)
     return _Approach(point, point, infinity, infinity, jnp.int32(0), jnp.array(True))
 
 
-@jax.jit
+@jit
 def _take(state: _Approach, step: Array, decrement: Array, first_reach: Array, tolerance: float) -> _Approach:
     rate = jnp.where(state.steps == 0, 0.4, jnp.sqrt(decrement / state.decrement))
     gearing = jnp.where(state.steps == 0, first_reach / jnp.sqrt(decrement), state.gearing)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from .._core.blocks import Rows
+from .._core.compiled import jit
 from .._core.precision import matmul
 from .._core.status import Status
 from .optimum import Fit
@@ -26,7 +27,7 @@ def is_wide(rows: int, columns: int) -> bool:
     return columns > max(2 * rows, 128)
 
 
-@jax.jit(static_argnums=1)
+@jit(static_argnums=1)
 def narrowed(rows: Rows, intercept: bool) -> tuple[Rows, Array]:
     """The rows with only the columns that can matter, padded with zeros, and their places in θ."""
     X, (m, n) = jax.lax.stop_gradient(rows.X), rows.X.shape
@@ -80,7 +81,7 @@ def _independent(panels: Array, most: Array, least: Array) -> Array:
     ].columns
 
 
-@jax.jit(static_argnums=(2, 3))
+@jit(static_argnums=(2, 3))
 def widened(fit: Fit, places: Array, n: int, thin: bool) -> Fit:
     """The fit with an entry for each of n coefficients. A `thin` factor keeps the columns that it had."""
 

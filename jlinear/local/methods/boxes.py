@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..._core import platforms
 from ..._core.sweep import entries
 
 REACH = 10  # A row more boxes away than this weighs under e⁻⁵⁰.
@@ -85,20 +86,39 @@ def each_chunk(
     """Visit the points of each box, `size` in a chunk and `together` chunks in a step."""
     layout, x, box, order, ends = plan
     side = round((len(ends) - 1) ** (1 / x.shape[1]))
-    count = ends[-2]
-
-    def next_chunk(start: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        stop = jnp.minimum(jnp.minimum(start + size, count), ends[box[order[start]]])
-        return stop, (start, stop)
+    chunks = (_one_by_one if platforms.current().serial else _all_at_once)(size, together, box, order, ends)
 
     def step(state: tuple[Array, list]) -> tuple[Array, list]:
-        done, (start, stop) = jax.lax.scan(next_chunk, state[0], length=together)
+        start, stop = chunks(state[0])
         place, first = start[:, None] + jnp.arange(size, dtype=jnp.int32)[None, :], order[start]
         points = jnp.where(place < stop[:, None], order[place], len(x))
         strides = side ** np.arange(x.shape[1], dtype=np.int32)[None, ::-1]
         corner = jax.lax.rem(jax.lax.div(*jnp.broadcast_arrays(box[first, None], strides)), jnp.int32(side))
-        return done, visit(
+        return stop[-1], visit(
             state[1], places(entries(points), corner, start), (_cells(layout, x[first]), points < len(x))
         )
 
-    return jax.lax.while_loop(lambda state: state[0] < count, step, (jnp.int32(0), totals))[1]
+    return jax.lax.while_loop(lambda state: state[0] < ends[-2], step, (jnp.int32(0), totals))[1]
+
+
+def _one_by_one(size: int, together: int, box: Array, order: Array, ends: Array) -> Callable:
+    """From a place in the order, where each of the next chunks starts and stops."""
+
+    def next_chunk(start: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        stop = jnp.minimum(jnp.minimum(start + size, ends[-2]), ends[box[order[start]]])
+        return stop, (start, stop)
+
+    return lambda done: jax.lax.scan(next_chunk, done, length=together)[1]
+
+
+def _all_at_once(size: int, together: int, box: Array, order: Array, ends: Array) -> Callable:
+    """The same from a running count of the chunks, since a GPU would launch a kernel for each."""
+    place, firsts = jnp.arange(len(order), dtype=jnp.int32), jnp.pad(ends, (1, 0))
+    count = jnp.cumsum((place - firsts[box[order]]) % size == 0, dtype=jnp.int32)
+
+    def chunks(done: Array) -> tuple[Array, Array]:
+        wanted = count[done] + jnp.arange(together + 1, dtype=jnp.int32)
+        edges = jnp.minimum(jnp.searchsorted(count, wanted, method="scan_unrolled"), ends[-2])
+        return edges[:-1], edges[1:]
+
+    return chunks

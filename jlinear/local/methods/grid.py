@@ -19,10 +19,11 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import chebyshev
 
+from ..._core import platforms
+from ..._core.compiled import jit
 from ..._core.precision import matmul
 from ..._core.sorting import count_keys, group_keys, order_of_keys
 from ..._core.sweep import WHOLE, At, sweep
-from ..._core.threads import on_cpu
 from .. import polynomial
 from ..equations import Polynomials
 from ..geometry import Geometry, Queries, Sample
@@ -180,8 +181,11 @@ def _read(
 
 
 def _walk(count: int, moments: int, plan: tuple, visit: Callable, totals: list) -> list:
-    d = plan[1].shape[1]
-    size, together = _SIZES[d].chunk, _SIZES[d].together * (1 if on_cpu() else 64)
+    (points, d), platform = plan[1].shape, platforms.current()
+    size, together = _SIZES[d].chunk, _SIZES[d].together
+    if platform.width > 1:  # As many chunks as there is room for, but not many more than the points fill.
+        entries = 2 * count * len(NODES) ** d + size * 18 * (max(moments, count) + 18 ** max(d - 2, 0))
+        together = max(together, min(platform.room // entries, 3 * points // (2 * size)))
 
     def places(points: At, corner: Array, start: Array) -> dict:
         nodes = At(jnp.pad(DENSITY * corner, ((0, 0), (1, 0))), (count, *[len(NODES)] * d))
@@ -211,7 +215,7 @@ def _narrowness(geometry: Geometry, squared: bool) -> Array:
     return jnp.sqrt((1 + squared) * geometry.kernel.rate(geometry.tau.dtype)) / geometry.tau
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _prepare(forced: bool, geometry: Geometry, rows: Sample, queries: Queries, live: Array) -> tuple:
     (m, d), dtype = rows.x.shape, rows.x.dtype
     side = int(np.clip((m / _SIZES[d].rows) ** (1 / d), *_SIZES[d].sides))

@@ -1,5 +1,6 @@
 """The direct method: moments as matrix products between a tile of rows and a tile of nearby queries."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -7,21 +8,47 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..._core import platforms
+from ..._core.compiled import jit
 from ..._core.precision import matmul
 from ..._core.sweep import WHOLE, entries, sweep
-from ..._core.threads import on_cpu
 from .. import polynomial
-from ..batches import each_flagged, split, take
+from ..batches import each_flagged, split
 from ..equations import Polynomials
 from ..geometry import Geometry, Queries, Sample, expanded_distances, middle
 from ..moments import Moments, columns, finish
+from . import fused
 from .method import Method, OverRows, State
-from .tiles import Tiles, compact_order, make_tiles, nearest_corners, tile_sizes
+from .tiles import Tiles, compact_order, make_tiles, merged, nearest_corners, tile_sizes
 
 
-def _arrange(shrink: int, geometry: Geometry, _: State, queries: Queries, live: Array) -> tuple[Array, Array]:
-    tile = tile_sizes(geometry.terms)[1] // shrink
-    return compact_order(geometry, queries, queries.at, live, tile), live.sum(dtype=jnp.int32)
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Tiling:
+    product: Callable[..., tuple[Array, ...]]  # a tile's columns times its weights, and times their squares
+    rows: int = 1  # how many times the platform's rows a tile has
+    shrink: int = 1  # and how many times fewer queries
+
+    def sizes(self, geometry: Geometry, platform: platforms.Platform) -> tuple[int, int]:
+        rows, queries = tile_sizes(geometry.terms, platform)
+        return rows * self.rows, queries // self.shrink
+
+
+def _product(geometry: Geometry, rows: Sample, queries: Queries, plain: Array, squared: Array) -> tuple:
+    # The Gaussian has no edge for rounding to move a row across, so it can take a CPU's quicker distances.
+    quick = geometry.kernel.separable and platforms.current().name != "gpu"
+    kernel = geometry.weights(rows, queries, expanded_distances if quick else None)
+    return matmul(plain, kernel), matmul(squared, kernel**2) if len(squared) else kernel[:0]
+
+
+def _arrange(
+    tiling: _Tiling, geometry: Geometry, _: State, queries: Queries, live: Array
+) -> tuple[Array, Array]:
+    order = platforms.by_platform(
+        lambda platform: tiling.sizes(geometry, platform)[1],
+        lambda tile: compact_order(geometry, queries, queries.at, live, tile),
+    )
+    return order, live.sum(dtype=jnp.int32)
 
 
 def _origin(geometry: Geometry, queries: Queries) -> tuple[Array, Array]:
@@ -29,17 +56,15 @@ def _origin(geometry: Geometry, queries: Queries) -> tuple[Array, Array]:
     return jnp.clip(middle(queries.x), geometry.low, geometry.high), geometry.unit(queries).min(axis=0)
 
 
-def _tile_moments(_: None, geometry: Geometry, tile: tuple[Queries, Array, Array], rows: Sample) -> dict:
+def _tile_moments(
+    tiling: _Tiling, _: None, geometry: Geometry, tile: tuple[Queries, Array, Array], rows: Sample
+) -> dict:
     queries, centre, unit = tile
-    # The Gaussian has no edge for rounding to move a row across, so it can take a CPU's quicker distances.
-    kernel = geometry.weights(
-        rows, queries, expanded_distances if geometry.kernel.separable and on_cpu() else None
-    )
     u = polynomial.bounded((rows.x.T - centre[:, None]) / unit[:, None], geometry.degree)
     powers, (w, wy, noise) = polynomial.monomials(u, 2 * geometry.degree)[:, None], columns(rows)
     parts = powers * w.T[None], powers[: geometry.terms] * wy.T[None], powers * noise.T[None]
     plain, rhs, squared = (jax.lax.collapse(part, 0, 2) for part in parts)
-    return {"sums": (matmul(jnp.vstack([plain, rhs]), kernel), matmul(squared, kernel**2))}
+    return {"sums": tiling.product(geometry, rows, queries, jnp.vstack([plain, rhs]), squared)}
 
 
 def _needed(geometry: Geometry, tiles: Tiles, queries: Queries) -> tuple[Array, Array]:
@@ -64,27 +89,35 @@ def _walk(plan: tuple[Array, Array, Array], visit: Callable, totals: list) -> li
     return jax.lax.fori_loop(jnp.int32(0), count, one_tile, totals)
 
 
-@jax.jit
-def _moments(rows: Sample, tiles: Tiles, geometry: Geometry, grouped: tuple, count: Array) -> tuple:
+@jit
+def _moments(
+    rows: Sample, tiles: Tiles, tiling: _Tiling, geometry: Geometry, grouped: tuple, count: Array
+) -> tuple:
+    tiles = merged(tiles, tiling.sizes(geometry, platforms.current())[0], len(rows.x))
     needed, skipped = jax.vmap(lambda queries: _needed(geometry, tiles, queries))(grouped[0])
-    one = jax.eval_shape(_tile_moments, None, geometry, take(grouped, 0), take(rows, tiles.rows[0]))
-    start = jax.tree.map(lambda part: jnp.zeros((len(needed), *part.shape), part.dtype), one)
-    inputs = {"geometry": geometry, "tile": grouped, "rows": rows}
-    sums = sweep(_walk, (tiles.rows, needed, count), _tile_moments, inputs, start)["sums"]
+    (groups, size, d), dtype = grouped[0].x.shape, rows.x.dtype
+    powers = polynomial.count_terms(d, 2 * geometry.degree)
+    lengths = powers + geometry.terms * rows.y.shape[1], powers * rows.noise.shape[1]
+    start = {"sums": tuple(jnp.zeros((groups, length, size), dtype) for length in lengths)}
+    inputs, term = (
+        {"geometry": geometry, "tile": grouped, "rows": rows},
+        functools.partial(_tile_moments, tiling),
+    )
+    sums = sweep(_walk, (tiles.rows, needed, count), term, inputs, start)["sums"]
     return *(jax.lax.collapse(part.swapaxes(0, 1), 1, 3) for part in sums), skipped
 
 
 def _fit(
-    shrink: int, over_rows: OverRows, geometry: Geometry, batch: Queries, live: Array, own: None
+    tiling: _Tiling, over_rows: OverRows, geometry: Geometry, batch: Queries, live: Array, own: None
 ) -> Polynomials:
-    size = min(tile_sizes(geometry.terms)[1] // shrink, len(live))
+    size = min(tiling.sizes(geometry, platforms.current())[1], len(live))
     grouped = split(batch, size)
     origin = jax.vmap(functools.partial(_origin, geometry))(grouped)
-    sums = over_rows(_moments, geometry, (grouped, *origin), -(-live.sum(dtype=jnp.int32) // size))
+    sums = over_rows(_moments, tiling, geometry, (grouped, *origin), -(-live.sum(dtype=jnp.int32) // size))
     return _finish(geometry, batch, grouped, origin, *sums)
 
 
-@jax.jit
+@jit
 def _finish(
     geometry: Geometry,
     batch: Queries,
@@ -116,12 +149,14 @@ def _finish(
     return finish(geometry, batch, moments, centre, unit, None)
 
 
-def _method(shrink: int) -> Method:
+def _method(name: str, tiling: _Tiling) -> Method:
     return Method(
-        "tiled", make_tiles, functools.partial(_arrange, shrink), functools.partial(_fit, shrink), 4096
+        name, make_tiles, functools.partial(_arrange, tiling), functools.partial(_fit, tiling), 4096
     )
 
 
-TILED = _method(1)
+TILED = _method("tiled", _Tiling(_product))
 # What a fast method leaves is scattered, and a small tile of it reaches fewer rows.
-SCATTERED = _method(4)
+SCATTERED = _method("tiled", _Tiling(_product, shrink=4))
+# Its weights take no memory, so its tiles can be longer.
+FUSED = _method("fused", _Tiling(fused.product, rows=4))

@@ -8,15 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..._core import platforms
+from ..._core.compiled import jit
 from ..._core.sweep import WHOLE, entries, sweep, zeros
-from ..._core.threads import on_cpu
 from ..batches import each_flagged, pad, power_of_two, split, take
 from ..geometry import Geometry, Queries, Sample, plain_distances
 from ..ordering import spatial_order
 from .method import OverRows
-
-# Rows and queries in a tile. The CPU's pair keeps the weights in cache, and the GPU's fills the card.
-TILE_SIZES = {"cpu": (512, 256), "gpu": (16384, 4096)}
 
 
 class Tiles(NamedTuple):
@@ -38,11 +36,21 @@ class Anchor(NamedTuple):
     gain: Array  # what that multiplies them by
 
 
-def tile_sizes(terms: int) -> tuple[int, int]:
+def tile_sizes(terms: int, platform: platforms.Platform) -> tuple[int, int]:
     """Rows and queries in a tile. A polynomial with many terms has many moments, so its tiles are smaller."""
-    rows, queries = TILE_SIZES["cpu" if on_cpu() else "gpu"]
-    most = (2**24 if on_cpu() else 2**28) // power_of_two(terms**2)
-    return min(rows, most), min(queries, most)
+    most = 4 * platform.room // power_of_two(terms**2)
+    return min(platform.tile[0], most), min(platform.tile[1], most)
+
+
+def merged(tiles: Tiles, size: int, rows: int) -> Tiles:
+    """Tiles of up to `size` rows. Neighbours in the order lie together, so their boxes stay compact."""
+    count = min(max(size // tiles.rows.shape[1], 1), len(tiles.rows))
+    if count == 1:
+        return tiles
+    length = -(-len(tiles.rows) // count) * count
+    index = jnp.pad(tiles.rows, ((0, length - len(tiles.rows)), (0, 0)), constant_values=rows)
+    low, high, mass, peak = split((*pad(tiles[1:3], length), *pad(tiles[3:], length, "constant")), count)
+    return Tiles(index.reshape(len(low), -1), low.min(1), high.max(1), mass.sum(1), peak.max(1))
 
 
 def compact_order(geometry: Geometry, queries: Queries, at: Array, live: Array, tile: int) -> Array:
@@ -51,10 +59,11 @@ def compact_order(geometry: Geometry, queries: Queries, at: Array, live: Array, 
     return spatial_order(at, 1 / geometry.tau, live, tile, enough)
 
 
-@jax.jit
+@jit
 def make_tiles(geometry: Geometry, rows: Sample, queries: Queries, live: Array | None) -> Tiles:
+    """Tiles of a CPU's size, from which any platform's are `merged`."""
     geometry, rows, m = *jax.lax.stop_gradient((geometry, rows)), len(rows.x)
-    size = min(tile_sizes(geometry.terms)[0], m)
+    size = min(tile_sizes(geometry.terms, platforms.CPU)[0], m)
     order = compact_order(geometry, queries, rows.at, jnp.ones(m, bool), size)
     length = -(-m // size) * size
     at, light, weights = split(take((rows.at, rows.light, rows.weights), pad(order, length)), size)
@@ -95,7 +104,7 @@ def _heaviest(anchors: Anchor) -> Anchor:
     return take(anchors, jnp.argmax(anchors.log_weight))
 
 
-@jax.jit
+@jit
 def _search(rows: Sample, tiles: Tiles | None, geometry: Geometry, query: Queries, live: Array) -> Anchor:
     """Try the tiles, most promising first, until none can hold a much heavier row."""
     x, (rows, geometry, query) = rows.x, jax.lax.stop_gradient((rows, geometry, query))
@@ -109,7 +118,7 @@ def _search(rows: Sample, tiles: Tiles | None, geometry: Geometry, query: Querie
         log_weight = jnp.where(seen, jnp.log(part.weights) + log_kernel, -jnp.inf)
         return take((log_weight, u2, index), jnp.argmax(log_weight))
 
-    if tiles is None:
+    if tiles is None or not platforms.current().serial:
         log_weight, u2, row = among(rows, jnp.arange(len(x)))
     else:
         u2 = nearest_corners(tiles, query.at, query.at, geometry.sharpness(query))
@@ -142,9 +151,10 @@ def total(
     return over_rows(_total, jax.tree_util.Partial(term), geometry, query, anchor, *args)
 
 
-@jax.jit
+@jit
 def _total(rows: Sample, tiles: Tiles | None, term: Callable, *args: Any) -> Any:
-    if tiles is None:
+    # Each query takes its own walk, which only a CPU does quickly. Elsewhere a batch reads all the rows.
+    if tiles is None or not platforms.current().serial:
         return term(rows, *args)
     shape = jax.eval_shape(term, take(rows, tiles.rows[0]), *args)
     inputs = {"rows": rows, "args": (term, *args)}

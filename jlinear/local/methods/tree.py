@@ -15,10 +15,11 @@ import numpy as np
 from jax import Array
 from scipy.special import comb
 
+from ..._core import platforms
+from ..._core.compiled import jit
 from ..._core.precision import matmul
 from ..._core.sorting import order_of
 from ..._core.sweep import WHOLE, entries, sweep
-from ..._core.threads import on_cpu
 from .. import polynomial
 from ..batches import pad, power_of_two, split, take
 from ..equations import Polynomials
@@ -69,7 +70,7 @@ def _kernels(geometry: Geometry, dtype: np.dtype) -> tuple[np.ndarray, np.ndarra
     return plain.astype(dtype), np.convolve(plain, plain).astype(dtype)
 
 
-@jax.jit
+@jit
 def _prepare(geometry: Geometry, rows: Sample, queries: Queries, live: Array) -> Tree:
     length, finfo = max(2 * LEAF, power_of_two(len(rows.x))), jnp.finfo(rows.x.dtype)
     x, values = take((rows.x[:, 0], jnp.hstack(columns(rows))), order_of(rows.x[:, 0]))
@@ -149,12 +150,12 @@ def _leaf_moments(plain: int, _: None, geometry: Geometry, group: tuple, leaf: t
 
 def _walk(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
     """Visit each run of leaves, `size` leaves in a step. Three runs belong to each group of queries."""
-    (first, counts), size = plan, 64 if on_cpu() else 4096
-    ends = jnp.cumsum(counts, dtype=jnp.int32)
+    (first, counts), size = plan, 64 if platforms.current().width == 1 else 2 * len(plan[0])
+    ends, method = jnp.cumsum(counts, dtype=jnp.int32), "compare_all" if size == 64 else "scan_unrolled"
 
     def step(i: Array, totals: list) -> list:
         item = i * size + jnp.arange(size, dtype=jnp.int32)
-        run = jnp.searchsorted(ends, item, side="right", method="compare_all").astype(jnp.int32)
+        run = jnp.searchsorted(ends, item, side="right", method=method).astype(jnp.int32)
         group, leaf = entries(run // 3), entries((first + counts - ends)[run] + item)
         return visit(totals, {"geometry": WHOLE, "group": group, "leaf": leaf, "sums": group})
 

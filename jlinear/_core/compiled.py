@@ -1,0 +1,130 @@
+"""How the library's functions run: compiled for the device that holds their arrays, or else interpreted.
+
+XLA takes seconds to compile what a small fit then runs in a millisecond. So a call on small arrays in host
+memory runs the same traced program with NumPy. A program is compiled after all once interpreting it has cost
+about as much as that would, which is never more than twice the better choice.
+"""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from . import platforms
+from .checks import is_untraced
+from .interpreter.program import Meter, Program, Unsupported
+
+Params, Result = ParamSpec("Params"), TypeVar("Result")
+
+# No array of an interpreted call has more entries than this.
+SMALL = 2**16
+# About what XLA takes to compile, in microseconds: for a program, and for each of its equations.
+_TO_COMPILE, _EACH_EQUATION = 20_000, 1_500
+_MOST_PROGRAMS = 256  # for one function
+_tracing = threading.RLock()  # Threads would each trace the same program.
+
+
+@dataclasses.dataclass
+class _Interpreted:
+    program: Program
+    types: list[np.dtype]
+    result: Any  # its tree
+    weak: list[bool]
+
+    @property
+    def repays(self) -> bool:
+        program = self.program
+        return program.meter.spent + 8 * program.cost < _TO_COMPILE + _EACH_EQUATION * program.size
+
+    def __call__(self, leaves: list) -> Any:
+        with np.errstate(all="ignore"):
+            found = self.program(*map(np.asarray, leaves, self.types))
+        # A copy shares nothing with an argument or a constant. A Python number keeps a weak type.
+        return self.result.unflatten(
+            [a.item() if weak else np.array(a) for a, weak in zip(found, self.weak, strict=True)]
+        )
+
+
+def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = ()) -> Any:
+    """`jax.jit` for positional arguments. The results of an interpreted call are NumPy arrays."""
+    if function is None:
+        return functools.partial(jit, static_argnums=static_argnums)
+    static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
+    compiled, programs = jax.jit(function, static_argnums=static), dict[Hashable, _Interpreted | None]()
+
+    def interpret(args: tuple) -> _Interpreted | None:
+        with platforms.assuming(platforms.NUMPY), np.errstate(all="ignore"):
+            traced = compiled.trace(*args)
+            try:
+                program = Program(jaxpr := traced.jaxpr, Meter())
+            except Unsupported:
+                return None
+        weak = [aval.weak_type and not aval.shape for aval in jaxpr.out_avals]
+        return _Interpreted(program, [aval.dtype for aval in jaxpr.in_avals], traced.out_tree, weak)
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        if not is_untraced():
+            return compiled(*args)
+        leaves, tree = jax.tree.flatten(
+            [a for k, a in enumerate(args) if k not in static] if static else args
+        )
+        kinds = tuple(map(_small_kind, leaves))
+        if None not in kinds and platforms.assuming.value is None:
+            key = tree, kinds, jax.enable_x64.value, *[args[k] for k in static]
+            with _tracing:
+                if (found := programs.get(key, call)) is call:
+                    if len(programs) >= _MOST_PROGRAMS:
+                        del programs[next(iter(programs))]
+                    found = programs[key] = interpret(args)
+            if isinstance(found, _Interpreted) and found.repays:
+                return found(leaves)
+        with platforms.assuming(platforms.current(*leaves)):
+            return compiled(*args)
+
+    return call
+
+
+def _small_kind(leaf: Any) -> Hashable:
+    """What a program depends on in an argument, or None unless that is small and free to stay on the host."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return (leaf.shape, leaf.dtype) if leaf.size <= SMALL else None
+    if not isinstance(leaf, jax.Array):
+        return type(leaf)
+    if leaf.size > SMALL or leaf.committed or platforms.current(leaf) is not platforms.CPU:
+        return None
+    return (leaf.shape, leaf.dtype, True) if leaf.weak_type else (leaf.shape, leaf.dtype)
+
+
+def place(tree: Result) -> Result:
+    """The tree on the device, so that many calls share one copy. Small arrays are as well on the host."""
+    small = all(_small_kind(leaf) is not None for leaf in jax.tree.leaves(tree))
+    return tree if small else jax.device_put(tree)
+
+
+def pure(function: Callable[Params, Result]) -> Callable[Params, Result]:
+    """A public function: it runs where its arguments are committed, and returns JAX arrays."""
+
+    @functools.wraps(function)
+    def call(*args: Params.args, **kwargs: Params.kwargs) -> Result:
+        given = (a for a in (*args, *kwargs.values()) if isinstance(a, jax.Array))
+        devices = (a.devices() for a in given if not isinstance(a, jax.core.Tracer) and a.committed)
+        device = next((next(iter(d)) for d in devices if len(d) == 1), jax.default_device.value)
+        with jax.default_device(device):
+            result = function(*args, **kwargs)
+            return jax.tree.map(
+                lambda leaf: jax.device_put(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf,
+                result,
+            )
+
+    call.__dict__["_on_host"] = function
+    return call
+
+
+def on_host(function: Callable[Params, Result]) -> Callable[Params, Result]:
+    """A `pure` function, for a caller who wants NumPy arrays. Any other comes back as it is."""
+    return getattr(function, "_on_host", function)

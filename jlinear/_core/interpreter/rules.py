@@ -1,0 +1,283 @@
+"""JAX's primitives in NumPy. A rule takes the operands' types and the parameters, and gives a function."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from . import indexing
+
+Rule = Callable[..., Callable]
+_ONE_THREAD = 2**18  # multiplications
+
+
+def _plain(function: Callable) -> Rule:
+    return lambda *_: function
+
+
+def _divide(a: Any, _: Any) -> Callable:
+    """XLA's whole numbers round towards zero."""
+    return operator.truediv if a.dtype.kind == "f" else lambda a, b: (a - np.fmod(a, b)) // b
+
+
+def _select(which: Any, *cases: Any) -> Callable:
+    if which.dtype != bool:
+        return lambda which, *cases: np.choose(which, cases)
+    if not cases[0].shape:
+        return lambda which, no, yes: np.where(which, yes, no) if which.ndim else yes if which else no
+    return lambda which, no, yes: np.where(which, yes, no)
+
+
+def _convert(a: Any, *, new_dtype: np.dtype) -> Callable:
+    if a.dtype.kind != "f" or new_dtype.kind not in "iu":
+        return operator.methodcaller("astype", new_dtype)
+    info = np.iinfo(new_dtype)  # XLA saturates, and makes NaN zero.
+    return lambda x: np.where(x >= info.max, info.max, np.fmax(x, info.min).astype(new_dtype) * (x == x))
+
+
+def _exponential(function: np.ufunc, inverse: np.ufunc) -> Rule:
+    """As on XLA, a result too small to be normal is zero. NumPy would take twenty times as long over it."""
+
+    def rule(a: Any) -> Callable:
+        least = inverse(8 * np.finfo(a.dtype).tiny)
+        return lambda x: (
+            function(x) if x.min(initial=0) > least else function(np.maximum(x, least)) * (x > least)
+        )
+
+    return rule
+
+
+def _integer_power(_: Any, *, y: int) -> Callable:
+    def power(x: Any, n: int) -> Any:
+        if n < 2:
+            return x if n else np.ones_like(x)
+        half = power(x, n // 2)
+        return half * half * x if n % 2 else half * half
+
+    return np.square if y == 2 else lambda x: power(x, y) if y >= 0 else 1 / power(x, -y)
+
+
+def _round(_: Any, *, rounding_method: Any) -> Callable:
+    return np.rint if rounding_method else lambda x: np.trunc(x) + np.trunc(2 * (x - np.trunc(x)))
+
+
+def _reduce_precision(a: Any, *, exponent_bits: int, mantissa_bits: int) -> Callable:
+    if exponent_bits != np.finfo(a.dtype).nexp:
+        raise TypeError("a narrower range")
+    dropped, bits = np.finfo(a.dtype).nmant - mantissa_bits, np.dtype(f"i{a.dtype.itemsize}")
+
+    def run(x: Any) -> Any:
+        word = np.asarray(x).view(bits)
+        word = (word + ((word >> dropped) & 1) + (2 ** (dropped - 1) - 1)) & -(2**dropped)
+        return np.where(x == x, word.view(a.dtype), x)
+
+    return run
+
+
+def _shift(function: np.ufunc, kind: str) -> Rule:
+    def rule(a: Any, _: Any) -> Callable:
+        as_bits = np.dtype(f"{kind}{a.dtype.itemsize}")
+        return lambda x, by: function(x.astype(as_bits), by.astype(as_bits)).astype(a.dtype)
+
+    return rule
+
+
+# Their operands broadcast against each other.
+ELEMENTWISE: dict[str, Rule] = {
+    **{name: _plain(getattr(operator, name)) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
+    **{name: _plain(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    **{name: _plain(getattr(np, name)) for name in ("sqrt", "square", "log", "log1p", "expm1", "tanh")},
+    **{name: _plain(getattr(np, name)) for name in ("sign", "floor", "ceil", "sin", "cos")},
+    "add_any": _plain(operator.add),
+    "and": _plain(operator.and_),
+    "or": _plain(operator.or_),
+    "not": _plain(operator.invert),
+    "max": _plain(np.maximum),
+    "min": _plain(np.minimum),
+    "rem": _plain(np.fmod),
+    "is_finite": _plain(np.isfinite),
+    "rsqrt": _plain(lambda x: 1 / np.sqrt(x)),
+    "clamp": _plain(lambda low, x, high: np.minimum(np.maximum(x, low), high)),
+    "erf": _plain(special.erf),
+    "erfc": _plain(special.erfc),
+    "lgamma": _plain(special.gammaln),
+    "logistic": _plain(special.expit),
+    "regularized_incomplete_beta": _plain(special.betainc),
+    "pow": lambda a, _: lambda x, y: np.power(x, y.astype(a.dtype)),
+    "div": _divide,
+    "select_n": _select,
+    "convert_element_type": _convert,
+    "exp": _exponential(np.exp, np.log),
+    "exp2": _exponential(np.exp2, np.log2),
+    "integer_pow": _integer_power,
+    "round": _round,
+    "reduce_precision": _reduce_precision,
+    "shift_left": _shift(np.left_shift, "u"),
+    "shift_right_logical": _shift(np.right_shift, "u"),
+    "shift_right_arithmetic": _shift(np.right_shift, "i"),
+}
+
+
+def _reduction(function: np.ufunc) -> Rule:
+    def rule(a: Any, *, axes: Sequence[int]) -> Callable:
+        empty = {}
+        if not a.size and a.dtype.kind == "f" and function.identity is None:
+            empty["initial"] = -np.inf if function is np.maximum else np.inf
+        return functools.partial(function.reduce, axis=tuple(axes), dtype=a.dtype, **empty)
+
+    return rule
+
+
+def _position(name: str) -> Rule:
+    return lambda _, *, axes, index_dtype: lambda x: getattr(x, name)(axes[0]).astype(index_dtype)
+
+
+def _running(function: np.ufunc) -> Rule:
+    def rule(a: Any, *, axis: int, reverse: bool) -> Callable:
+        way = (*[slice(None)] * axis, slice(None, None, -1 if reverse else 1))
+        return lambda x: function.accumulate(x[way], axis, a.dtype)[way]
+
+    return rule
+
+
+def _dot(a: Any, b: Any, *, dimension_numbers: Any, preferred_element_type: Any = None) -> Callable:
+    (summed_a, summed_b), (batch_a, batch_b) = dimension_numbers
+    if a.dtype != b.dtype or preferred_element_type not in (None, a.dtype):
+        raise TypeError("a product that changes type")
+    free_a = [axis for axis in range(a.ndim) if axis not in (*summed_a, *batch_a)]
+    free_b = [axis for axis in range(b.ndim) if axis not in (*summed_b, *batch_b)]
+    batch, left, summed = ([a.shape[axis] for axis in axes] for axes in (batch_a, free_a, summed_a))
+    right, inner = [b.shape[axis] for axis in free_b], math.prod(summed)
+    multiply = _in_strips(math.prod(left), inner, math.prod(right))
+    if multiply is np.matmul and dimension_numbers == (((a.ndim - 1,), (0,)), ((), ())) and b.ndim <= 2:
+        return operator.matmul
+    order_a, shape_a = (*batch_a, *free_a, *summed_a), (*batch, math.prod(left), inner)
+    order_b, shape_b = (*batch_b, *summed_b, *free_b), (*batch, inner, math.prod(right))
+    return lambda x, y: multiply(
+        x.transpose(order_a).reshape(shape_a), y.transpose(order_b).reshape(shape_b)
+    ).reshape((*batch, *left, *right))
+
+
+def _in_strips(rows: int, inner: int, columns: int) -> Callable:
+    """A middling product in parts too small for BLAS to wake its threads, which would then spin for 0.1 s."""
+    if not _ONE_THREAD < rows * inner * columns <= 64 * _ONE_THREAD or rows * columns > _ONE_THREAD // 16:
+        return np.matmul
+    step = _ONE_THREAD // (rows * columns)
+    return lambda x, y: sum(x[..., k : k + step] @ y[..., k : k + step, :] for k in range(0, inner, step))
+
+
+def _reshape(a: Any, *, new_sizes: Sequence[int], dimensions: Sequence[int] | None = None) -> Callable:
+    if dimensions is None:
+        return operator.methodcaller("reshape", new_sizes)
+    return lambda x: x.transpose(dimensions).reshape(new_sizes)
+
+
+def _slice(a: Any, *, start_indices: Any, limit_indices: Any, strides: Any = None) -> Callable:
+    return operator.itemgetter(tuple(map(slice, start_indices, limit_indices, strides or [1] * a.ndim)))
+
+
+def _pad(a: Any, _: Any, *, padding_config: Sequence[tuple[int, int, int]]) -> Callable:
+    shape, inside, kept = [], [], []
+    for length, (before, after, between) in zip(a.shape, padding_config, strict=True):
+        spread = length + max(length - 1, 0) * between
+        shape.append(max(before, 0) + spread + max(after, 0))
+        inside.append(slice(max(before, 0), max(before, 0) + spread, between + 1))
+        kept.append(slice(max(-before, 0), shape[-1] + min(after, 0)))
+
+    def run(x: np.ndarray, value: Any) -> np.ndarray:
+        padded = np.empty(shape, a.dtype)
+        padded[...] = value
+        padded[tuple(inside)] = x
+        return padded[tuple(kept)]
+
+    return run
+
+
+def _iota(*, dtype: np.dtype, shape: Sequence[int], dimension: int) -> Callable:
+    return lambda: np.broadcast_to(np.indices(shape, dtype, sparse=True)[dimension], shape)
+
+
+def _bitcast(a: Any, *, new_dtype: np.dtype) -> Callable:
+    ratio = a.dtype.itemsize / new_dtype.itemsize
+    shape = a.shape if ratio == 1 else (*a.shape, int(ratio)) if ratio > 1 else a.shape[:-1]
+    return lambda x: np.ascontiguousarray(x).reshape(-1).view(new_dtype).reshape(shape)
+
+
+def _sort(*_: Any, dimension: int, num_keys: int) -> Callable:
+    def run(*arrays: np.ndarray) -> list[np.ndarray]:
+        order = np.lexsort(arrays[:num_keys][::-1], dimension)
+        return [np.take_along_axis(array, order, dimension) for array in arrays]
+
+    return run
+
+
+def _cholesky(_: Any) -> Callable:
+    def one(matrix: np.ndarray) -> np.ndarray:
+        try:
+            return np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            return np.full_like(matrix, np.nan)
+
+    return np.vectorize(one, signature="(n,n)->(n,n)")
+
+
+def _lu(a: Any) -> Callable:
+    if a.ndim != 2:
+        raise TypeError("a batch")
+
+    def run(matrix: np.ndarray) -> list[np.ndarray]:
+        from scipy.linalg import get_lapack_funcs  # slow to load
+
+        factors, pivots, _ = get_lapack_funcs("getrf", (matrix,))(matrix)
+        order = np.arange(len(matrix), dtype=np.int32)
+        for row, other in enumerate(pivots):
+            order[[row, other]] = order[[other, row]]
+        return [factors, pivots, order]
+
+    return run
+
+
+def _qr(a: Any, *, pivoting: bool, full_matrices: bool) -> Callable:
+    if pivoting:
+        raise TypeError("pivots")
+    return functools.partial(np.linalg.qr, mode="complete" if full_matrices else "reduced")
+
+
+RULES: dict[str, Rule] = {
+    "reduce_sum": _reduction(np.add),
+    "reduce_prod": _reduction(np.multiply),
+    "reduce_max": _reduction(np.maximum),
+    "reduce_min": _reduction(np.minimum),
+    "reduce_and": _reduction(np.bitwise_and),
+    "reduce_or": _reduction(np.bitwise_or),
+    "argmax": _position("argmax"),
+    "argmin": _position("argmin"),
+    "cumsum": _running(np.add),
+    "cummax": _running(np.maximum),
+    "dot_general": _dot,
+    "reshape": _reshape,
+    "squeeze": lambda _, *, dimensions: operator.methodcaller("squeeze", tuple(dimensions)),
+    "transpose": lambda _, *, permutation: operator.methodcaller("transpose", permutation),
+    "rev": lambda _, *, dimensions: functools.partial(np.flip, axis=dimensions),
+    "tile": lambda _, *, reps: functools.partial(np.tile, reps=reps),
+    "concatenate": lambda *_, dimension: lambda *parts: np.concatenate(parts, dimension),
+    "stack": lambda *_, axis: lambda *parts: np.stack(parts, axis),
+    "unstack": lambda _, *, axis: lambda x: list(np.moveaxis(x, axis, 0)),
+    "split": lambda _, *, sizes, axis: lambda x: np.split(x, np.cumsum(sizes)[:-1], axis),
+    "slice": _slice,
+    "pad": _pad,
+    "iota": _iota,
+    "bitcast_convert_type": _bitcast,
+    "sort": _sort,
+    "cholesky": _cholesky,
+    "qr": _qr,
+    "lu": _lu,
+    "dynamic_slice": indexing.dynamic_slice,
+    "dynamic_update_slice": indexing.dynamic_update_slice,
+    "gather": indexing.gather,
+    **indexing.SCATTERS,
+}
