@@ -17,7 +17,8 @@ EXAMPLES = """examples:
   python -m benchmarks --list
   python -m benchmarks dense dense-8
   python -m benchmarks dense --sizes 1000 10000 100000 --only jlinear PyKeOps
-  python -m benchmarks --minutes 7.5       as much as the current device can do in that time
+  python -m benchmarks --minutes 10        as much as the current device can do in that time
+  python -m benchmarks --headline          the GPU's table, in under 8 minutes
 
 The exit status is 1 if a first contender fails or misses its bound on the error."""
 
@@ -39,7 +40,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("workloads", nargs="*", metavar="WORKLOAD", help="default: all that suit the device")
     add("--list", action="store_true", help="describe the workloads and their contenders")
     add("--sizes", nargs="+", type=positive, metavar="N", help="default: each workload's own")
-    add("--dtype", choices=["float64", "float32"], default="float64")
+    add("--dtype", choices=["float64", "float32"], help="default: float64")
+    add("--headline", action="store_true", help="the GPU's headline table: float32, and 7.5 minutes")
     add("--device", choices=["cpu", "gpu"], help="default: JAX's")
     add("--only", nargs="+", default=[], metavar="CONTENDER", help="run only these contenders")
     add("--repeats", type=positive, default=10, help="most warm calls; the best counts (default: 10)")
@@ -53,6 +55,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser()
     args = parser.parse_args(argv)
     known = discover()
+    if args.headline:
+        args.workloads = args.workloads or [name for name, (_, w) in known.items() if w.headline]
+        args.minutes, args.device = 7.5 if args.minutes is None else args.minutes, args.device or "gpu"
+    args.dtype = args.dtype or ("float32" if args.headline else "float64")
     if unknown := [name for name in args.workloads if name not in known]:
         parser.error(f"no workload is called {unknown[0]}; choose from {', '.join(known)}")
     chosen = [known[name] for name in dict.fromkeys(args.workloads or known)]
@@ -77,13 +83,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         for size in dict.fromkeys(args.sizes or [workload.size])
     ]
     deadline = None if args.minutes is None else start + 60 * args.minutes
-    rows, targets = run(jobs, machine, args.only, args.repeats, deadline)
-
-    results = {"machine": machine, "dtype": args.dtype, "rows": rows, "targets": targets}
-    table = report.table(results)
+    rows, targets, table = [], [], "nothing was measured"
+    for rows, targets in run(jobs, machine, args.only, args.repeats, deadline):  # A cut run keeps its rows.
+        results = {"machine": machine, "dtype": args.dtype, "rows": rows, "targets": targets}
+        table = report.table(results)
+        (args.output / "results.json").write_text(json.dumps(results, indent=1))
+        (args.output / "results.md").write_text(table + "\n", encoding="utf-8")
     print(table)
-    (args.output / "results.json").write_text(json.dumps(results, indent=1))
-    (args.output / "results.md").write_text(table + "\n", encoding="utf-8")
     if args.sizes and len(args.sizes) > 1 and find_spec("matplotlib"):
         report.plot(rows, args.output / "scaling.png")
     firsts = {(workload.name, workload.contenders[0].name) for _, workload in chosen}

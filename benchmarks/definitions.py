@@ -38,13 +38,14 @@ class Contender:
 
 @dataclass(frozen=True)
 class Target:
-    """What the first contender must reach at the workload's own size, in float64."""
+    """What the first contender must reach at the workload's own size."""
 
     against: Sequence[str] = ()  # the fastest of these contenders ...
     ratio: float | None = None  # ... takes at least this many times as long
     error: float | None = None
     megabytes: float | None = None
     seconds: float | None = None  # its own warm time, for work that has no peer
+    dtype: str = "float64"
 
 
 @dataclass(frozen=True)
@@ -62,3 +63,4 @@ class Workload:
     flops: Callable[[Any], float] | None = None  # problem -> operations that the first contender must do
     bytes_read: Callable[[Any], float] | None = None  # problem -> bytes that it must read
     devices: Sequence[str] = ("cpu", "gpu")  # where it runs without being asked for by name
+    headline: bool = False  # whether it belongs to the GPU's headline table

@@ -16,6 +16,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 
 from .definitions import Workload
@@ -163,7 +164,7 @@ def describe_machine(dtype: str) -> dict[str, Any]:
     return {
         "device": jax.default_backend(),
         "name": name,
-        "cores": os.cpu_count(),
+        "cores": joblib.cpu_count(),
         "python": platform.python_version(),
         "jax": jax.__version__,
         "numpy": metadata.version("numpy"),

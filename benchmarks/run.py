@@ -3,7 +3,7 @@
 import functools
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -14,8 +14,8 @@ from .report import Row, judge
 
 def run(
     jobs: Sequence[Job], machine: dict[str, Any], only: Sequence[str], repeats: int, deadline: float | None
-) -> tuple[list[Row], list[Row]]:
-    """A row for each job and contender, and the verdicts on the targets.
+) -> Iterator[tuple[list[Row], list[Row]]]:
+    """After each measurement: a row for each job and contender so far, and the verdicts on the targets.
 
     Rivals run back to back, so that they meet the machine in the same state. With a deadline, every job's
     first contender runs before any second one, so that peers are cut first.
@@ -59,13 +59,16 @@ def run(
                 row["failed"] = f"failed: {error}"
         outcome = f"{row['warm_s']:.4g} s" if "warm_s" in row else row.get("skipped", row.get("failed"))
         print(f"{job.name}, {job.size:,}, {contender.name}: {outcome}", file=sys.stderr, flush=True)
+        yield _so_far(jobs, entries)
 
+
+def _so_far(jobs: Sequence[Job], entries: list[tuple]) -> tuple[list[Row], list[Row]]:
     targets = []
     for job in jobs:
         rows = [row for _, its_job, _, row in entries if its_job == job and "warm_s" in row]
         if rows and rows[0]["contender"] == job.workload.contenders[0].name:
             for row in rows:
                 row["ratio"] = row["warm_s"] / rows[0]["warm_s"]
-            if job.size == job.workload.size and job.dtype == "float64":
+            if job.size == job.workload.size and job.dtype == job.workload.target.dtype:
                 targets += judge(job.workload.target, rows[0], rows)
-    return [row for *_, row in entries], targets
+    return [row for *_, row in entries if "note" in row], targets

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import jlinear as jl
-from jlinear.local.methods import tiles
+from jlinear._core import platforms
 
 from ..definitions import Contender, Target, Trial, Workload
 from ..local_problem import LocalProblem, reference, uniform
@@ -22,9 +22,14 @@ def tiled(step: tuple[int, int]) -> Contender:
     """jlinear with a tile's rows and queries multiplied by these powers of two."""
 
     def prepare(problem: LocalProblem) -> Trial:
-        for device, sizes in tiles.TILE_SIZES.items():
-            tiles.TILE_SIZES[device] = tuple(int(size * 2**k) for size, k in zip(sizes, step, strict=True))
-        return ours(problem)
+        usual, call = platforms.current(), ours(problem).call
+        tile = tuple(int(size * 2**k) for size, k in zip(usual.tile, step, strict=True))
+
+        def with_tiles() -> jax.Array:
+            with platforms.assuming(usual._replace(tile=tile)):
+                return call()
+
+        return Trial(with_tiles)
 
     return Contender(f"rows ×{2 ** step[0]:g}, queries ×{2 ** step[1]:g}", prepare)
 
@@ -75,7 +80,6 @@ WORKLOADS = [
     dense("dense", 102_400, 2048, 4, 0.3, target=TARGET),
     dense("dense-8", 102_400, 2048, 8, 0.7, target=TARGET),
     dense("dense-tiny", 100, 16, 4, 0.7, target=Target(error=1e-9)),
-    dense("dense-square", 2**20, 2**20, 4, 0.3, target=Target(["plain vmap"], 10, 1e-9), devices=["gpu"]),
     Workload(
         "backward",
         "the gradient of 10,000 dense fits in X, y, the queries, tau and the weights, forward pass included",
@@ -90,7 +94,7 @@ WORKLOADS = [
         "the dense problem with 16,384 queries, at other tile sizes than the device's own",
         65_536,
         lambda size, dtype: uniform(size, 16_384, 4, 0.3, dtype),
-        [tiled(step) for step in [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]],
+        [tiled(step) for step in [(0, 0), (1, 0), (2, 0), (0, -1), (0, 1)]],
         reference,
         flops=flops,
     ),

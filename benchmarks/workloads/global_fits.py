@@ -144,14 +144,6 @@ WORKLOADS = [
         target=Target(["lstsq"], 1 / 5, 1e-9, 500),
     ),
     tall(
-        "logistic-large",
-        "logistic regression",
-        "logistic",
-        (2**24, 64),
-        on_device("jlinear", jl.logistic, intercept=True),
-        devices=["gpu"],
-    ),
-    tall(
         "perceptron",
         "one epoch in order",
         "logistic",

@@ -16,7 +16,7 @@ from jax.extend.core import get_opaque_trace_state
 from . import platforms
 from .labels import check_number_columns, check_present, unmasked
 
-with jax.ensure_compile_time_eval():
+with jax.core.eval_context():  # The first use of a name may import this under a trace.
     _UNTRACED = get_opaque_trace_state()
 
 

@@ -5,6 +5,7 @@ only the branches that it takes.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import jax
@@ -26,7 +27,13 @@ def while_loop(going: Callable[[State], Any], advance: Callable[[State], State],
         if not again:
             return state
         state = advance(state)
-    return jax.lax.while_loop(going, advance, state)
+    with named_loop(advance.__name__):
+        return jax.lax.while_loop(going, advance, state)
+
+
+def named_loop(name: str) -> AbstractContextManager:
+    """Names a loop of unknown length, for profiles and for counting a compiled program's launches."""
+    return jax.named_scope(f"loop:{name}")
 
 
 def when(condition: Any, compute: Callable[[], State], otherwise: State) -> State:
@@ -34,7 +41,8 @@ def when(condition: Any, compute: Callable[[], State], otherwise: State) -> Stat
     if not isinstance(condition, jax.core.Tracer):
         return compute() if condition else otherwise
     done, start = jnp.zeros((), bool), (jnp.asarray(condition), otherwise)
-    return jax.lax.while_loop(lambda s: s[0], lambda _: (done, compute()), start)[1]
+    with named_loop("when"):
+        return jax.lax.while_loop(lambda s: s[0], lambda _: (done, compute()), start)[1]
 
 
 def no_derivatives(reason: str, tree: State) -> State:

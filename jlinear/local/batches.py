@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from .._core import platforms
+from .._core.flow import named_loop
 from .._core.precision import Numbers, namespace
 from .._core.threads import in_threads
 
@@ -86,4 +87,5 @@ def each_flagged(flags: Array, step: Callable[[Array, Tree], Tree], state: Tree)
     def advance(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
         return jnp.where(index > carry[0], index, len(flags)).min(), step(*carry)
 
-    return jax.lax.while_loop(lambda carry: carry[0] < len(flags), advance, (index.min(), state))[1]
+    with named_loop("row-tiles"):
+        return jax.lax.while_loop(lambda carry: carry[0] < len(flags), advance, (index.min(), state))[1]

@@ -165,7 +165,8 @@ def _traced_batches(
             }
             return visit(totals, places, live)
 
-        return jax.lax.fori_loop(jnp.int32(0), -(-count // size), step, totals)
+        with flow.named_loop(f"{method.name}-batches"):
+            return jax.lax.fori_loop(jnp.int32(0), -(-count // size), step, totals)
 
     def term(live: Array, shared: tuple, batch: Queries) -> dict:
         return {"fit": _in_memory(method, shared, batch, live)}

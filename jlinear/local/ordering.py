@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from .._core.compiled import jit
+from .._core.flow import named_loop
 from .._core.sorting import order_of, order_of_keys
 from .batches import Tree
 from .geometry import middle
@@ -60,7 +61,8 @@ def spatial_order(points: Array, metric: Array, live: Array, tile: int, enough: 
 
     sizes = np.array([tile * _FAN**k for k in range(16) if tile * _FAN**k < _FAN * n], np.int32)
     top = jnp.asarray(sizes)[jnp.argmax(sizes >= count)]
-    return jax.lax.while_loop(lambda state: state[1] > tile, level, (order, top))[0]
+    with named_loop("levels"):
+        return jax.lax.while_loop(lambda state: state[1] > tile, level, (order, top))[0]
 
 
 @jit

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ..._core import platforms
+from ..._core.flow import named_loop
 from ..._core.sweep import entries
 
 REACH = 10  # A row more boxes away than this weighs under e⁻⁵⁰.
@@ -98,7 +99,8 @@ def each_chunk(
             state[1], places(entries(points), corner, start), (_cells(layout, x[first]), points < len(x))
         )
 
-    return jax.lax.while_loop(lambda state: state[0] < ends[-2], step, (jnp.int32(0), totals))[1]
+    with named_loop("chunks"):
+        return jax.lax.while_loop(lambda state: state[0] < ends[-2], step, (jnp.int32(0), totals))[1]
 
 
 def _one_by_one(size: int, together: int, box: Array, order: Array, ends: Array) -> Callable:

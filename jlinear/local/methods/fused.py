@@ -7,10 +7,13 @@ The kernel finds S[c, j] = Σᵢ A[c, i] · W(i, j) · (PᵀQ)[i, j]. A change o
 S is linear in each of A, P and Q. So its derivatives, forward and backward, are the same kernel again.
 """
 
+import dataclasses
 import functools
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,10 +29,11 @@ from ..kernels import Kernel
 NO_GPU = "method='fused' is a GPU kernel, and this call runs on a CPU; use method='auto'"
 _MOST_COLUMNS = 64  # whose sums one thread keeps
 _RUN = 512  # terms that one thread adds up, which also bounds the rounding
-_WARPS = 4
+_THREADS = 128
 
 
-class _Weight(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Weight:
     """W: a power of the kernel, differentiated `order` times in u²."""
 
     kernel: Kernel
@@ -51,7 +55,7 @@ class _Weight(NamedTuple):
 
     def _derivative(self, u2: Array, order: int) -> Array:
         if not order:
-            return self.kernel.of_square(u2) ** self.power
+            return functools.reduce(jnp.multiply, [self.kernel.of_square(u2)] * self.power)
         return jax.jvp(lambda u2: self._derivative(u2, order - 1), (u2,), (jnp.ones_like(u2),))[1]
 
 
@@ -72,11 +76,11 @@ def product(geometry: Geometry, rows: Sample, queries: Queries, *columns: Array)
     return tuple(times(power, A) for power, A in enumerate(columns, start=1))
 
 
-def _kernel(weight: _Weight, columns: int, gates: int, lanes: int, run: int, *refs: Any) -> None:
+def _kernel(weight: _Weight, columns: int, gates: int, lanes: int, run: int, place: Sequence, *refs: Any) -> None:
     from jax.experimental import pallas as pl
 
-    summed, summed_numbers, A, kept, kept_numbers, out = refs
-    here, part, group = pl.ds(pl.program_id(0) * lanes, lanes), pl.program_id(1), pl.program_id(2)
+    (summed, summed_numbers, A, kept, kept_numbers, out), (block, part, group) = refs, place
+    here = pl.ds(block * lanes, lanes)
     own, own_numbers = [kept[k, here] for k in range(kept.shape[0])], kept_numbers[here]
 
     def add(i: Array, sums: list[Array]) -> list[Array]:
@@ -93,29 +97,38 @@ def _kernel(weight: _Weight, columns: int, gates: int, lanes: int, run: int, *re
         out[part, group * columns + c, here] = total
 
 
-def _launch(A: Array, P: Array, Q: Array, *where: Array, weight: _Weight, interpret: bool) -> Array:
+def _over_grid(kernel: Callable, out: jax.ShapeDtypeStruct, grid: tuple[int, ...], interpret: bool) -> Callable:
+    """The kernel on Triton, which serves more cards, or on Mosaic where JAX has dropped Triton."""
     from jax.experimental import pallas as pl  # slow to load
-    from jax.experimental.pallas import triton
 
+    call = functools.partial(
+        pl.pallas_call, lambda *refs: kernel(list(map(pl.program_id, range(3))), *refs), out, grid=grid
+    )
+    if interpret:
+        return call(interpret=True)
+    if find_spec(triton := "jax.experimental.pallas.triton"):
+        return call(compiler_params=import_module(triton).CompilerParams(num_warps=4, num_stages=1))
+    axes = "block", "part", "group"
+    return import_module("jax.experimental.pallas.mosaic_gpu").kernel(
+        lambda *refs: kernel(list(map(jax.lax.axis_index, axes)), *refs), out_type=out, grid=grid, grid_names=axes
+    )
+
+
+def _launch(A: Array, P: Array, Q: Array, *where: Array, weight: _Weight, interpret: bool) -> Array:
     rows, queries, sharpness, *numbers = where
     sides = [rows, jnp.vstack([queries, jnp.broadcast_to(sharpness, queries.shape)])]
     (summed, kept), numbers = (sides[::-1], numbers[::-1]) if weight.flipped else (sides, numbers)
     (count, m), n, groups = A.shape, kept.shape[1], -(-len(A) // _MOST_COLUMNS)
     columns, run = -(-count // groups), min(_RUN, m)
-    lanes = 32 * _WARPS * (4 if columns + len(P) + len(kept) <= 40 else 2)
+    lanes = _THREADS * (4 if columns + len(P) + len(kept) <= 40 else 2)
 
     def padded(array: Array, size: int, mode: str = "edge") -> Array:
         return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % size)], mode)
 
     grid = -(-n // lanes), -(-m // run), groups
-    parts = pl.pallas_call(
-        functools.partial(_kernel, weight, columns, len(P), lanes, run),
-        jax.ShapeDtypeStruct((grid[1], groups * columns, grid[0] * lanes), A.dtype),
-        grid=grid,
-        interpret=interpret,
-        compiler_params=triton.CompilerParams(num_warps=_WARPS, num_stages=1),
-        name="fused_moments",
-    )(
+    kernel = functools.partial(_kernel, weight, columns, len(P), lanes, run)
+    shape = jax.ShapeDtypeStruct((grid[1], groups * columns, grid[0] * lanes), A.dtype)
+    parts = _over_grid(kernel, shape, grid, interpret)(
         padded(jnp.vstack([P, summed]), run).T,
         padded(numbers[0], run),
         padded(padded(A, run, "constant").T, columns, "constant"),
@@ -129,7 +142,7 @@ def _lower(interpret: bool, context: Any, *operands: Any, weight: _Weight) -> An
     if interpret and not weight.emulated:
         raise ValueError(NO_GPU)
     launch = functools.partial(_launch, weight=weight, interpret=interpret)
-    with warnings.catch_warnings():  # It is for us, and not the caller, to move to another back end.
+    with warnings.catch_warnings():  # The caller can do nothing about it.
         warnings.filterwarnings("ignore", "The Pallas Triton backend", DeprecationWarning)
         return mlir.lower_fun(launch, multiple_results=False)(context, *operands)
 
@@ -143,7 +156,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence, *, weight: _Weight) -> tu
         sides, moves = jax.jvp(expand, tuple(where[:3]), tuple(map(ad.instantiate_zeros, tangents[3:6])))
         for pair in (moves[0], sides[1]), (sides[0], moves[1]):  # u² is sides[0].T @ sides[1].
             gates = map(_each_product, (P, Q), pair[::-1] if weight.flipped else pair)
-            changes.append(_sums.bind(A, *gates, *where, weight=weight._replace(order=weight.order + 1)))
+            changes.append(_sums.bind(A, *gates, *where, weight=dataclasses.replace(weight, order=weight.order + 1)))
     value = _sums.bind(*primals, weight=weight)
     return value, functools.reduce(jnp.add, changes) if changes else jnp.zeros_like(value)
 
@@ -154,7 +167,7 @@ def _each_product(gate: Array, factor: Array) -> Array:
 
 def _transpose(pulled: Any, A: Any, P: Any, Q: Any, *where: Array, weight: _Weight) -> list:
     found: list[Array | None] = [None] * (3 + len(where))
-    pulled, flipped = ad.instantiate_zeros(pulled), weight._replace(flipped=not weight.flipped)
+    pulled, flipped = ad.instantiate_zeros(pulled), dataclasses.replace(weight, flipped=not weight.flipped)
     if ad.is_undefined_primal(A):
         found[0] = _sums.bind(pulled, Q, P, *where, weight=flipped)
     elif ad.is_undefined_primal(P):

@@ -10,6 +10,7 @@ from jax import Array
 
 from ..._core import platforms
 from ..._core.compiled import jit
+from ..._core.flow import named_loop
 from ..._core.precision import matmul
 from ..._core.sweep import WHOLE, entries, sweep
 from .. import polynomial
@@ -86,7 +87,8 @@ def _walk(plan: tuple[Array, Array, Array], visit: Callable, totals: list) -> li
         places = {"geometry": WHOLE, "tile": entries(i), "sums": entries(i)}
         return each_flagged(needed[i], lambda j, t: visit(t, places | {"rows": entries(rows[j])}), totals)
 
-    return jax.lax.fori_loop(jnp.int32(0), count, one_tile, totals)
+    with named_loop("query-tiles"):
+        return jax.lax.fori_loop(jnp.int32(0), count, one_tile, totals)
 
 
 @jit

@@ -17,6 +17,7 @@ from scipy.special import comb
 
 from ..._core import platforms
 from ..._core.compiled import jit
+from ..._core.flow import named_loop
 from ..._core.precision import matmul
 from ..._core.sorting import order_of
 from ..._core.sweep import WHOLE, entries, sweep
@@ -159,7 +160,8 @@ def _walk(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
         group, leaf = entries(run // 3), entries((first + counts - ends)[run] + item)
         return visit(totals, {"geometry": WHOLE, "group": group, "leaf": leaf, "sums": group})
 
-    return jax.lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), step, totals)
+    with named_loop("leaves"):
+        return jax.lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), step, totals)
 
 
 def _moments(rows: Sample, tree: Tree, geometry: Geometry, batch: Queries, live: Array) -> Moments:
