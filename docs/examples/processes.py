@@ -27,7 +27,7 @@ def connect(address=None, processes=None, process=None):
     jax.distributed.initialize(
         *place, coordinator_bind_address=address, heartbeat_timeout_seconds=10, shutdown_timeout_seconds=10
     )
-    mesh = jax.make_mesh((jax.device_count(),), ("rows",))
+    mesh = jax.sharding.Mesh(jax.devices(), ("rows",))  # `jax.make_mesh` refuses GPUs on several hosts.
     return jl.distribute(mesh, *load_rows(jax.process_index()))
 
 

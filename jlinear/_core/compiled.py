@@ -97,6 +97,8 @@ def _small_kind(leaf: Any) -> Hashable:
         return type(leaf)
     if leaf.size > SMALL or leaf.committed or platforms.current(leaf) is not platforms.CPU:
         return None
+    if not isinstance(leaf.dtype, np.dtype):  # a random key
+        return None
     return (leaf.shape, leaf.dtype, True) if leaf.weak_type else (leaf.shape, leaf.dtype)
 
 

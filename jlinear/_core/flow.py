@@ -36,12 +36,12 @@ def named_loop(name: str) -> AbstractContextManager:
     return jax.named_scope(f"loop:{name}")
 
 
-def when(condition: Any, compute: Callable[[], State], otherwise: State) -> State:
+def when(condition: Any, compute: Callable[[], State], otherwise: State, name: str = "when") -> State:
     """`compute()` if the condition holds. Unlike `lax.cond`, `vmap` skips it if no member needs it."""
     if not isinstance(condition, jax.core.Tracer):
         return compute() if condition else otherwise
     done, start = jnp.zeros((), bool), (jnp.asarray(condition), otherwise)
-    with named_loop("when"):
+    with named_loop(name):
         return jax.lax.while_loop(lambda s: s[0], lambda _: (done, compute()), start)[1]
 
 

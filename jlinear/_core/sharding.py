@@ -28,7 +28,7 @@ def find_mesh(mesh: Any, X: Any = None) -> AnyMesh | None:
     """The mesh asked for, or else the one that X already lies on, if any."""
     if mesh is not None:
         if not isinstance(mesh, AnyMesh):
-            raise ValueError(f"mesh must be a jax.sharding.Mesh, as from jax.make_mesh, but it is {mesh!r}")
+            raise ValueError(f"mesh must be a jax.sharding.Mesh, but it is {mesh!r}")
         return mesh
     if not isinstance(X, jax.Array):
         return None

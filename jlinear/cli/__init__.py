@@ -16,7 +16,7 @@ from .terminal import say, with_flags
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. The exit status is 0, 1 for a failed gradient check, or 2 for a mistake in the input."""
+    """Run a command. The exit status is 0, 1 for a failed check, or 2 for a mistake in the input."""
     args = make_parser().parse_args(argv)
     try:
         settle(args)

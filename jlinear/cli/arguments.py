@@ -23,6 +23,10 @@ _GRADCHECK = """examples:
   jlinear gradcheck mycosts:cost --theta 0.5 -1 --gradient mycosts:gradient
   jlinear gradcheck mycosts:cost --inputs mycosts:example     example() returns (theta, X, y)"""
 
+_SELFTEST = """examples:
+  jlinear selftest                                   on JAX's default device
+  JAX_PLATFORMS=cpu jlinear selftest --json          a report to paste into a bug report"""
+
 _PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 # Names that would promise another format than the one written.
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", *_PICTURES)
@@ -219,6 +223,10 @@ def _add_gradcheck(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_whole(0), default=0, help="for random points and directions (default: 0)")
 
 
+def _add_selftest(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
 def make_parser() -> argparse.ArgumentParser:
     firsts = [examples.splitlines()[1] for examples in (_SMOOTH, _FIT, _GRADCHECK)]
     parser = _Parser(
@@ -231,6 +239,7 @@ def make_parser() -> argparse.ArgumentParser:
         ("smooth", "add a locally weighted fit to a table", _SMOOTH, _add_smooth),
         ("fit", "fit a linear, logistic or other global model to a table", _FIT, _add_fit),
         ("gradcheck", "check gradients against finite differences", _GRADCHECK, _add_gradcheck),
+        ("selftest", "check and time every cost, solver and local method here", _SELFTEST, _add_selftest),
     ]:
         add_arguments(commands.add_parser(name, help=summary, description=summary, epilog=examples))
     return parser

@@ -16,7 +16,7 @@ _NOT_WITH = {
 
 def settle(args: Namespace) -> None:
     """Refuse what conflicts, then fill in the defaults that depend on other options."""
-    if args.command == "gradcheck":
+    if args.command not in ("smooth", "fit"):
         return
     _require(not args.file == args.predict == "-", "standard input can be FILE or --predict, but not both")
     _require(args.decimal != args.thousands, "--decimal and --thousands must be different marks")

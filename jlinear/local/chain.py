@@ -74,7 +74,8 @@ def choose(name: str, geometry: Geometry, rows: int, columns: int, queries: Quer
         if queries.x.dtype != np.float32:
             raise ValueError(f"method='fused' needs float32, not {queries.x.dtype}; use method='auto'")
         return FUSED, EXACT
-    few = FEW_PAIRS // (4 if isinstance(queries.x, np.ndarray) else 1)  # The host compiles neither.
+    # The host compiles neither, so tiles pay sooner there. A parabola would lose digits in so wide a tile.
+    few = FEW_PAIRS // (4 if isinstance(queries.x, np.ndarray) and geometry.degree < 2 else 1)
     if name != "tiled" and rows * q * max(1, geometry.terms / 8) <= few:
         return (_WHOLE_ROWS if rows <= FEW_ROWS else EXACT,)
     # A fast method holds every column's sums for the whole range of x at once.
@@ -93,7 +94,7 @@ def _batch_size(method: Method, geometry: Geometry, rows: Sample, q: int) -> int
     if platform.width == 1:
         return max(32, min(most, max(power_of_two(q) // 8, min(512, power_of_two(q)))))
     if method.name == "exact":  # Its queries hold every row's terms.
-        most = min(most, max(1, platform.room // power_of_two(m * geometry.terms)))
+        most = min(most, max(1, platform.room // power_of_two(4 * m * geometry.terms)))
     return min(most, max(32, power_of_two(q)))
 
 

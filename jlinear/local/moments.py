@@ -43,10 +43,12 @@ def finish(
     centre: Array | None,
     unit: Array,
     own: Sample | None,
+    rounding: Array | float = 1.0,
 ) -> Polynomials:
     """Solve at each query. `centre` and `unit` are (d, q), and the centre is the query itself if None.
 
-    `own` holds a row for each query that the moments include, but that it must not see.
+    `own` holds a row for each query that the moments include, but that it must not see. `rounding` is that
+    of a sum, in units of ε.
     """
     d, finfo, tolerance, leaks = (
         len(unit),
@@ -57,7 +59,7 @@ def finish(
     degrees = polynomial.exponents(d, geometry.degree).sum(axis=1)
     products = moments.powers[polynomial.products(d, geometry.degree)]
     equations = Equations(products[:, :, 0], moments.rhs, products[:, :, 1:])
-    error = moments.error[degrees] + finfo.eps * _diagonal(products)
+    error = moments.error[degrees] + rounding * finfo.eps * _diagonal(products)
 
     if own is not None or geometry.heavy is not None:
         unit = jnp.broadcast_to(unit, queries.x.T.shape)

@@ -21,6 +21,7 @@ from .._core.checks import (
     check_rows,
     check_weights,
     is_concrete,
+    reader,
 )
 from .._core.labels import check_indexes
 from .._core.precision import Numbers, narrow, working_dtype
@@ -163,13 +164,12 @@ class Model:
         """A concrete y is finite and has a meaning for this model."""
         if isinstance(y, jax.core.Tracer):
             return
-        y = np.asarray(y)
-        check_finite(y=y)
         with jax.ensure_compile_time_eval():
-            allowed = np.asarray(self.valid(y))
-        if not allowed.all():
-            row = np.argmin(allowed.reshape(len(y), -1).all(axis=1))
-            raise ValueError(f"y must hold {self.targets} for {self!r}, but row {row} is {y[row]}")
+            y = reader(y).asarray(y)
+            check_finite(y=y)
+            if not (allowed := self.valid(y)).all():
+                row = int(allowed.reshape(len(y), -1).all(axis=1).argmin())
+                raise ValueError(f"y must hold {self.targets} for {self!r}, but row {row} is {y[row]}")
 
     def valid(self, y: Numbers) -> Numbers:
         """Which entries of y have a meaning."""

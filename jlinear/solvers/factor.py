@@ -16,6 +16,7 @@ from jax import Array
 
 from .._core.compiled import jit
 from .._core.flow import when, while_loop
+from .._core.platforms import if_serial
 from .._core.precision import matmul
 from .._core.status import Status, first_status
 from ..models.model import Model
@@ -125,6 +126,18 @@ def orthonormalise(gram: Array, noise: Array | None = None) -> tuple[Array, Arra
     return unit[:, None] * basis, jnp.finfo(gram.dtype).eps * (1 + growth)
 
 
+def _by_cholesky(gram: Array, noise: Array) -> tuple[Array, Array]:
+    """The same from two library calls, unless a column is in doubt. A GPU launches kernels for each step."""
+    unit, eps = jax.lax.rsqrt(jnp.diagonal(gram)), jnp.finfo(gram.dtype).eps
+    lower = jax.lax.linalg.cholesky(unit[:, None] * gram * unit[None], symmetrize_input=False)
+    eye = jnp.eye(len(gram), dtype=gram.dtype)
+    inverse = jax.lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True)
+    basis, lengths = unit[:, None] * inverse.T, jnp.sum(inverse**2, axis=1)
+    trusted = jnp.maximum(32 * eps * lengths, jnp.sum(matmul(noise, basis) ** 2, axis=0)) < 0.5
+    found = basis, eps * (1 + jnp.sum(lengths - 1))
+    return when(~trusted.all(), lambda: orthonormalise(gram, noise), found, "dependent")
+
+
 def _orthonormalise_panel(vectors: Array, products: Array, n: int) -> tuple[Array, Array]:
     """Make the vectors orthonormal, given their inner products. Also says which of them can be trusted."""
     index = jnp.arange(len(products))
@@ -164,7 +177,7 @@ def _improve(factor: Factor, sums: Expansion, frame: Frame, precision: Array, li
         + (eps * jnp.resize(frame.centre * frame.scale, (len(old),))) ** 2 * sums.weight
         + 8 * len(old) * eps * jnp.diagonal(precision)
     )
-    change, doubt = orthonormalise(gram, noise[:, None] * old)
+    change, doubt = if_serial(orthonormalise, _by_cholesky, gram, noise[:, None] * old)
     basis = matmul(old, change)
     # Later columns may have been built on one that is given up only now.
     cleared = jnp.where(kept(basis)[:, None], basis, 0)

@@ -112,7 +112,9 @@ def minimise(
         state = _advance(state, proposal, search, max_steps, tolerance)
         if (separating := method.separating) is None:
             return state
-        return when(state.suspect, lambda: _stop(state, separating(state.solution.point, state.step)), state)
+        return when(
+            state.suspect, lambda: _stop(state, separating(state.solution.point, state.step)), state, "suspect"
+        )
 
     state = _begin(start, memory, taken, max_steps, path)
     return while_loop(lambda state: state.going, iterate, state).solution

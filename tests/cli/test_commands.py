@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -156,3 +157,26 @@ def test_poisson_probit_and_softmax(cli, rows):
     assert table["prediction"].tolist() == ["abc"[j] for j in expected.argmax(axis=1)]
     assert "c: y" in cli("fit in.csv --target group --x y --model softmax").out
     assert "--model softmax" in cli("fit in.csv --target group --x y --model logistic").err
+
+
+@pytest.mark.slow
+def test_the_selftest_passes_and_reports_as_json(cli):
+    done = cli("selftest --json")
+    report = json.loads(done.out)
+    assert (done.code, report["passed"], report["versions"]["jax"]) == (0, True, jax.__version__)
+    assert {(check["name"], check["dtype"]) for check in report["checks"]} >= {
+        (name, dtype) for name in ("cost: probit", "solver: lasso", "local: tree") for dtype in ("float32", "float64")
+    }
+    assert all(check["milliseconds"] > 0 for check in report["checks"])
+
+
+def test_the_selftest_exits_with_1_on_a_wrong_answer_or_a_crash(cli, monkeypatch):
+    from jlinear.cli import selftest
+
+    calls = {"right": lambda x: x, "wrong": lambda x: 1.001 * x, "nan": lambda x: x * np.nan, "crash": lambda x: x[1, 1]}
+    cases = [selftest.Case(name, call, (np.ones(3),), lambda x: x) for name, call in calls.items()]
+    monkeypatch.setattr(selftest, "cases", lambda fused: cases)
+    done = cli("selftest")
+    assert done.code == 1
+    assert (done.out.count("WRONG"), done.out.count("FAILED")) == (2, 4)
+    assert "2 of 8 checks passed" in done.out

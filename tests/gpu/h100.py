@@ -44,16 +44,27 @@ class Compiled(NamedTuple):
         return count(next(name for entry, name, _ in found if entry))
 
     @property
+    def kernels(self):
+        """How many the compiler generates code for."""
+        return self.text.count(" fusion(")
+
+    @property
     def products(self):
         """The line of each matrix product, whether XLA or cuBLAS does it."""
         return [line for line in self.text.splitlines() if re.search(r' dot\(|target="__cublas', line)]
+
+    @property
+    def rounded_products(self):
+        """Those that the card may do in TF32."""
+        full = r'operand_precision(=\{highest,highest\}|":\["HIGHEST","HIGHEST"\])'
+        return [line for line in self.products if not re.search(full, line)]
 
 
 def scope(line):
     return re.findall(r"loop:([\w-]+)", line)[-1]
 
 
-def compile_for_h100(description, function, *shapes):
+def compile_for_h100(description, function, shapes):
     topology = topologies.get_topology_desc("h100", "cuda", topology="1x1x1", target_config=description)
     there, start = jax.sharding.SingleDeviceSharding(topology.devices[0]), time.process_time()
     given = [jax.ShapeDtypeStruct(shape, "float32", sharding=there) for shape in shapes]

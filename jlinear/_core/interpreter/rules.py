@@ -104,6 +104,7 @@ ELEMENTWISE: dict[str, Rule] = {
     "clamp": _plain(lambda low, x, high: np.minimum(np.maximum(x, low), high)),
     "erf": _plain(special.erf),
     "erfc": _plain(special.erfc),
+    "igammac": _plain(special.gammaincc),
     "lgamma": _plain(special.gammaln),
     "logistic": _plain(special.expit),
     "regularized_incomplete_beta": _plain(special.betainc),
@@ -215,14 +216,24 @@ def _sort(*_: Any, dimension: int, num_keys: int) -> Callable:
     return run
 
 
-def _cholesky(_: Any) -> Callable:
+def _cholesky(a: Any) -> Callable:
     def one(matrix: np.ndarray) -> np.ndarray:
         try:
             return np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
             return np.full_like(matrix, np.nan)
 
-    return np.vectorize(one, signature="(n,n)->(n,n)")
+    return one if a.ndim == 2 else np.vectorize(one, signature="(n,n)->(n,n)")
+
+
+def _triangular_solve(
+    a: Any, _: Any, *, left_side: bool, lower: bool, transpose_a: bool, conjugate_a: bool, unit_diagonal: bool
+) -> Callable:
+    from scipy.linalg import get_blas_funcs  # slow to load
+
+    options = {"side": not left_side, "lower": lower, "trans_a": transpose_a, "diag": unit_diagonal}
+    one = functools.partial(get_blas_funcs("trsm", dtype=a.dtype), 1.0, **options)
+    return one if a.ndim == 2 else np.vectorize(one, signature="(n,n),(j,k)->(j,k)")
 
 
 def _lu(a: Any) -> Callable:
@@ -274,6 +285,7 @@ RULES: dict[str, Rule] = {
     "bitcast_convert_type": _bitcast,
     "sort": _sort,
     "cholesky": _cholesky,
+    "triangular_solve": _triangular_solve,
     "qr": _qr,
     "lu": _lu,
     "dynamic_slice": indexing.dynamic_slice,

@@ -147,8 +147,10 @@ def _finish(
     # Expanded distances, which give every kernel its derivatives, cancel in proportion to this.
     off_centre = jnp.sum(((batch.at.T - pivot) * geometry.sharpness(batch).T) ** 2, axis=0)
     error = error.at[0, 0].add(jnp.finfo(dtype).eps * off_centre * plain[0])
+    # A GPU's thread adds hundreds of terms one after another.
+    rounding = platforms.by_platform(lambda p: 6 if p.name == "gpu" else 1, lambda k: jnp.asarray(k, dtype))
     moments = Moments(powers, plain[count:].reshape(geometry.terms, -1, q), jax.lax.stop_gradient(error))
-    return finish(geometry, batch, moments, centre, unit, None)
+    return finish(geometry, batch, moments, centre, unit, None, rounding)
 
 
 def _method(name: str, tiling: _Tiling) -> Method:
