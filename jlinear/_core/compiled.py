@@ -102,10 +102,14 @@ def _small_kind(leaf: Any) -> Hashable:
     return (leaf.shape, leaf.dtype, True) if leaf.weak_type else (leaf.shape, leaf.dtype)
 
 
+def is_small(tree: Any) -> bool:
+    """Whether a call on these arrays may be interpreted."""
+    return all(_small_kind(leaf) is not None for leaf in jax.tree.leaves(tree))
+
+
 def place(tree: Result) -> Result:
     """The tree on the device, so that many calls share one copy. Small arrays are as well on the host."""
-    small = all(_small_kind(leaf) is not None for leaf in jax.tree.leaves(tree))
-    return tree if small else jax.device_put(tree)
+    return tree if is_small(tree) else jax.device_put(tree)
 
 
 def pure(function: Callable[Params, Result]) -> Callable[Params, Result]:

@@ -23,7 +23,7 @@ from .._core.labels import (
 from .._core.precision import narrow
 from .._core.status import Status, warn
 from .encoding import FLOATS, MAX_LEVELS, Column, Encoding, learn
-from .tables import Table, finite, read_table, refuse_blanks, time_columns
+from .tables import Table, finite, is_plain, read_table, refuse_blanks, time_columns
 
 _ANY_ROWS = {"ensure_2d": False, "ensure_min_samples": 0}
 # A pickle from before the encoder takes y in whatever unit it comes.
@@ -97,7 +97,7 @@ def regression_data(
     """
     X, learned = _features(estimator, X, y, sample_weight, reset, **options)
     y, target = responses(y, None if reset else getattr(estimator, "_target", _AS_GIVEN))
-    y = y if multi_output else column_or_1d(y, warn=True)
+    y = y if multi_output or y.ndim == 1 else column_or_1d(y, warn=True)
     check_rows(X, y=y)
     # `narrow` warns when float32 cannot hold y's variation.
     y = run(narrow, "y", y, X.dtype) if y.itemsize > X.itemsize else y.astype(X.dtype)
@@ -178,6 +178,8 @@ def responses(y: Any, target: dict[str, Any] | None) -> tuple[np.ndarray, dict[s
 
 def class_labels(name: str, labels: Any) -> np.ndarray:
     """One axis of labels, none of which is missing."""
+    if is_plain(labels, "?ilf") and labels.ndim == 1:
+        return finite(name, labels)
     labels = unmasked(name, labels)
     # In a list of text, NumPy would spell NaN as a label.
     array = np.array(labels, object) if isinstance(labels, list | tuple) else np.asarray(labels)
@@ -258,12 +260,17 @@ def _remember(estimator: Any, table: Table, encoding: Encoding) -> None:
 
 def _check_names(estimator: Any, table: Table, reset: bool) -> None:
     """Set or check `n_features_in_` and `feature_names_in_`. scikit-learn knows only names that are text."""
-    named = table.labels and all(type(label) is str for label in table.labels)
-    shown = table.data if named else np.empty((0, table.data.shape[1]))
+    named, count = table.labels and all(type(label) is str for label in table.labels), table.data.shape[1]
+    if not named and not hasattr(estimator, "feature_names_in_") and (reset or count == estimator.n_features_in_):
+        estimator.n_features_in_ = count
+        return
+    shown = table.data if named else np.empty((0, count))
     validate_data(estimator, shown, reset=reset, skip_check_array=True)
 
 
 def _numbers(name: str, values: Any) -> np.ndarray:
+    if is_plain(values) and values.size:
+        return finite(name, values)
     values = unmasked(name, values)
     if not hasattr(values, "todense"):
         check_present(name, np.asarray(values))
@@ -295,7 +302,8 @@ def _classes(labels: np.ndarray, many: bool) -> np.ndarray:
     except TypeError:
         raise ValueError("y mixes labels of different types") from None
     # Numbers that are not whole are a regression target. A few suffice, and many would draw a warning.
-    check_classification_targets(classes[:20])
+    if classes.dtype.kind not in "biu":
+        check_classification_targets(classes[:20])
     if len(classes) > MAX_LEVELS:
         raise ValueError(
             f"y has {len(classes):,} classes, and the most is {MAX_LEVELS:,}; merge the rare ones"

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array
 from .._core.labels import Labels, check_labels, refuse_rows
 from .._core.limits import check_memory
 from .._core.status import warn
-from .tables import Cells, Kind, Table, as_numbers, finite, lone_column, read_cells
+from .tables import Cells, Kind, Table, as_numbers, finite, is_plain, lone_column, read_cells
 from .ticks import blur_of, count_ticks, is_huge, less
 
 # Anything else, such as integers, booleans or float16, becomes the first of these.
@@ -155,7 +155,9 @@ class Encoding(NamedTuple):
         """
         check_labels(table.name, table.labels, self.labels)
         if table.numeric and all(column.kind == "number" and not column.origin for column in self.columns):
-            X = check_array(table.data, dtype=FLOATS, copy=copy, ensure_all_finite=False)
+            X = table.data
+            if copy or not is_plain(X):
+                X = check_array(X, dtype=FLOATS, copy=copy, ensure_all_finite=False)
             return finite(table.name, X, table.labels) if ensure_all_finite or table.labels else X
         return self.join(table.columns())
 

@@ -81,7 +81,7 @@ def read_table(name: str, X: Any) -> Table:
         raise ValueError(f"{name} is a lazy frame; pass {name}.collect()")
     if isinstance(X, pd.DataFrame):
         table = Table(name, X, column_labels(X), all(dtype.kind in "biufc" for dtype in X.dtypes))
-    elif nw.dependencies.is_into_dataframe(X):
+    elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
         frame = nw.from_native(X, eager_only=True)
         numeric = all(dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.dtypes())
         table = Table(name, X, tuple(frame.columns), numeric)
@@ -134,6 +134,11 @@ def refuse_blanks(where: str, values: np.ndarray) -> None:
         cells = pd.Series(values, dtype=object)
         blanks = [cell for cell in cells.unique() if isinstance(cell, str | bytes) and not cell.strip()]
         refuse_rows(where, cells.isin(blanks).to_numpy(), "has missing entries (blank text)")
+
+
+def is_plain(array: Any, kinds: str = "f") -> bool:
+    """Whether scikit-learn's checks, which take longer than a small fit, would return the array as it is."""
+    return type(array) is np.ndarray and array.dtype.char in kinds.replace("f", "fd") and 0 < array.ndim < 3
 
 
 def finite(name: str, array: np.ndarray, labels: Labels | None = None) -> np.ndarray:

@@ -37,7 +37,7 @@ class Predictive(NamedTuple):
 
     @property
     def std(self) -> Array:
-        return self.scale * jnp.sqrt(_inflation(self.df))
+        return self.scale * _inflation(self.df) ** 0.5
 
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         half = critical_value(level, self.df) * self.scale
@@ -67,7 +67,7 @@ class Posterior(NamedTuple):
 
     @property
     def covariance(self) -> Array:
-        return matmul(self.root, self.root.mT) * _inflation(self.df)[..., None, None]
+        return _covariance(self.root, self.df)
 
     def sample(self, key: Array, count: int) -> Array:
         """Draws of θ, along a new leading axis."""
@@ -189,6 +189,12 @@ def from_fit(model: Model, result: Fit, prior: Prior, base: Baseline, noise: Any
     return Posterior(result.theta, status, result.steps, root, df, variance, evidence)
 
 
+@jit
+def _covariance(root: Array, df: Array) -> Array:
+    return matmul(root, root.mT) * _inflation(df)[..., None, None]
+
+
+@jit
 def _inflation(df: Array) -> Array:
     """The variance of Student's t."""
     return jnp.where(df > 2, 1 / (1 - 2 / jnp.maximum(df, 2)), jnp.inf)

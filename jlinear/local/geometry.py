@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._core import platforms
 from .._core.precision import Numbers, matmul
 from . import polynomial
 from .kernels import Kernel
@@ -170,7 +171,8 @@ def squared_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
 def expanded_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
     """The same in a third of the operations, but off by ε times a query's u² from the middle one."""
     left, right = expand(rows, queries, sharpness)
-    few = len(left) <= 12  # XLA then fuses the sum with the kernel, where a product would be written out.
+    # XLA fuses a short sum with the kernel, where a product would be written out.
+    few = len(left) <= 12 and platforms.current().name != "numpy"
     u2 = (
         sum(a[:, None] * b[None, :] for a, b in zip(left, right, strict=True))
         if few

@@ -1,7 +1,6 @@
 """Choosing τ or the span by a criterion that needs one fit, and no refits, for each candidate."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -159,13 +158,7 @@ def choose_tau(trial: Trial) -> Choice:
     def score(log: float) -> Score:
         return trial.score(math.exp(log))
 
-    def refine(start: float, bounds: tuple[float, float]) -> tuple[float, float]:
-        ones = np.ones((len(trial.scale), 1))
-        found, value, flat = _descend(trial, 0 * ones[:, 0], ones, np.array([start]), [bounds])
-        # A kernel that is a step, such as the uniform one, has no slope to follow.
-        return _bracket(score, 1e-4, start, bounds) if flat else (found[0], value)
-
-    logs, best, end = _search(score, refine, *_tau_range(np.ptp(trial.bulk(), axis=0)))
+    logs, best, end = _search(score, 1e-4, *_tau_range(np.ptp(trial.bulk(), axis=0)))
     curve = trial.curve("tau", logs, best, 1.0 if end == "largest" else trial.shrink)
     return Choice(curve.best, curve, end)
 
@@ -178,7 +171,7 @@ def choose_span(trial: Trial) -> Choice:
     def score(log: float) -> Score:
         return trial.score(span=math.exp(log))
 
-    logs, best, end = _search(score, functools.partial(_bracket, score, 0.01), math.log(least), 0)
+    logs, best, end = _search(score, 0.01, math.log(least), 0)
     curve = trial.curve("span", logs, best, 1.0 if end == "largest" else trial.shrink**axes)
     return Choice(curve.best, curve, end)
 
@@ -194,7 +187,7 @@ def choose_each_tau(trial: Trial) -> Choice:
         fixed, moves, start = np.where(free, 0, np.log(flat)), np.eye(len(tau))[:, free], np.log(tau[free])
         bounds = list(zip(start - 8, np.log(flat[free]), strict=True))
         return np.exp(
-            fixed + moves @ (_descend(trial, fixed, moves, start, bounds)[0] if free.any() else start)
+            fixed + moves @ (_descend(trial, fixed, moves, start, bounds) if free.any() else start)
         )
 
     logs = _scan(lambda log: trial.score(spread * math.exp(log)), *_tau_range(extents / spread))
@@ -250,33 +243,23 @@ def _valleys(logs: dict[float, float]) -> list[tuple[float, tuple[float, float]]
 
 
 def _search(
-    score: Callable[[float], Score], refine: Callable, low: float, high: float
+    score: Callable[[float], Score], tolerance: float, low: float, high: float
 ) -> tuple[dict[float, float], float, str | None]:
-    """Scan, then refine each valley."""
+    """Scan, then refine each valley by Brent's method."""
     logs = _scan(score, low, high)
     last = min((log for log, value in logs.items() if value < np.inf), default=high)
     for start, bounds in _valleys(logs) if last < high else []:
-        log, value = refine(start, bounds)
-        if value < logs[start] - 1e-12:
-            logs[log] = value
+        found = minimize_scalar(lambda log: min(float(score(log).log), 1e3), bounds=bounds, options={"xatol": tolerance})
+        if found.fun < logs[start] - 1e-12:
+            logs[found.x] = found.fun
     best = min(logs, key=logs.__getitem__)
     return logs, best, "largest" if best == high else "smallest" if best == last else None
 
 
-def _bracket(
-    score: Callable[[float], Score], tolerance: float, start: float, bounds: tuple[float, float]
-) -> tuple[float, float]:
-    """The least score between two candidates, where there is no derivative."""
-    found = minimize_scalar(
-        lambda log: min(float(score(log).log), 1e3), bounds=bounds, options={"xatol": tolerance}
-    )
-    return found.x, found.fun
-
-
 def _descend(
     trial: Trial, fixed: np.ndarray, moves: np.ndarray, start: np.ndarray, bounds: list
-) -> tuple[np.ndarray, float, bool]:
-    """L-BFGS on t, where log τ = fixed + moves @ t. Gives t, its score, and whether the start is flat."""
+) -> np.ndarray:
+    """The best t by L-BFGS, where log τ = fixed + moves @ t."""
     seen: list[Score] = []
 
     def objective(t: np.ndarray) -> tuple[float, np.ndarray]:
@@ -284,8 +267,7 @@ def _descend(
         return (score.log, score.slopes) if score.log < np.inf else (min(seen[0].log + 1, 1e3), 0 * t)
 
     options = {"ftol": 1e-10, "gtol": 1e-6, "maxiter": 50}
-    found = minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
-    return found.x, found.fun, not seen[0].slopes.any()
+    return minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options).x
 
 
 def _without(trial: Trial, columns: np.ndarray) -> Trial:

@@ -132,7 +132,7 @@ class Model:
     @property
     def _shipped(self) -> bool:
         ours = getattr(sys.modules.get(f"{__package__}.{self.name}"), self.name, None)
-        return isinstance(ours, Model) and dataclasses.replace(self, width=None) == ours
+        return ours is self or (isinstance(ours, Model) and dataclasses.replace(self, width=None) == ours)
 
     def hypothesis(self, theta: ArrayLike, X: ArrayLike) -> Float[Array, "m ..."]:
         """h(θᵀx) for each row of X, or for X itself if it is one row."""

@@ -9,7 +9,7 @@ from jax import Array
 from .._core import blocks, platforms
 from .._core.blocks import Rows, Table
 from .._core.checks import check_choice, check_count, is_concrete
-from .._core.compiled import pure
+from .._core.compiled import is_small, pure
 from .._core.flow import no_derivatives
 from .._core.limits import check_memory
 from .._core.precision import working_dtype
@@ -141,8 +141,8 @@ def _in_memory(plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool) 
     else:
         rows = inputs.to_device(rows, dtype, count)
     rows = rows if mesh is None else shard(rows, mesh)
-    # Python steers the steps, except on a GPU, which would wait for it after each pass.
-    if concrete and (isinstance(rows.X, np.ndarray) or platforms.current(rows.y, rows.X).name != "gpu"):
+    # Python steers the steps, unless they are so short, as on a GPU or on few rows, that they would wait for it.
+    if concrete and not is_small((rows, settings)) and platforms.current(rows.y, rows.X).name != "gpu":
         return optimise(plan, Table(rows, len(rows.X), mesh), *settings)
     return optimise_traced(plan, rows, *settings)
 

@@ -86,6 +86,9 @@ def read_prior(model: Model, prior: Any, columns: int, intercept: bool, dtype: n
             f"X's {columns} columns make {columns * model.outputs} coefficients for {model!r}, and a fit "
             f"takes at most {MAX_COLUMNS}"
         )
+    if prior is None and columns <= 64:  # Checking a prior of zeros would be a tenth of a small fit.
+        n = (columns + bool(intercept)) * model.outputs
+        return Prior(np.zeros((n, n), dtype), np.zeros(n, dtype))
     prior = (Prior() if prior is None else prior).expand(columns, dtype, bool(intercept))
     return prior if model.width is None else _for_each_output(model, prior)
 

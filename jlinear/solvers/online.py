@@ -32,7 +32,7 @@ def online(
 ) -> tuple[Array, Array, Array, Array, Array | None]:
     """θ, its status, the numbers of epochs and updates, and any path. A longer θ has an intercept."""
     run = while_loop(
-        lambda run: (run.status == Status.MAX_STEPS.value) & (run.epochs < epochs),
+        lambda run: _going(run.status, run.epochs, epochs),
         lambda run: _epoch(model, rows, run, rule, key),
         _begin(model, rows, start, rule)._replace(
             path=jnp.tile(start, (epochs + 1, 1)) if record_path else None
@@ -51,6 +51,11 @@ def _begin(model: Model, rows: Rows, start: Array, rule: str) -> _Run:
     )
     score = jnp.array(jnp.inf if rule == "pocket" else 0, start.dtype)
     return _Run(start, 0 * start, score, jnp.int32(0), jnp.int32(0), status)
+
+
+@jit
+def _going(status: Array, done: Array, epochs: int) -> Array:
+    return (status == Status.MAX_STEPS.value) & (done < epochs)
 
 
 def _folded_sum(terms: Array) -> Array:

@@ -51,7 +51,7 @@ class Compiled(NamedTuple):
     @property
     def products(self):
         """The line of each matrix product, whether XLA or cuBLAS does it."""
-        return [line for line in self.text.splitlines() if re.search(r' dot\(|target="__cublas', line)]
+        return [line for line in self.text.splitlines() if re.search(r' dot\(|target="__cublas\$(gemm|lt)', line)]
 
     @property
     def rounded_products(self):

@@ -1,6 +1,7 @@
 """XLA's slices, gathers and scatters. A window that starts outside its array is moved inside, or dropped."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -65,19 +66,22 @@ def _places(operand: Any, indices: Any, numbers: Sequence[Sequence[int]], sizes:
     return places
 
 
-def gather(
-    operand: Any, indices: Any, *, dimension_numbers: Any, slice_sizes: Any, mode: Any, fill_value: Any = None
-) -> Callable:
-    places, fills = _places(operand, indices, dimension_numbers, slice_sizes), mode.name == "FILL_OR_DROP"
+class Gather:
+    def __init__(
+        self, operand: Any, indices: Any, *, dimension_numbers: Any, slice_sizes: Any, mode: Any, fill_value: Any = None
+    ) -> None:
+        self._places = _places(operand, indices, dimension_numbers, slice_sizes)
+        self._fill = operand.dtype.type(fill_value) if mode.name == "FILL_OR_DROP" else None
 
-    def run(array: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        index, inside = places(starts)
-        found = array[index]
-        return (
-            np.where(inside, found, operand.dtype.type(fill_value)) if fills and not inside.all() else found
-        )
+    def at(self, starts: np.ndarray) -> Callable:
+        """The gather from these starts, which a program often knows before it runs."""
+        index, inside = self._places(starts)
+        if self._fill is None or inside.all():
+            return operator.itemgetter(index)
+        return lambda array: np.where(inside, array[index], self._fill)
 
-    return run
+    def __call__(self, array: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        return self.at(starts)(array)
 
 
 def _scatter(

@@ -182,7 +182,7 @@ class Program:
             return inputs
         try:  # A rule refuses a parameter that it does not know, as from a newer JAX.
             if name in loops.RULES:
-                function = loops.RULES[name](self.inner, avals, **params)
+                function: Any = loops.RULES[name](self.inner, avals, **params)
             else:
                 function = (ELEMENTWISE.get(name) or RULES[name])(*avals, **params)
         except (KeyError, TypeError) as error:
@@ -190,6 +190,8 @@ class Program:
         if name in ELEMENTWISE:
             return [self._emit(function, inputs, np.broadcast_shapes(*(value.shape for value in inputs)))]
         inputs = [self._full(value, aval) for value, aval in zip(inputs, avals, strict=True)]
+        if name == "gather" and (starts := self._slots[inputs[1].slot]) is not None:
+            function, inputs = function.at(starts), inputs[:1]
         if not equation.primitive.multiple_results:
             return [self._emit(function, inputs, outs[0].shape)]
         if not inputs:

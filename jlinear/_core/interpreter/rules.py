@@ -290,6 +290,6 @@ RULES: dict[str, Rule] = {
     "lu": _lu,
     "dynamic_slice": indexing.dynamic_slice,
     "dynamic_update_slice": indexing.dynamic_update_slice,
-    "gather": indexing.gather,
+    "gather": indexing.Gather,
     **indexing.SCATTERS,
 }
