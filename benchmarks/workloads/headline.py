@@ -81,7 +81,9 @@ def distance_to_optimum(logistic: bool, X: jax.Array, y: jax.Array, theta: jax.A
 
     theta, step = np.asarray(theta, float), 2**21
     with jax.enable_x64(True):
-        parts = [jax.device_get(sums(X[i : i + step], y[i : i + step], theta)) for i in range(0, len(X), step)]
+        parts = [
+            jax.device_get(sums(X[i : i + step], y[i : i + step], theta)) for i in range(0, len(X), step)
+        ]
     slope, hessian = map(sum, zip(*parts, strict=True))
     return float(np.abs(np.linalg.solve(hessian, slope)).max() / np.abs(theta).max())
 
@@ -89,7 +91,9 @@ def distance_to_optimum(logistic: bool, X: jax.Array, y: jax.Array, theta: jax.A
 def tall(name: str, model: jl.Model, target: Target) -> Workload:
     def prepare(problem: Tall) -> Trial:
         call, data = jax.jit(theta), jax.block_until_ready(problem.draw(model is jl.logistic))
-        return Trial(lambda: call(model, *data), functools.partial(distance_to_optimum, model is jl.logistic, *data))
+        return Trial(
+            lambda: call(model, *data), functools.partial(distance_to_optimum, model is jl.logistic, *data)
+        )
 
     return Workload(
         name,

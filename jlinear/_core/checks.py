@@ -20,6 +20,9 @@ with jax.core.eval_context():  # The first use of a name may import this under a
     _UNTRACED = get_opaque_trace_state()
 
 
+BOOLEANS = False, True, np.False_, np.True_
+
+
 def is_untraced() -> bool:
     """Whether the caller is outside every JAX transform."""
     return get_opaque_trace_state() == _UNTRACED
@@ -82,10 +85,11 @@ def each_row(name: str, value: Any, like: jax.Array, positive: bool = False) -> 
     if array.shape not in ((), like.shape):
         raise ValueError(f"{name} has {len(array)} rows, but X has {len(like)}")
     check_finite(**{name: array})
-    array = jnp.asarray(array, like.dtype)
+    xp = np if isinstance(like, np.ndarray) and isinstance(array, np.ndarray) else jnp
+    array = xp.asarray(array, like.dtype)
     if positive and is_concrete(array) and (array <= 0).any():
         raise ValueError(f"{name} must be above 0, but row {np.argmax(array <= 0)} is not")
-    return jnp.where(array > 0, array, jnp.nan) if positive else array
+    return xp.where(array > 0, array, np.nan) if positive else array
 
 
 def check_weights(weights: Any, name: str = "weights") -> None:

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 _SMOOTH = """examples:
-  jlinear smooth co2.csv --x date --y co2 --output fit.csv --plot fit.png
+  jlinear smooth co2.csv --x date --y co2 --criterion correlated --band --output fit.csv --plot fit.png
+  jlinear smooth trial.csv --x dose --y response --by site --correct-bias --simultaneous --plot sites.png
   jlinear smooth crash.csv --x time --y force --span 0.3 --degree 2 --band confidence --variance robust
   jlinear smooth soil.parquet --x east north --y zinc --tau each --plot surface.png
   cat data.tsv | jlinear smooth - --x dose --y response --tau 2.5"""
 _FIT = """examples:
   jlinear fit houses.csv --target price --model linear
   jlinear fit trial.csv --target cured --x dose age sex --model logistic --json
+  jlinear fit wages.csv --formula "log(wage) ~ C(region) + age * tenure" --errors cluster --groups firm
   jlinear fit claims.csv --target claims --model poisson --exposure years
   jlinear fit train.csv --target spam --model perceptron --predict new.csv --output scored.csv"""
 _GRADCHECK = """examples:
@@ -74,6 +76,11 @@ def _whole(least: int) -> Any:
     return _checked(int, lambda value: value >= least, f"a whole number of at least {least}")
 
 
+_picture = _checked(
+    str, lambda name: Path(name).suffix.lower() in _PICTURES, "a .png, .jpg, .svg or .pdf name"
+)
+
+
 def _add_files(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     table = _checked(str, _is_table, "a .csv, .tsv or .parquet name")
@@ -123,13 +130,11 @@ def _add_band(add: Callable[..., Any], adds: str) -> None:
 
 def _add_smooth(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    picture = _checked(
-        str, lambda name: Path(name).suffix.lower() in _PICTURES, "a .png, .jpg, .svg or .pdf name"
-    )
     add("--x", nargs="+", required=True, metavar="COL", help="the predictors; dates count in days")
     add("--y", nargs="+", required=True, metavar="COL", help="the response, or several")
+    add("--by", metavar="COL", help="smooth each group of rows apart")
     _add_files(parser)
-    add("--plot", type=picture, metavar="FILE", help="draw the fit: .png, .jpg, .svg or .pdf")
+    add("--plot", type=_picture, metavar="FILE", help="draw the fit: .png, .jpg, .svg or .pdf")
     extras = ["slope", "theta", "leverage", "size", "status"]
     add(
         "--add",
@@ -164,8 +169,12 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
     add("--robust-passes", type=_whole(0), metavar="N", help="refits that discount outliers (default: 0)")
     add("--scale", choices=["std", "trimmed"], help="put the predictors on one scale first")
     add("--coordinates", nargs="+", default=[], metavar="COL", help="weigh rows by distance in these columns")
-    add("--criterion", choices=["loo", "gcv", "aicc"], help="for choosing (default: loo)")
-    add("--curve", type=picture, metavar="FILE", help="draw the criterion against tau or span")
+    add(
+        "--criterion",
+        choices=["loo", "gcv", "aicc", "correlated"],
+        help="for choosing; correlated suits a time series (default: loo)",
+    )
+    add("--curve", type=_picture, metavar="FILE", help="draw the criterion against tau or span")
     add(
         "--method",
         choices=["auto", "direct", "exact", "tiled", "grid", "tree"],
@@ -173,7 +182,21 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument_group("uncertainty").add_argument
     _add_band(add, "stderr, lower and upper")
-    add("--variance", choices=["constant", "robust"], help="robust lets the noise vary (default: constant)")
+    add("--correct-bias", action="store_true", help="allow for the bias of smoothing")
+    add("--simultaneous", action="store_true", help="cover the whole curve, and not each point alone")
+    add(
+        "--derivative",
+        nargs="?",
+        const=True,
+        metavar="COL",
+        help="the band is for the slope, in this column of --x",
+    )
+    add(
+        "--variance",
+        choices=["constant", "robust", "correlated"],
+        help="the noise: robust lets its size vary (default: correlated with that criterion, robust with "
+        "--correct-bias, else constant)",
+    )
     group = parser.add_argument_group("other smoothers")
     add = group.add_mutually_exclusive_group().add_argument
     add("--lowess", action="store_true", help="R's lowess (default: span 2/3, 3 robust passes)")
@@ -183,7 +206,9 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
 
 def _add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--target", required=True, metavar="COL", help="the response")
+    either = parser.add_mutually_exclusive_group(required=True).add_argument
+    either("--target", metavar="COL", help="the response")
+    either("--formula", metavar="TEXT", help='the response and the terms, as in "y ~ x * C(group)"')
     add(
         "--model",
         choices=["linear", "logistic", "probit", "softmax", "poisson", "perceptron"],
@@ -196,14 +221,34 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the model").add_argument
     add("--exposure", metavar="COL", help="what each count is a count per, such as years at risk (poisson)")
     add("--no-intercept", action="store_true", help="fit no constant term")
-    add("--errors", choices=["classical", "HC0", "HC1", "HC2", "HC3"], help="the kind of standard errors")
-    _add_band(add, "lower and upper (linear)")
     add("--firth", action="store_true", help="logistic: Firth's correction, for separated classes")
     add("--max-epochs", type=_whole(1), metavar="N", help="perceptron: most passes (default: 1000)")
     add(
         "--rule",
         choices=["last", "averaged", "pocket"],
         help="perceptron: which weights to keep (default: last)",
+    )
+    add = parser.add_argument_group("uncertainty").add_argument
+    add(
+        "--errors",
+        choices=["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"],
+        help="the kind of standard errors",
+    )
+    add("--groups", metavar="COL", help="each row's cluster; it implies --errors cluster")
+    add(
+        "--lags",
+        type=_whole(0),
+        metavar="N",
+        help="how many rows apart noise may be correlated; it implies --errors HAC",
+    )
+    _add_band(add, "lower and upper")
+    add("--marginal-effects", action="store_true", help="each column's average effect on the prediction")
+    add("--test", nargs="+", metavar="NAME", help="test that these coefficients, columns or terms are all 0")
+    add(
+        "--plot",
+        type=_picture,
+        metavar="FILE",
+        help="draw the coefficients, or the marginal effects, with intervals",
     )
 
 

@@ -2,15 +2,16 @@
 
 from argparse import Namespace
 
+_OF_A_BAND = "band level variance correct_bias simultaneous derivative"
 _NOT_WITH = {
-    "--lowess": "tau degree kernel scale coordinates criterion curve method weights band level variance add",
-    "--logistic": "robust_passes criterion method band level variance",
+    "--lowess": f"tau degree kernel scale coordinates criterion curve method weights add {_OF_A_BAND}",
+    "--logistic": "robust_passes criterion method variance",
     "--model linear": "firth max_epochs rule exposure",
-    "--model logistic": "band max_epochs rule exposure",
-    "--model probit": "band firth max_epochs rule exposure",
-    "--model softmax": "band firth max_epochs rule exposure",
-    "--model poisson": "band firth max_epochs rule",
-    "--model perceptron": "band level errors firth exposure",
+    "--model logistic": "max_epochs rule exposure",
+    "--model probit": "firth max_epochs rule exposure",
+    "--model softmax": "firth max_epochs rule exposure",
+    "--model poisson": "firth max_epochs rule",
+    "--model perceptron": "band level errors groups lags marginal_effects test plot firth exposure",
 }
 
 
@@ -23,9 +24,23 @@ def settle(args: Namespace) -> None:
     if args.command == "smooth":
         _settle_smooth(args)
     else:
-        _refuse_with(f"--model {args.model}", args)
-        _require(args.predict or args.output or not args.band, "--band needs --predict or --output")
+        _settle_fit(args)
     args.level = args.level or 0.95
+
+
+def _settle_fit(args: Namespace) -> None:
+    _refuse_with(f"--model {args.model}", args)
+    _require(args.predict or args.output or not args.band, "--band needs --predict or --output")
+    _require(args.band != "prediction" or args.model == "linear", "--band prediction needs --model linear")
+    _require(not (args.formula and args.x), "--formula names the predictors, so drop --x")
+    args.errors = args.errors or ("cluster" if args.groups else None if args.lags is None else "HAC")
+    _require((args.errors == "cluster") == bool(args.groups), "--errors cluster and --groups go together")
+    _require(args.errors == "HAC" or args.lags is None, "--lags is for --errors HAC")
+    printed = args.json or args.output or not args.predict
+    _require(
+        printed or not (args.test or args.marginal_effects),
+        "--predict prints its rows alone; pass --output or --json",
+    )
 
 
 def _settle_smooth(args: Namespace) -> None:
@@ -56,8 +71,19 @@ def _settle_smooth(args: Namespace) -> None:
         (args.chooses and not tau) or not args.curve,
         "--curve needs one value to choose; drop --tau, or pass --span auto",
     )
-    args.band = args.band or ("confidence" if args.level or args.variance else None)
-    args.variance = args.variance or "constant"
+    args.band = args.band or ("confidence" if any(vars(args)[name] for name in _OF_A_BAND.split()) else None)
+    _require(
+        args.band != "prediction" or not (args.logistic or args.simultaneous or args.derivative),
+        "--band prediction does not go with --logistic, --simultaneous or --derivative",
+    )
+    _require(
+        args.derivative is not True or len(args.x) == 1, "--derivative needs the name of a column of --x"
+    )
+    _require(not (args.derivative and args.degree == 0), "a fit of --degree 0 has no slope")
+    _require(
+        "correlated" not in (args.criterion, args.variance) or len(args.x + args.coordinates) == 1,
+        "correlated noise runs along one predictor, so give one --x and no --coordinates",
+    )
 
 
 def _refuse_with(flag: str, args: Namespace) -> None:

@@ -9,10 +9,12 @@ import pandas as pd
 
 import jlinear
 
+from ..estimators.summary import tabulate
 from . import cells, tables
+from .design import as_frame, read_named
 from .output import whole, write
 from .predictors import design, keep_first_level, learn, new_rows, refuse_repeats
-from .terminal import say, with_flags, working
+from .terminal import with_flags, working
 
 # The other models have the general estimator.
 _ESTIMATORS = {
@@ -24,53 +26,89 @@ _ESTIMATORS = {
 
 
 def run(args: Namespace) -> int:
-    with whole(args.output, args.file, args.predict) as output:
+    with (
+        whole(args.output, args.file, args.predict, args.plot) as output,
+        whole(args.plot, args.file, args.predict) as picture,
+    ):
         with working("reading"):
-            table = tables.read(args.file, args, args.target)
-            names = args.x or _other_columns(table, args)
-            refuse_repeats(table, [*names, args.target])
-            table = cells.complete_rows(table, [*names, args.target, args.weights, args.exposure], args)
-            y, offset = _target(table, args), _offset(table, args)
-            predictors = [learn(table, name, args) for name in names]
-            if args.no_intercept:
+            table, names = read_named(args)
+            refuse_repeats(table, [*names.predictors, *filter(None, [names.target])])
+            used = [*names.predictors, *names.sources, names.target, args.weights, args.exposure, args.groups]
+            table = cells.complete_rows(table, used, args)
+            y, offset = (
+                None if names.target is None else _target(table, names.target, args),
+                _offset(table, args),
+            )
+            predictors = [learn(table, name, args) for name in names.predictors]
+            if args.no_intercept and not args.formula:
                 keep_first_level(predictors, table, args)
             X, weights = design(predictors, table, args), cells.weights(table, args)
             rows, queries = new_rows(predictors, args, args.exposure) if args.predict else (table, X)
             new_offset = _offset(rows, args)
         classes = list(y.categories) if isinstance(y, pd.Categorical) else None
+        y = y.codes if isinstance(y, pd.Categorical) else y
+        spelled = names.predictors if args.formula else [predictor.name for predictor in predictors]
+        X, queries = (as_frame(part, spelled, predictors) for part in (X, queries))
+        if args.formula:  # The estimator finds the response among the columns.
+            sources = [learn(table, name, args) for name in names.sources]
+            left = (
+                as_frame(design(sources, table, args), names.sources, sources)
+                if sources
+                else {names.target: y}
+            )
+            X, y = X.assign(**{name: np.asarray(column) for name, column in left.items()}), None
         with working("fitting"):
-            model = _estimator(args).fit(X, y.codes if classes else y, sample_weight=weights, **offset)
+            groups = {"groups": cells.words_of(table.column(args.groups)).to_numpy()} if args.groups else {}
+            model = _estimator(args).fit(X, y, sample_weight=weights, **offset, **groups)
             if classes and len(classes) > 2:  # The summary names its rows by the classes.
                 model.classes_ = np.array(classes, object)
             summary = model.summary(args.level)
             scores = _scores(model, queries, new_offset, classes, args) if args.predict or args.output else {}
-        if output:
-            with working("writing"):
+            effects = (
+                model.marginal_effects(X, weights, level=args.level, **offset)
+                if args.marginal_effects
+                else None
+            )
+            test = model.joint_test(*args.test) if args.test else None
+        with working("writing"):
+            if picture:
+                from . import pictures  # matplotlib is slow to load
+
+                count = len(summary.data["coefficients"] if effects is None else effects)
+                pictures.estimates(picture, model if effects is None else effects, count, args.level)
+            if output:
                 write(rows, scores, output, args.decimal)
-    target = table.column(args.target).name
     if args.json:
-        about = {"target": target} | ({"classes": classes} if classes else {})
-        listed = {"predictions": _records(scores)} if scores and not output else {}
-        notes = {"notes": list(map(with_flags, summary.data["notes"]))}
-        print(json.dumps(about | summary.data | notes | listed, indent=1, allow_nan=False))
+        report = {"target": names.response} | ({"classes": classes} if classes else {}) | summary.data
+        report["notes"] = list(map(with_flags, summary.data["notes"]))
+        report |= {} if effects is None else {"marginal_effects": _records(effects.reset_index(names="name"))}
+        report |= {} if test is None else {"test": {"names": args.test} | _records(pd.DataFrame([test]))[0]}
+        report |= {"predictions": _records(pd.DataFrame(scores))} if scores and not output else {}
+        print(json.dumps(report, indent=1, allow_nan=False))
     elif scores and not output:
         write(rows, scores, None, args.decimal)
     else:
-        print(
-            f"Target: {target}"
-            + (f" ({', '.join(map(repr, classes[1:]))} against {classes[0]!r})" if classes else "")
-        )
-        print(with_flags(summary))
+        against = f" ({', '.join(map(repr, classes[1:]))} against {classes[0]!r})" if classes else ""
+        print(f"Target: {names.response}{against}", with_flags(summary), sep="\n")
+        if effects is not None:
+            columns = {key: column.to_numpy() for key, column in effects.items()}
+            print(
+                "", tabulate("Average marginal effects", {}, list(effects.index), columns, {}, []), sep="\n"
+            )
+        if test is not None:
+            law = f"F({test.restrictions}, {test.df:g})" if test.df < np.inf else f"χ²({test.restrictions})"
+            tested = ", ".join(args.test)
+            print(f"\nJoint test of {tested}: {law} = {test.statistic:.6g}, p-value {test.p_value:.6g}")
     return 0
 
 
-def _target(table: tables.Table, args: Namespace) -> pd.Series | pd.Categorical:
+def _target(table: tables.Table, name: str, args: Namespace) -> np.ndarray | pd.Categorical:
     if args.model not in ("linear", "poisson"):
-        return cells.labels(table, args.target, args)
-    y = cells.numbers(table, args.target, args)
+        return cells.labels(table, name, args)
+    y = cells.numbers(table, name, args)
     if args.model == "poisson":
-        table.refuse_first(table.column(args.target), y < 0, "is negative, and --model poisson needs counts")
-    return y
+        table.refuse_first(table.column(name), y < 0, "is negative, and --model poisson needs counts")
+    return y.to_numpy()
 
 
 def _offset(table: tables.Table, args: Namespace) -> dict[str, np.ndarray]:
@@ -81,22 +119,9 @@ def _offset(table: tables.Table, args: Namespace) -> dict[str, np.ndarray]:
     return {"offset": np.log(exposure.to_numpy())}
 
 
-def _other_columns(table: tables.Table, args: Namespace) -> list[str]:
-    taken = [
-        table.column(name).name for name in (args.target, args.weights, args.exposure) if name is not None
-    ]
-    if "" in table.cells.columns:  # R and pandas write their row numbers in such a column.
-        say("a column with no name is not used as a predictor")
-    names = [name for name in table.cells.columns if name and name not in taken]
-    if not names:
-        raise ValueError(f"{table.source} has no column left to be a predictor")
-    return names
-
-
 def _estimator(args: Namespace) -> Any:
-    options = {
-        name: vars(args)[name] for name in ("errors", "firth", "max_epochs", "rule") if vars(args)[name]
-    }
+    given = {name: vars(args)[name] for name in ("errors", "lags", "formula", "firth", "max_epochs", "rule")}
+    options = {name: value for name, value in given.items() if value is not None and value is not False}
     if args.model not in _ESTIMATORS:
         options["model"] = getattr(jlinear, args.model)
     name = _ESTIMATORS.get(args.model, "GeneralizedLinearRegression")
@@ -113,13 +138,20 @@ def _scores(
         scores["prediction"] = np.array(classes, object)[scores["prediction"].astype(int)]
     if args.model == "logistic":
         scores["probability"] = model.predict_proba(X)[:, 1]
-    if classes and args.model == "softmax":
-        scores |= {f"probability_{c}": p for c, p in zip(classes, model.predict_proba(X).T, strict=True)}
+    labels = classes or getattr(model, "classes_", ())
+    if args.model == "softmax":
+        scores |= {f"probability_{c}": p for c, p in zip(labels, model.predict_proba(X).T, strict=True)}
     if args.band:
-        scores["lower"], scores["upper"] = model.predict_interval(X, args.level, kind=args.band)
+        for name, end in zip(
+            ("lower", "upper"), model.predict_interval(X, args.level, args.band, **offset), strict=True
+        ):
+            scores |= (
+                {name: end}
+                if end.ndim == 1
+                else {f"{name}_{c}": p for c, p in zip(labels, end.T, strict=True)}
+            )
     return scores
 
 
-def _records(scores: dict[str, np.ndarray]) -> list[dict[str, Any]]:
-    frame = pd.DataFrame(scores)
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    return frame.astype(object).where(frame.notna() & (frame != np.inf), None).to_dict("records")

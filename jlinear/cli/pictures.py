@@ -1,5 +1,6 @@
-"""The pictures that `jlinear smooth` saves."""
+"""The pictures that the commands save."""
 
+import math
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,49 +8,71 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.base import clone
 
 from .. import plot
+from ..plot.drawing import PLAIN
 from .predictors import Predictor
+from .terminal import say
 
-_DOTS_PER_INCH = 130
+_DOTS_PER_INCH, _MOST_PANELS = 130, 60
+# A group's title, its estimator, and the X, y and weights that it was fitted on.
+Smooth = tuple[str, Any, np.ndarray, pd.DataFrame, np.ndarray | None]
+
+
+def _panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+    """A column of panels, or a table of smaller ones if they have titles."""
+    if len(titles) > _MOST_PANELS:
+        say(f"warning: the picture shows only the first {_MOST_PANELS} of {len(titles):,} panels")
+    titles = titles[:_MOST_PANELS]
+    across = math.ceil(math.sqrt(len(titles))) if any(titles) else 1
+    down, (width, height) = -(-len(titles) // across), size if across == 1 else (4.6, 3.4)
+    figure = Figure(figsize=(across * width, down * height), layout="constrained")
+    axes = [figure.add_subplot(down, across, k + 1) for k in range(len(titles))]
+    for ax, title in zip(axes, titles, strict=True):
+        ax.set_title(title, **PLAIN)
+    return figure, axes
 
 
 def fit(
     path: Path,
-    model: Any,
-    X: np.ndarray,
-    y: pd.DataFrame,
-    weights: np.ndarray | None,
+    smooths: Sequence[Smooth],
     predictors: Sequence[Predictor],
+    band: dict[str, Any],
     args: Namespace,
 ) -> None:
-    """A panel for each response: a curve for one predictor, a surface for two, or else the residuals."""
+    """A panel for each group and response: a curve for one predictor, a surface for two, or residuals."""
     names = [name for predictor in predictors for name in predictor.names]
-    shown = pd.DataFrame(X, columns=names)
-    for name in {predictor.name for predictor in predictors if predictor.dated and not args.coordinates}:
-        shown[name] = pd.to_datetime(np.round(shown[name] * 86_400e6), unit="us")
     surface = len(names) == 2 and not args.coordinates and not any(p.column.levels for p in predictors)
-    figure = Figure(
-        figsize=(7 if surface else 9, (5.5 if surface else 4.2) * y.shape[1]), layout="constrained"
-    )
-    for ax, (_, response) in zip(figure.subplots(y.shape[1], squeeze=False)[:, 0], y.items(), strict=True):
-        alone = model
+    panels = [(smooth, name) for smooth in smooths for name in smooth[3]]
+    figure, axes = _panels([smooth[0] for smooth, _ in panels], (7, 5.5) if surface else (9, 4.2))
+    for ax, ((_, model, X, y, weights), response) in zip(axes, panels, strict=False):
+        shown = pd.DataFrame(X, columns=names)
+        for name in {predictor.name for predictor in predictors if predictor.dated and not args.coordinates}:
+            shown[name] = pd.to_datetime(np.round(shown[name] * 86_400e6), unit="us")
         if y.shape[1] > 1:
-            alone = clone(model).set_params(tau=model.tau_, span=model.span_).fit(X, response, weights)
+            model = clone(model).set_params(tau=model.tau_, span=model.span_).fit(X, y[response], weights)
         if len(names) == 1:
-            interval = {"level": args.level, "variance": args.variance} if args.band else {}
-            plot.smooth(alone, X, response, band=args.band, shown=shown, ax=ax, **interval)
+            plot.smooth(model, X, y[response], band=args.band, shown=shown, ax=ax, **band)
         elif surface:
-            plot.surface(alone, X, response, shown=shown, ax=ax)
+            plot.surface(model, X, y[response], shown=shown, ax=ax)
         else:
-            plot.residuals(alone, X, response, ax=ax)
+            plot.residuals(model, X, y[response], ax=ax)
     figure.savefig(path, dpi=_DOTS_PER_INCH)
 
 
-def curve(path: Path, model: Any) -> None:
+def curve(path: Path, smooths: Sequence[Smooth]) -> None:
     """The criterion at each bandwidth or span that was tried."""
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
-    plot.bandwidth_curve(model, ax=figure.subplots())
+    figure, axes = _panels([smooth[0] for smooth in smooths], (7, 4.2))
+    for ax, smooth in zip(axes, smooths, strict=False):
+        plot.bandwidth_curve(smooth[1], ax=ax)
+    figure.savefig(path, dpi=_DOTS_PER_INCH)
+
+
+def estimates(path: Path, source: Any, count: int, level: float) -> None:
+    """A model's coefficients, or a table of marginal effects."""
+    figure, (ax,) = _panels([""], (7, min(1.2 + 0.3 * count, 60)))
+    plot.coefficients(source, level=level, ax=ax)
     figure.savefig(path, dpi=_DOTS_PER_INCH)

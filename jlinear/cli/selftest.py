@@ -66,13 +66,21 @@ def _on_device(case: Case, dtype: str) -> Iterator[tuple]:
 
 
 def _check(case: Case, dtype: str) -> dict[str, Any]:
-    check = {"name": case.name, "dtype": dtype, "error": None, "tolerance": _TOLERANCES[dtype], "passed": False}
+    check = {
+        "name": case.name,
+        "dtype": dtype,
+        "error": None,
+        "tolerance": _TOLERANCES[dtype],
+        "passed": False,
+    }
     try:
         with _on_device(case, dtype) as arrays:
             found = jax.device_get(case.call(*arrays))
     except Exception as error:  # Whatever one method raises, the others are still worth reporting.
         return check | {"problem": f"{type(error).__name__}: {error}"[:2000]}
-    errors = jax.tree.map(lambda a, b: np.abs(a - b).max() / np.abs(b).max(), found, case.answer(*case.arrays))
+    errors = jax.tree.map(
+        lambda a, b: np.abs(a - b).max() / np.abs(b).max(), found, case.answer(*case.arrays)
+    )
     if not np.isfinite(worst := float(np.max(jax.tree.leaves(errors)))):
         return check | {"problem": "the answer holds NaN or infinity"}
     return check | {"error": worst, "passed": worst <= _TOLERANCES[dtype]}

@@ -13,12 +13,12 @@ from .._core.status import Status
 from ..estimators.local_logistic import LocalLogisticRegression
 from ..estimators.local_regression import LocalRegression
 from ..estimators.lowess import lowess
-from . import cells, tables
+from . import by, cells, tables
 from .output import whole, write
 from .predictors import Predictor, design, learn, new_rows, refuse_repeats
 from .terminal import say, working
 
-_CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "aicc": "AICc"}
+_CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "aicc": "AICc", "correlated": "Cp for correlated noise"}
 
 
 @dataclass
@@ -43,33 +43,68 @@ def run(args: Namespace) -> int:
         whole(args.curve, *inputs) as curve,
     ):
         with working("reading"):
-            table = tables.read(args.file, args, args.y[0])
-            refuse_repeats(table, [*args.x, *args.y])
-            refuse_repeats(table, [*args.coordinates, *args.y])
-            table = cells.complete_rows(table, [*args.x, *args.coordinates, *args.y, args.weights], args)
+            table, grouping = tables.read(args.file, args, args.y[0]), [args.by] * (args.by is not None)
+            refuse_repeats(table, [*args.x, *args.y, *grouping])
+            refuse_repeats(table, [*args.coordinates, *args.y, *grouping])
+            table = cells.complete_rows(
+                table, [*args.x, *args.coordinates, *args.y, args.weights, args.by], args
+            )
             predictors = [learn(table, name, args) for name in [*args.x, *args.coordinates]]
             X, y = design(predictors, table, args).to_numpy(), _responses(table, args)
-            weights = cells.weights(table, args)
-            rows, queries = new_rows(predictors, args) if args.predict else (table, X)
-        slopes = [name for predictor in predictors[: len(args.x)] for name in predictor.names]
-        measured = predictors[len(args.x) :] or predictors
+            weights, slopes = (
+                cells.weights(table, args),
+                [n for p in predictors[: len(args.x)] for n in p.names],
+            )
+            rows, queries = new_rows(predictors, args, args.by) if args.predict else (table, X)
+            fitted, asked = by.groups(table, args), by.groups(rows, args)
+        measured, band = predictors[len(args.x) :] or predictors, _band_options(table, slopes, args)
+        smooths, parts = [], []
         with working("fitting"):
-            model = _fit(X, y, weights, measured, len(slopes), args)
-            columns = _columns(model, np.asarray(queries), list(y), slopes, args)
-            _report(model, len(X), measured, args)
+            for title, own in fitted.items():
+                with by.apart(title):
+                    data = X[own], y.iloc[own], None if weights is None else weights[own]
+                    model = _fit(*data, measured, len(slopes), args)
+                    if (index := asked.get(title)) is not None:
+                        at = np.asarray(queries)[index] if args.predict else data[0]
+                        parts.append(pd.DataFrame(_columns(model, at, list(y), slopes, band, args), index))
+                    _report(title, model, len(own), measured, args)
+                    smooths.append((title, model, *data))
+        for title in [title for title in asked if title not in fitted]:
+            say(
+                f"warning: {title}: {table.source} has no such rows, so those of {rows.source} are left empty"
+            )
+        if not parts:
+            raise ValueError("no group could be scored")
+        scored = pd.concat(parts).reindex(range(len(rows.cells)))
+        columns = {name: column.to_numpy() for name, column in scored.items()}
         with working("writing"):
             if picture or curve:
                 from . import pictures  # matplotlib is slow to load
 
                 if picture:
-                    pictures.fit(picture, model, X, y, weights, predictors, args)
+                    pictures.fit(picture, smooths, predictors, band, args)
                 if curve:
-                    pictures.curve(curve, model)
+                    pictures.curve(curve, smooths)
             if output:
                 write(rows, columns, output, args.decimal)
         if not output:
             write(rows, columns, None, args.decimal)
     return 0
+
+
+def _band_options(table: tables.Table, slopes: list[str], args: Namespace) -> dict[str, Any]:
+    """The arguments of `predict_interval`, or none if there is no band."""
+    if not args.band:
+        return {}
+    options = {name: vars(args)[name] for name in ("level", "variance", "correct_bias", "simultaneous")}
+    if args.derivative:
+        name = table.column(args.x[0] if args.derivative is True else args.derivative).name
+        if name not in slopes:
+            raise ValueError(
+                f"--derivative needs a column of --x that holds numbers or dates, and {name!r} is not one"
+            )
+        options["derivative"] = slopes.index(name)
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _responses(table: tables.Table, args: Namespace) -> pd.DataFrame:
@@ -102,17 +137,20 @@ def _fit(
 
 
 def _columns(
-    model: Any, X: np.ndarray, responses: Sequence[str], slopes: Sequence[str], args: Namespace
+    model: Any,
+    X: np.ndarray,
+    responses: Sequence[str],
+    slopes: Sequence[str],
+    band: dict[str, Any],
+    args: Namespace,
 ) -> dict[str, Any]:
     """The new columns. With several responses, each column that has one value for each bears its name."""
-    each: dict[str, Any] = {}
-    if args.band:
-        each["fit"], each["stderr"] = model.predict(X, return_std=True, variance=args.variance)
-        each["lower"], each["upper"] = model.predict_interval(
-            X, args.level, args.band, variance=args.variance
-        )
-    else:
-        each["fit"] = model.predict_proba(X)[:, 1] if args.logistic else model.predict(X)
+    each: dict[str, Any] = {"fit": model.predict_proba(X)[:, 1] if args.logistic else model.predict(X)}
+    if band:
+        found = model._band(X, kind=args.band, **band)._asdict()
+        centre, prefix = found.pop("centre"), "slope_" * ("derivative" in band)
+        each |= {"slope" if prefix else "corrected": centre} if prefix or args.correct_bias else {}
+        each |= {prefix + name: values for name, values in found.items()}
     shared: dict[str, Any] = {"leverage": model.leverage_} if "leverage" in args.add else {}
     if set(args.add) - {"leverage"}:
         fit = model.local_fit(X, "constant") if "size" in args.add else model.local_fit(X)
@@ -131,7 +169,7 @@ def _columns(
     return each | shared
 
 
-def _report(model: Any, rows: int, measured: Sequence[Predictor], args: Namespace) -> None:
+def _report(title: str, model: Any, rows: int, measured: Sequence[Predictor], args: Namespace) -> None:
     """The smoothing in use, so that it can be given next time."""
     columns = [(name, bool(predictor.column.unit)) for predictor in measured for name in predictor.names]
 
@@ -147,10 +185,11 @@ def _report(model: Any, rows: int, measured: Sequence[Predictor], args: Namespac
         line = "tau " + bandwidth(model.tau_, all(dated for _, dated in columns))
     if args.chooses:
         line += f", chosen by {_CRITERIA[args.criterion or 'loo']}"
-    if args.band:
+    if args.band and not args.logistic:
         scales = ", ".join(f"{scale:.4g}" for scale in np.atleast_1d(model.residual_scale_))
         line += f"; {model.effective_df_:.1f} effective degrees of freedom; residual scale {scales}"
-    say(f"{rows:,} row{'s' * (rows > 1)}; {line}")
+    title = title and f"{title}: "
+    say(f"{title}{rows:,} row{'s' * (rows > 1)}; {line}")
     if model.irrelevant_ is not None:
         for name, _ in itertools.compress(columns, model.irrelevant_):
-            say(f"{name!r} is irrelevant: the fit is as good without it")
+            say(f"{title}{name!r} is irrelevant: the fit is as good without it")

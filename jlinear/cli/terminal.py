@@ -15,6 +15,8 @@ _REMEDIES = {
     "use the averaged or pocket rule": "pass --rule averaged or --rule pocket",
     "use logistic regression": "pass --model logistic",
     "use LocalRegression with robust_passes": "pass --span and --robust-passes 3 in place of --lowess",
+    "use criterion='correlated'": "pass --criterion correlated",
+    "see summary()": "see the summary",
     "use method='auto'": "drop --method",
     "widen tau or use a span": "widen --tau or pass --span in its place",
     "widen tau": "widen --tau",

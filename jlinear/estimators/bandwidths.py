@@ -14,21 +14,39 @@ from .encoding import Column, Encoding
 _DAY = np.timedelta64(1, "D")
 
 
-def find_coordinates(coordinates: object, encoding: Encoding) -> np.ndarray:
+def _encoded_columns(argument: str, given: list, encoding: Encoding) -> list[int]:
     """The encoded columns that come from the input columns named, in the order given."""
-    if coordinates is None:
-        return np.zeros(0, int)
-    names, sources = [column.name for column in encoding.columns], encoding.sources
+    names = [column.name for column in encoding.columns]
     labels: dict[Hashable, int] = {label: j for j, label in enumerate(encoding.labels or ())}
     positions = {name: j for j, name in enumerate(names)} | labels
     positions |= {j: j % len(names) for j in range(-len(names), len(names))}
-    given = np.atleast_1d(np.array(coordinates, object)).tolist()
     for column in given:
         if isinstance(column, bool) or not isinstance(column, Hashable) or column not in positions:
-            raise ValueError(f"coordinates names {column!r}, but the columns of X are {names}")
+            raise ValueError(f"{argument} names {column!r}, but the columns of X are {names}")
         if labels.get(column, positions[column]) != positions[column]:
-            warn(f"{column!r} in coordinates is taken as a position; for that name, give '{column}'")
-    found = [j for column in given for j in np.flatnonzero(sources == positions[column])]
+            warn(f"{column!r} in {argument} is taken as a position; for that name, give '{column}'")
+    return [j for column in given for j in np.flatnonzero(encoding.sources == positions[column])]
+
+
+def find_slope(derivative: object, encoding: Encoding, predictors: np.ndarray) -> int:
+    """The local polynomial's term for the slope in that column, or 0 for its value."""
+    if derivative is None or derivative is False:
+        return 0
+    # With one column, 1 can only mean the first derivative.
+    if len(predictors) == 1 and (derivative is True or (derivative == 1 == len(encoding.columns))):
+        return 1
+    found = _encoded_columns("derivative", [derivative], encoding)
+    if len(found) != 1 or found[0] not in predictors:
+        raise ValueError(f"derivative must name a predictor that has one slope, and {derivative!r} does not")
+    return 1 + predictors.tolist().index(found[0])
+
+
+def find_coordinates(coordinates: object, encoding: Encoding) -> np.ndarray:
+    """The encoded columns in which distance is measured, if those are not the predictors."""
+    if coordinates is None:
+        return np.zeros(0, int)
+    given, sources = np.atleast_1d(np.array(coordinates, object)).tolist(), encoding.sources
+    found = _encoded_columns("coordinates", given, encoding)
     if not 0 < len(set(found)) == len(found) < len(sources):
         raise ValueError(
             "coordinates must name some columns of X once each, and leave at least one as a predictor; "

@@ -31,6 +31,7 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         prior: A Gaussian `Prior` on the coefficients. By default it is centred on 0, with one precision for
             all of them, which is chosen by the evidence.
         noise_variance: σ², if it is known. If not, the prior's precision is in units of 1 / σ².
+        formula: As in `LinearRegression`.
 
     Attributes:
         prior_, noise_variance_, log_evidence_: The prior in use, σ² or its estimate, and log p(y).
@@ -40,14 +41,20 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
     _model = linear
 
     def __init__(
-        self, fit_intercept: bool = True, *, prior: Prior | None = None, noise_variance: float | None = None
+        self,
+        fit_intercept: bool = True,
+        *,
+        prior: Prior | None = None,
+        noise_variance: float | None = None,
+        formula: str | None = None,
     ) -> None:
         self.fit_intercept, self.prior, self.noise_variance = fit_intercept, prior, noise_variance
+        self.formula = formula
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the posterior."""
         X, y, weights = regression_data(self, X, y, sample_weight)
-        options = {"weights": weights, "intercept": self.fit_intercept, "noise_variance": self.noise_variance}
+        options = {"weights": weights, "intercept": self._constant, "noise_variance": self.noise_variance}
         self.prior_: Any = self.prior
         if self.prior is None:
             best = run(best_strength, linear, X, y, **options)

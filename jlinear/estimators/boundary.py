@@ -22,6 +22,7 @@ from .._core.labels import (
 )
 from .._core.precision import narrow
 from .._core.status import Status, warn
+from . import formula
 from .encoding import FLOATS, MAX_LEVELS, Column, Encoding, learn
 from .tables import Table, finite, is_plain, read_table, refuse_blanks, time_columns
 
@@ -33,8 +34,9 @@ _AS_GIVEN: dict[str, Any] = {"labels": None, "times": {}}
 class Regressor(RegressorMixin):
     """A regressor whose `score` reads its arguments as `fit` does."""
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R² on these rows."""
+        y = response_of(self, X, y)
         check_indexes(X=X, y=y, sample_weight=sample_weight)
         predicted, y = self.predict(X), responses(y, getattr(self, "_target", _AS_GIVEN))[0]
         check_rows(predicted, y=y)
@@ -56,11 +58,12 @@ class Classifier(ClassifierMixin):
         z = self.decision_function(X, **options)
         return self.classes_[(z >= 0).astype(int) if z.ndim == 1 else z.argmax(axis=1)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of these rows whose class is predicted."""
         return self._accuracy(X, y, sample_weight)
 
     def _accuracy(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> float:
+        y = response_of(self, X, y)
         check_indexes(X=X, y=y, sample_weight=sample_weight)
         predicted, y = self.predict(X, **options), class_labels("y", y)
         check_rows(predicted, y=y)
@@ -95,7 +98,7 @@ def regression_data(
     Among the `options`, `copy=True` suits an estimator that keeps X, `ensure_all_finite=False` one whose
     solver finds NaN on its own pass, and `partial=True` one that will get more rows.
     """
-    X, learned = _features(estimator, X, y, sample_weight, reset, **options)
+    X, y, learned = _features(estimator, X, y, sample_weight, reset, **options)
     y, target = responses(y, None if reset else getattr(estimator, "_target", _AS_GIVEN))
     y = y if multi_output or y.ndim == 1 else column_or_1d(y, warn=True)
     check_rows(X, y=y)
@@ -119,7 +122,7 @@ def class_data(
     **options: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """As `regression_data`, for labels. Sets `classes_`; y comes back as each label's place among them."""
-    X, learned = _features(estimator, X, y, sample_weight, reset, **options)
+    X, y, learned = _features(estimator, X, y, sample_weight, reset, **options)
     y = class_labels("y", y)
     check_rows(X, y=y)
     if estimator._many_classes and _are_proportions(y):
@@ -138,6 +141,8 @@ def class_data(
 def query_data(estimator: Any, X: Any, **options: bool) -> np.ndarray:
     """New rows for a fitted estimator, encoded as the rows that it was fitted on."""
     check_is_fitted(estimator)
+    if terms := terms_of(estimator):
+        return terms.matrix(terms.values(X)).to_numpy()
     table = read_table("X", X)
     if not hasattr(estimator, "_columns"):  # A pickle from before the encoder took everything as numbers.
         X = validate_data(estimator, X, reset=False, dtype=FLOATS, ensure_all_finite=False)
@@ -237,31 +242,67 @@ def warn_statuses(status: Any, noun: str = "queries", messages: dict[Status, str
         warn(". ".join(lines))
 
 
+def terms_of(estimator: Any) -> formula.Side | None:
+    """The right side of the formula that the estimator was fitted with, if any."""
+    known = getattr(estimator, "_formula", None)
+    return known and formula.Side(*known["terms"])
+
+
+def response_of(estimator: Any, X: Any, y: Any, known: dict[str, Any] | None = None) -> Any:
+    """y, as it is given or as a formula finds it in X. If both, they must agree."""
+    known = known or getattr(estimator, "_formula", None)
+    if known is None or known["response"] is None:
+        if y is None:
+            raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
+        return y
+    if isinstance(known["response"], str):
+        found = formula.column(X, known["response"])
+    else:
+        side = formula.Side(*known["response"])
+        found = side.matrix(side.values(X))
+        found = found.to_numpy()[:, 0] if found.shape[1] == 1 else found
+    if y is not None and not (np.size(y) == np.size(found) and (np.ravel(y) == np.ravel(found)).all()):
+        raise ValueError("y differs from the formula's response; leave y out, or start the formula at the ~")
+    return found
+
+
 def _features(
     estimator: Any, X: Any, y: Any, sample_weight: Any, reset: bool, partial: bool = False, **options: bool
-) -> tuple[np.ndarray, tuple[Table, Encoding] | None]:
-    """X encoded, and what was learned from it. That is kept only once all the input has proved sound."""
-    if y is None:
-        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
+) -> tuple[np.ndarray, Any, tuple[Table, Encoding, Any] | None]:
+    """X encoded, y, and what was learned. That is kept only once all the input has proved sound."""
     check_indexes(X=X, y=y, sample_weight=sample_weight)
     if not reset:
-        return query_data(estimator, X, **options), None
-    table, intercept = read_table("X", X), bool(getattr(estimator, "fit_intercept", True))
-    shift = not getattr(estimator, "_needs_origin", False)
+        return query_data(estimator, X, **options), response_of(estimator, X, y), None
+    intercept, known = bool(getattr(estimator, "fit_intercept", True)), {"response": None}
+    if (text := getattr(estimator, "formula", None)) is not None:
+        known = formula.learn_formula(text, X, intercept)
+    y = response_of(estimator, X, y, known)
+    if "terms" in known:
+        terms = formula.Side(*known["terms"])
+        X = terms.matrix(terms.values(X))
+    table, shift = read_table("X", X), not getattr(estimator, "_needs_origin", False)
     encoding = learn(table, intercept=intercept, shift=shift, unused=partial)
-    return encoding.encode(table, **options), (table, encoding)
+    return encoding.encode(table, **options), y, (table, encoding, known if "terms" in known else None)
 
 
-def _remember(estimator: Any, table: Table, encoding: Encoding) -> None:
+def _remember(estimator: Any, table: Table, encoding: Encoding, known: Any) -> None:
     _check_names(estimator, table, reset=True)
     # Plain dictionaries, so that a pickle names none of the encoder's classes.
     estimator._columns, estimator._labels = [column._asdict() for column in encoding.columns], encoding.labels
+    estimator._formula = known
+    if terms := terms_of(estimator):
+        estimator._labels = names = tuple(column["name"] for column in terms.columns)
+        estimator.feature_names_in_, estimator.n_features_in_ = np.array(names, object), len(names)
 
 
 def _check_names(estimator: Any, table: Table, reset: bool) -> None:
     """Set or check `n_features_in_` and `feature_names_in_`. scikit-learn knows only names that are text."""
     named, count = table.labels and all(type(label) is str for label in table.labels), table.data.shape[1]
-    if not named and not hasattr(estimator, "feature_names_in_") and (reset or count == estimator.n_features_in_):
+    if (
+        not named
+        and not hasattr(estimator, "feature_names_in_")
+        and (reset or count == estimator.n_features_in_)
+    ):
         estimator.n_features_in_ = count
         return
     shown = table.data if named else np.empty((0, count))

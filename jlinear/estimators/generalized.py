@@ -17,18 +17,21 @@ from ..models.model import Model
 from ..models.poisson import poisson
 from ..models.priors import Prior
 from ..solvers.inputs import check_model, read_model
-from .boundary import regression_data, responses, row_values, row_weights, run
-from .linear_base import WANTS_OFFSET, LikelihoodEstimator
+from .boundary import regression_data, response_of, responses, row_values, row_weights, run
+from .derived import DerivingEstimator
+from .linear_base import WANTS_OFFSET
 
 
-class GeneralizedLinearRegression(RegressorMixin, LikelihoodEstimator):
+class GeneralizedLinearRegression(RegressorMixin, DerivingEstimator):
     """The fit of any smooth `Model`, with the output of R's `glm`. Weights are counts.
 
     Args:
         model: `jl.poisson` (the default), `jl.probit`, or any other `Model` but the perceptron.
         fit_intercept: Whether to add a constant term, on which no prior bears.
         prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
-        errors: The standard errors: "classical" if the loss is minus a log-likelihood, else "HC0" to "HC3".
+        errors: The standard errors: "classical" if the loss is minus a log-likelihood, and otherwise one of
+            `LinearRegression`'s robust kinds.
+        lags, formula: As in `LinearRegression`.
         start: The first θ, with the intercept first. A loss that is not convex may need one.
     """
 
@@ -42,18 +45,22 @@ class GeneralizedLinearRegression(RegressorMixin, LikelihoodEstimator):
         prior: Prior | None = None,
         errors: str = "classical",
         start: Any = None,
+        lags: int | None = None,
+        formula: str | None = None,
     ) -> None:
         self.model, self.fit_intercept, self.prior = model, fit_intercept, prior
-        self.errors, self.start = errors, start
+        self.errors, self.start, self.lags, self.formula = errors, start, lags, formula
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = self.model in (None, poisson)
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, *, groups: Any = None
+    ) -> Self:
         """Fit θ. An offset, such as the logarithm of an exposure, is added to each row's θᵀx."""
-        self._learn(self._training_rows(X, y, sample_weight, offset))
+        self._learn(self._training_rows(X, y, sample_weight, offset, groups), groups)
         return self
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -61,9 +68,15 @@ class GeneralizedLinearRegression(RegressorMixin, LikelihoodEstimator):
         z = self._shifted(X, offset)
         return run(jax.vmap(self._model.h), z)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def predict_interval(
+        self, X: Any, level: float = 0.95, kind: str = "confidence", *, offset: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of an interval for what `predict` gives."""
+        return self._mean_interval(X, level, kind, offset)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """D², the share of the null deviance that is explained. For a model with no deviance, it is R²."""
-        check_indexes(X=X, y=y, sample_weight=sample_weight)
+        check_indexes(X=X, y=(y := response_of(self, X, y)), sample_weight=sample_weight)
         z, y = self._shifted(X, offset).astype(float), responses(y, self._target)[0].ravel()
         check_rows(z, y=y)
         model, weights = self._model, row_weights(sample_weight, z)

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from .._core.blocks import Rows
+from .._core.labels import check_indexes
 from .._core.status import Status
 from ..inference.baseline import Baseline, baseline, merge
 from ..inference.resampling import fit_many
@@ -16,32 +17,44 @@ from ..solvers.fit import fit
 from ..solvers.inputs import read_prior
 from ..solvers.optimum import Fit
 from .boundary import Regressor, query_data, query_weights, regression_data, run, warn_statuses
-from .linear_base import LikelihoodEstimator
+from .derived import DerivingEstimator
 
 
-class LinearRegression(MultiOutputMixin, Regressor, LikelihoodEstimator):
+class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
     """Least squares, with the output of R's `lm`. Weights are precisions.
 
     Args:
         fit_intercept: Whether to add a constant term, on which no prior bears.
         prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
-        errors: The standard errors: "classical", or "HC0" to "HC3" if the noise varies.
+        errors: The standard errors: "classical", "HC0" to "HC3" if the noise varies, "cluster" if it is
+            correlated within the `groups` of `fit`, or "HAC" if it is between rows up to `lags` apart.
+        formula: Such as "y ~ x * C(group)". X is then a frame, which may hold y too.
     """
 
     _model = linear
     _seen: Any  # the compressed rows, after `partial_fit`
 
-    def __init__(self, fit_intercept: bool = True, *, prior: Prior | None = None, errors: str = "classical"):
+    def __init__(
+        self,
+        fit_intercept: bool = True,
+        *,
+        prior: Prior | None = None,
+        errors: str = "classical",
+        lags: int | None = None,
+        formula: str | None = None,
+    ) -> None:
         self.fit_intercept, self.prior, self.errors = fit_intercept, prior, errors
+        self.lags, self.formula = lags, formula
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit one response, or one for each column of y."""
+        check_indexes(**{"X": X} if hasattr(X, "iloc") else {"y": y}, groups=groups)
         X, y, weights = self._data(X, y, sample_weight, multi_output=True, ensure_all_finite=False)
         self._seen = None
         if y.ndim == 1:
-            self._learn(Rows(X, y, weights))
+            self._learn(Rows(X, y, weights), groups)
         elif y.shape[1] == 1:
-            self._learn(Rows(X, y[:, 0], weights))
+            self._learn(Rows(X, y[:, 0], weights), groups)
             self._keep(self._fit["theta"][None], self.status_)
         else:
             fits = run(fit_many, linear, X, y, weights=weights, **self._options())
@@ -51,12 +64,13 @@ class LinearRegression(MultiOutputMixin, Regressor, LikelihoodEstimator):
             warn_statuses(fits.status, "responses", self._remedies())
         return self
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows of one response. The result is that of `fit` on all the rows so far."""
-        first, intercept = not hasattr(self, "coef_"), bool(self.fit_intercept)
+        first = not hasattr(self, "coef_")
         if self.errors != "classical":
             raise ValueError(f"errors={self.errors!r} needs all the rows at once; use fit")
         X, y, weights = self._data(X, y, sample_weight, reset=first, partial=True)
+        intercept = self._constant
         design = np.hstack([np.ones((len(X), int(intercept))), X])
         rows = Rows(design, y.astype(float), None if weights is None else weights.astype(float))
         seen, base = compress(rows), baseline(linear, rows, intercept)

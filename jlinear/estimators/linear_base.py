@@ -11,11 +11,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.blocks import Rows
-from .._core.checks import check_choice
 from .._core.labels import check_indexes
 from .._core.status import Status, warn
 from ..inference import likelihood, paths, resampling
 from ..inference.baseline import Baseline, baseline
+from ..inference.sandwich import read_errors, sandwich
 from ..inference.student import check_level
 from ..models import binomial
 from ..models.model import Model
@@ -23,7 +23,16 @@ from ..solvers.fit import fit
 from ..solvers.inputs import read_start
 from ..solvers.optimum import Fit
 from .base import Estimator, Unavailable
-from .boundary import encoding_of, feature_names, query_data, row_values, run, warn_statuses
+from .boundary import (
+    encoding_of,
+    feature_names,
+    query_data,
+    row_values,
+    run,
+    terms_of,
+    warn_statuses,
+)
+from .effects import restricted
 from .summary import Summary, summarise
 
 # An offset is part of the model, so wherever one is routed it is wanted.
@@ -40,6 +49,13 @@ class LinearEstimator(Estimator):
     fit_intercept: bool
     _model: Model
     _level: Any = None  # the intercept at the encoder's origins, if it has moved any
+    formula: str | None = None  # An older pickle has none.
+
+    @property
+    def _constant(self) -> bool:
+        """Whether to fit an intercept, which a formula may leave out."""
+        terms = terms_of(self)
+        return bool(terms.intercept if terms else self.fit_intercept)
 
     def _keep(self, theta: Any, status: Any) -> None:
         """Store θ, whose last axis is the coefficient."""
@@ -98,43 +114,47 @@ class LikelihoodEstimator(LinearEstimator):
     errors: str
     _fit: Any
     _had_offset = False
+    lags: int | None = None
+    _clusters: Any = None
+    _lags: int | None = None
 
     def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
         raise NotImplementedError
 
     def _options(self) -> dict[str, Any]:
-        return {"prior": self.prior, "intercept": bool(self.fit_intercept)}
+        return {"prior": self.prior, "intercept": self._constant}
 
-    def _training_rows(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Rows:
+    def _training_rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any) -> Rows:
         rows = Rows(*self._data(X, y, sample_weight, ensure_all_finite=False))
-        check_indexes(X=X, offset=offset)
+        check_indexes(X=X, offset=offset, groups=groups)
         if not hasattr(X, "iloc"):
-            check_indexes(y=y, offset=offset)
+            check_indexes(y=y, offset=offset, groups=groups)
         offset = row_values("offset", offset, rows.X)
         self._had_offset = offset is not None and bool(offset.any())
         return rows._replace(offset=offset)
 
     def _start(self, rows: Rows) -> np.ndarray | None:
         """The first θ, with its intercept at the encoder's origins."""
-        n = rows.X.shape[1] + bool(self.fit_intercept)
+        n = rows.X.shape[1] + self._constant
         start = read_start(self._model, getattr(self, "start", None), n, rows.X.dtype)
         return None if start is None else self._from_zero(np.asarray(start).T, -1).T
 
-    def _learn(self, rows: Rows) -> None:
-        check_choice("errors", self.errors, likelihood.ERRORS)
+    def _learn(self, rows: Rows, groups: Any) -> None:
+        kind, groups = read_errors(self.errors, groups, self.lags, rows)
         result = run(
             fit, self._model, **rows._asdict(), **self._options(), start=self._start(rows), curvature="thin"
         )
         robust = self.errors != "classical" and self.prior is None
-        root = run(likelihood.sandwich, self._model, result, rows, self.errors) if robust else None
-        self._conclude(result, run(baseline, self._model, rows, bool(self.fit_intercept)), root)
+        spread = run(sandwich, self._model, result, rows, kind, groups) if robust else ()
+        self._lags = kind.size if self.errors == "HAC" else None
+        self._conclude(result, run(baseline, self._model, rows, self._constant), *spread)
 
-    def _conclude(self, result: Fit, base: Baseline, root: Any = None) -> None:
+    def _conclude(self, result: Fit, base: Baseline, root: Any = None, clusters: Any = None) -> None:
         self._keep(result.theta.T, result.status)
         self.n_iter_ = int(result.steps)
         # Plain dictionaries, so that a pickle names none of the solvers' classes.
         self._fit, self._baseline, self._root = result._asdict(), base._asdict(), root
-        self._penalised = self.prior is not None
+        self._penalised, self._clusters = self.prior is not None, clusters
         self.__dict__.pop("_inference", None)
         warn_statuses(result.status, messages=self._causes())
 
@@ -198,7 +218,7 @@ class LikelihoodEstimator(LinearEstimator):
         result, base = Fit(**self._fit), Baseline(**self._baseline)
         result = result._replace(theta=move(result.theta), factor=each_column(result.factor))
         base = jax.tree.map(result.theta.dtype.type, base)
-        return run(likelihood.conclude, self._model, result, base, self._intercept, root)
+        return run(likelihood.conclude, self._model, result, base, self._intercept, root, self._clusters)
 
     @property
     def stderr_(self) -> np.ndarray:
@@ -219,14 +239,26 @@ class LikelihoodEstimator(LinearEstimator):
         inference, errors = self._inference, None if self._penalised else self.errors
         note = self._causes().get(self.status_, self.status_.message)
         bounds = run(inference.interval, level)
-        return summarise(self._model, self._names, self._intercept, inference, bounds, level, errors, note)
+        facts = {"clusters": self._clusters and int(self._clusters), "lags": self._lags}
+        facts = {name: value for name, value in facts.items() if value is not None and errors}
+        if facts and self._model.dispersed:  # The classical F would assume what these errors do not.
+            slopes = np.flatnonzero(~inference.aliased)[self._intercept :]
+            f = (
+                run(restricted, inference, np.eye(len(inference.theta))[slopes]).statistic
+                if len(slopes)
+                else np.nan
+            )
+            inference = inference._replace(f_statistic=f)
+        return summarise(
+            self._model, self._names, self._intercept, inference, bounds, level, errors, note, facts
+        )
 
     def path(
         self, X: Any, y: Any, strengths: Any, sample_weight: Any = None, *, offset: Any = None
     ) -> paths.Path:
         """`jl.path` for this estimator's prior, or for ridge if it has none. θ has the intercept first."""
         other, rows = self._afresh(X, y, sample_weight, offset)
-        options = {"prior": self.prior, "intercept": bool(self.fit_intercept), "start": other._start(rows)}
+        options = {"prior": self.prior, "intercept": other._constant, "start": other._start(rows)}
         result = run(paths.path, other._model, strengths=strengths, **rows._asdict(), **options)
         weak = f"{other._unbounded}; use strengths above 0 on every column"
         warn_statuses(result.status, "fits", other._remedies() | {Status.SEPARATED: weak})
@@ -235,19 +267,34 @@ class LikelihoodEstimator(LinearEstimator):
     def bootstrap(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         replicates: int = 2000,
         level: float = 0.95,
         random_state: Any = 0,
         offset: Any = None,
     ) -> resampling.Spread:
-        """The summary of `jl.bootstrap` with this estimator's settings, the intercept first."""
+        """The summary of `jl.bootstrap` with this estimator's settings, the intercept first.
+
+        With a label for each row in `groups`, whole groups are drawn.
+        """
         check_level(level)
+        check_indexes(X=X, groups=groups)
+        if groups is None and self.errors in ("cluster", "HAC"):
+            raise ValueError(
+                f"errors={self.errors!r} says that rows are correlated, so drawing them singly would "
+                "understate the spread; pass groups=, which for a series may be runs of successive rows"
+            )
         other, rows = self._afresh(X, y, sample_weight, offset)
-        options = {"replicates": replicates, "start": other._start(rows), **rows._asdict(), **self._options()}
-        fits = run(resampling.bootstrap, key_of(random_state), other._model, **options)
+        options = {
+            "replicates": replicates,
+            "start": other._start(rows),
+            **rows._asdict(),
+            **other._options(),
+        }
+        fits = run(resampling.bootstrap, key_of(random_state), other._model, groups=groups, **options)
         warn_statuses(fits.status, "replicates", other._remedies())
         return run(fits._replace(theta=other._reported(fits.theta)).summary, level)
 

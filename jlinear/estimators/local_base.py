@@ -8,15 +8,17 @@ import jax
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.checks import check_choice, positive_number
+from .._core.checks import BOOLEANS, check_choice, positive_number
 from .._core.status import Status
 from ..local import selection
+from ..local.bands import critical_values, for_band, path_length
 from ..local.geometry import Points
 from ..local.regression import LocalFit, Regression
 from ..local.robust import Passes
+from ..local.serial import FEWEST_SITES, Serial, measure_serial
 from ..local.settings import check_settings, column_scales
 from ..local.smoother import Smoother
-from .bandwidths import find_coordinates, read_tau, time_metric
+from .bandwidths import find_coordinates, find_slope, read_tau, time_metric
 from .base import Estimator
 from .boundary import encoding_of, query_data, run, warn, warn_statuses
 
@@ -36,6 +38,7 @@ class LocalEstimator(Estimator):
     scale: str | None
     coordinates: Any
     _metric: np.ndarray | None = None  # what a span divides each coordinate by, where some are times
+    _criterion = "loo"
 
     @property
     def status_(self) -> Status:
@@ -69,6 +72,9 @@ class LocalEstimator(Estimator):
         self._coordinate_columns = find_coordinates(self.coordinates, encoding := encoding_of(self))
         self._options = {"degree": self.degree, "kernel": self.kernel, "scale": self.scale, **options}
         self._check_settings(self.tau, self.span)
+        self._criterion = criterion
+        if criterion == "correlated":
+            self._serial(None)
         self.tau_ = self.span_ = self.curve_ = self.irrelevant_ = None
         at, measured = self._points(X).at, self._points(np.arange(X.shape[1])[None, :]).at[0]
         columns = [encoding.columns[j] for j in encoding.sources[measured]]
@@ -80,7 +86,8 @@ class LocalEstimator(Estimator):
         elif self.span is not None:
             self.span_ = positive_number("span", self.span)
         elif self.tau is None or (isinstance(self.tau, str) and self.tau == "each"):
-            self._choose("tau", selection.choose_each_tau if self.tau else selection.choose_tau, criterion)
+            each = self.tau and criterion != "correlated"
+            self._choose("tau", selection.choose_each_tau if each else selection.choose_tau, criterion)
         else:
             scales = None if self.scale is None else column_scales(at, self._weights, self.scale)
             tau = read_tau(self.tau, encoding, measured, scales)
@@ -97,17 +104,69 @@ class LocalEstimator(Estimator):
             y = Passes(smoother, y, weights).y if smoother.settings.robust_passes else y
             # Outliers would sway the criterion, so a second choice is made with them weighted down.
             for again in range(2 if smoother.settings.robust_passes else 1):
-                weights = weights * self._build().robust if again else weights
-                choice = choose(selection.Trial.of(smoother, scale, y, weights, criterion))
+                robust = self._build().robust if again else None
+                weights = weights if robust is None else weights * robust
+                noise = self._serial(robust, y) if criterion == "correlated" else ()
+                choice = choose(trial := selection.Trial.of(smoother, scale, y, weights, criterion, noise))
                 in_ticks = name == "tau" and self._metric is not None
                 setattr(
                     self,
                     f"{name}_",
                     self._scales(smoother.points, self._metric) * choice.value if in_ticks else choice.value,
                 )
+            suspect = criterion != "correlated" and hasattr(self, "criterion") and choice.end != "largest"
+            serial = trial.misled_by(name, float(np.max(choice.value))) if suspect else None
         self.curve_, self.irrelevant_ = choice.curve, choice.irrelevant
-        if choice.end:
+        if serial:
+            warn(
+                f"the noise looks serially correlated (ρ = {serial.rho:.2f}), so the chosen {name} "
+                "follows it and the bands are too narrow; use criterion='correlated'"
+            )
+        elif choice.end:
             warn(f"the best {name} is the {choice.end}, at the end of the range, {_REMEDIES[choice.end]}")
+
+    def _serial(self, robust: np.ndarray | None, y: np.ndarray | None = None) -> list[Serial]:
+        """Each response's serially correlated noise, without the rows that robust passes all but dropped."""
+        if self._X.shape[1] > 1:
+            raise ValueError(
+                f"correlated noise runs along one predictor, but X has {self._X.shape[1]} columns"
+            )
+        weights = self._weights if robust is None else self._weights * (robust > 0.05)
+        noise = measure_serial(self._X[:, 0], self._y.reshape(len(weights), -1) if y is None else y, weights)
+        if not noise:
+            raise ValueError(
+                f"correlated noise takes at least {FEWEST_SITES} different values of X to measure"
+            )
+        return noise
+
+    def _band_smoother(self, correct_bias: bool, simultaneous: bool, derivative: Any) -> Smoother:
+        """The smoother behind a band with these options."""
+        check_is_fitted(self)
+        check_choice("correct_bias", correct_bias, BOOLEANS)
+        check_choice("simultaneous", simultaneous, BOOLEANS)
+        encoding = encoding_of(self)
+        predictors = self._points(np.arange(len(encoding.sources))[None, :]).x[0]
+        return for_band(self._regression.smoother, correct_bias, find_slope(derivative, encoding, predictors))
+
+    def _critical(
+        self, level: float, df: np.ndarray, smoother: Smoother | None, points: Points
+    ) -> np.ndarray:
+        """A band's width in standard errors. With a smoother, it holds at all the points at once."""
+        path = None if smoother is None else run(path_length, smoother, self._weights, points)
+        return critical_values(level, df, path)
+
+    def _warn_of_band(self, status: np.ndarray, points: Points, smoother: Smoother) -> None:
+        """`_warn`, but a correction's own want of neighbours is named as that."""
+        short = status == Status.RANK_DEFICIENT
+        if smoother.settings.degree == self._options["degree"] or not short.any():
+            return self._warn(status, points)
+        self._warn(np.where(short, self._fit_at(points).status, status), points)
+        # A column of two values has no curvature to correct.
+        if all(len(np.unique(column)) > smoother.settings.degree for column in smoother.points.x.T):
+            warn(
+                f"{short.sum()} of {len(short)} queries have too few different neighbours to correct all "
+                f"of the bias; {self._widen}"
+            )
 
     def _check_settings(self, tau: Any, span: Any) -> Any:
         points = self._points(self._X[:1])

@@ -6,10 +6,14 @@ import jax
 import numpy as np
 from scipy.special import expit
 
-from .._core.checks import positive_number
+from .._core.checks import check_choice, positive_number
+from .._core.status import Status
+from ..inference.student import check_level
+from ..local.bands import Band
 from ..local.geometry import Points
 from ..local.logistic import fit_logistic
 from ..local.regression import LocalFit, describe
+from ..local.smoother import Smoother
 from .boundary import Classifier, class_data, run
 from .local_base import LocalEstimator
 
@@ -67,9 +71,55 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
         overall = np.average(self._y, weights=self._weights) - 0.5
         return self.classes_[(np.where(np.isnan(z), overall, z) >= 0).astype(int)]
 
-    def _fit_at(self, points: Points) -> LocalFit:
+    def predict_interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "confidence",
+        *,
+        correct_bias: bool = False,
+        simultaneous: bool = False,
+        derivative: Any = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of a band for the second class's probability.
+
+        The options are those of `LocalRegression.predict_interval`. A `derivative` is that of the log-odds.
+        """
+        band = self._band(X, level, kind, correct_bias, simultaneous, derivative)
+        return band.lower, band.upper
+
+    def _band(
+        self,
+        X: Any,
+        level: float,
+        kind: str = "confidence",
+        correct_bias: bool = False,
+        simultaneous: bool = False,
+        derivative: Any = None,
+    ) -> Band:
+        check_level(level)
+        check_choice("kind", kind, ("confidence",))
+        smoother, points = self._band_smoother(correct_bias, simultaneous, derivative), self._queries(X)
+        found, status = self._solve(smoother, points, errors=True)
+        self._warn_of_band(status, points, smoother)
+        target, empty = smoother.geometry.target, status == Status.NO_NEIGHBOURS
+        z, stderr = np.where(empty, np.nan, found[:, target].T)
+        # Where the ridge sets the fit, the data put no bound on it that a standard error could show.
+        unbounded = np.isin(status, (Status.ONE_CLASS, Status.SEPARATED, Status.MAX_STEPS))
+        unbounded |= (status == Status.RANK_DEFICIENT) & (target > 0)
+        critical = self._critical(level, np.full(len(z), np.inf), smoother if simultaneous else None, points)
+        half = np.where(unbounded, np.inf, critical * stderr)
+        if target:
+            return Band(z, stderr, z - half, z + half)
+        return Band(expit(z), expit(z) * expit(-z) * stderr, expit(z - half), expit(z + half))
+
+    def _solve(
+        self, smoother: Smoother, points: Points, errors: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         rows = self._regression
-        fit = run(fit_logistic, rows.smoother, rows.y, rows.weights, self._ridge, points)
-        x, degree = self._unshifted(points), rows.smoother.settings.degree
-        fit = describe(fit.coefficients, fit.status, x, x.shape[1], degree)
+        return run(fit_logistic, smoother.for_values(), rows.y, rows.weights, self._ridge, points, errors)
+
+    def _fit_at(self, points: Points) -> LocalFit:
+        smoother, x = self._regression.smoother, self._unshifted(points)
+        fit = describe(*self._solve(smoother, points), x, x.shape[1], smoother.settings.degree)
         return fit.squeeze(response=True, predictor=False)

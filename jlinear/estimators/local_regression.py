@@ -3,17 +3,20 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import stdtrit
 from sklearn.base import MultiOutputMixin
-from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_choice
 from ..inference.student import check_level
+from ..local.bands import Band, local_df
 from ..local.geometry import Points
 from ..local.regression import LocalFit
+from ..local.serial import Serial
+from ..local.smoother import Smoother
 from ..local.uncertainty import Noise, residual_df
 from .boundary import Regressor, query_weights, regression_data, run, warn
 from .local_base import LocalEstimator
+
+_VARIANCES = "constant", "robust", "correlated"
 
 
 class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
@@ -28,7 +31,7 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
             "triangular", "uniform", a `Kernel`, or a JAX function of the distance in bandwidths.
         robust_passes: How many times to refit with outliers weighted down. R's "symmetric" family is 3.
         scale: Divide each column by its SD ("std"), or by R's trimmed SD ("trimmed"), for distances.
-        criterion: "loo", "gcv" or "aicc".
+        criterion: "loo", "gcv", "aicc", or "correlated" for a series whose noise is serially correlated.
         coordinates: Names or positions of the columns in which distance is measured. The other columns are
             then the predictors, whose coefficients vary over the coordinates.
         method: As in `lwr`.
@@ -67,15 +70,17 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
     def local_fit(self, X: Any, variance: str | None = None) -> LocalFit:
         """The value, slope, coefficients and status at each row of X, with no warning.
 
-        `variance="constant"` or `"robust"` adds standard errors and effective sample sizes.
+        A `variance`, as for `predict_interval`, adds standard errors and effective sample sizes.
         """
-        check_choice("variance", variance, (None, "constant", "robust"))
+        check_choice("variance", variance, (None, *_VARIANCES))
         return self._fit_at(self._queries(X), variance)
 
-    def predict(self, X: Any, return_std: bool = False, *, variance: str = "constant") -> Any:
+    def predict(self, X: Any, return_std: bool = False, *, variance: str | None = None) -> Any:
         """The fit at each row of X, and with `return_std` its standard error."""
-        check_choice("variance", variance, ("constant", "robust"))
-        fit = self._warned(self._queries(X), variance if return_std else None)
+        variance, points = self._variance(variance), self._queries(X)
+        fit = self._fit_at(points, variance if return_std else None, theta=False)
+        self._warn(fit.status, points)
+        self._warn_of_no_noise(fit)
         return (fit.value, fit.stderr) if return_std else fit.value
 
     def predict_interval(
@@ -84,27 +89,77 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         level: float = 0.95,
         kind: str = "confidence",
         *,
-        variance: str = "constant",
-        sample_weight: Any = 1.0,
+        variance: str | None = None,
+        sample_weight: Any = None,
+        correct_bias: bool = False,
+        simultaneous: bool = False,
+        derivative: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper ends of a pointwise band: for the curve, or for a new row ("prediction").
+        """The lower and upper ends of a band: for the curve, or for a new row ("prediction").
 
-        `variance="robust"` lets the size of the noise vary. `sample_weight` is each new row's precision.
-        Neither band allows for smoothing bias.
+        Args:
+            variance: "constant", "robust" if the size of the noise varies, or "correlated". By default it is
+                "correlated" with that criterion, else "robust" with `correct_bias`, else "constant".
+            sample_weight: Each new row's precision.
+            correct_bias: Allow for the bias of smoothing, without which a band misses peaks and troughs.
+            simultaneous: Cover the whole curve over the range of X, and not each point alone.
+            derivative: The band is for the slope in this column, by name or position. True is the only one.
         """
+        band = self._band(X, level, kind, variance, sample_weight, correct_bias, simultaneous, derivative)
+        return band.lower, band.upper
+
+    def _band(
+        self,
+        X: Any,
+        level: float,
+        kind: str = "confidence",
+        variance: str | None = None,
+        sample_weight: Any = None,
+        correct_bias: bool = False,
+        simultaneous: bool = False,
+        derivative: Any = None,
+    ) -> Band:
         check_level(level)
         check_choice("kind", kind, ("confidence", "prediction"))
-        check_choice("variance", variance, ("constant", "robust"))
+        smoother = self._band_smoother(correct_bias, simultaneous, derivative)
+        variance, target = self._variance(variance, correct_bias), smoother.geometry.target
+        if kind == "prediction" and (simultaneous or target):
+            raise ValueError(
+                "a prediction band is for one new row, so it is neither simultaneous nor for a slope"
+            )
         points = self._queries(X)
-        weights, fit = query_weights(sample_weight, X, points.x), self._warned(points, variance)
-        df = np.full(len(fit.value), self.residual_df_ if variance == "constant" else 0.0)
-        if variance == "robust":  # A local estimate of the noise rests on the neighbours alone.
-            df = np.maximum(fit.effective_size - 1, 1) * 0.75
-        spread = (
-            fit.stderr if kind == "confidence" else np.hypot(fit.stderr, (fit.noise.T / np.sqrt(weights)).T)
+        weights, fit = query_weights(sample_weight, X, points.x), self._fit_with(smoother, points, variance)
+        self._warn_of_band(fit.status, points, smoother)
+        self._warn_of_no_noise(fit)
+        df = self._degrees_of_freedom(
+            smoother, points, variance, fit, plain=not (correct_bias or simultaneous or target)
         )
-        half = (spread.T * stdtrit(df, (1 + level) / 2)).T.astype(spread.dtype)
-        return fit.value - half, fit.value + half
+        critical = self._critical(level, df, smoother if simultaneous else None, points)
+        # A slope that was given up is 0, with no variance.
+        stderr = np.where((fit.status[:, None] > 0) & (fit.stderr == 0) & (target > 0), np.nan, fit.stderr)
+        spread = stderr if kind == "confidence" else np.hypot(stderr, fit.noise / np.sqrt(weights)[:, None])
+        centre, half = fit.coefficients[:, target], (spread * critical[:, None]).astype(spread.dtype)
+        band = Band(centre, stderr, centre - half, centre + half)
+        return band if self._y.ndim == 2 else Band(*(part[:, 0] for part in band))
+
+    def _variance(self, variance: str | None, correct_bias: bool = False) -> str:
+        check_choice("variance", variance, (None, *_VARIANCES))
+        return variance or (
+            "correlated" if self._criterion == "correlated" else _VARIANCES[bool(correct_bias)]
+        )
+
+    def _degrees_of_freedom(
+        self, smoother: Smoother, points: Points, variance: str, fit: LocalFit, plain: bool
+    ) -> np.ndarray:
+        """Those of each query's standard error."""
+        if variance == "correlated":
+            return np.full(len(points.x), min(serial.df for serial in self._correlated))
+        if variance == "constant":
+            noise = self._noise_at(smoother)
+            return np.full(len(points.x), self.residual_df_ if noise is self._noise else float(noise.delta1))
+        if plain:  # A local estimate of the noise rests on the neighbours alone.
+            return np.maximum(fit.effective_size - 1, 1) * 0.75
+        return run(local_df, self._regression._replace(smoother=smoother), points)
 
     @property
     def leverage_(self) -> np.ndarray:
@@ -128,18 +183,38 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
 
     @property
     def _noise(self) -> Noise:
-        check_is_fitted(self)
+        return self._noise_at(self._regression.smoother)
+
+    def _noise_at(self, smoother: Smoother) -> Noise:
+        """The noise about the fit of the smoother's degree."""
         self._check_size(len(self._X))
-        return self._once("noise", lambda: self._regression.noise())
+        regression = self._regression._replace(smoother=smoother.for_values())
+        return self._once(f"noise {smoother.settings.degree}", regression.noise)
+
+    @property
+    def _correlated(self) -> list[Serial]:
+        return self._once("serial", lambda: self._serial(self._regression.robust))
 
     def _fit_at(self, points: Points, variance: str | None = None, theta: bool = True) -> LocalFit:
-        x = self._unshifted(points) if theta else None
-        fit = run(self._regression.at, points, x, variance, variance and self._noise)
+        fit = self._fit_with(
+            self._regression.smoother, points, variance, self._unshifted(points) if theta else None
+        )
         return fit.squeeze(response=self._y.ndim == 1, predictor=False)
 
-    def _warned(self, points: Points, variance: str | None) -> LocalFit:
-        fit = self._fit_at(points, variance, theta=False)
-        self._warn(fit.status, points)
+    def _fit_with(self, smoother: Smoother, points: Points, variance: str | None, x: Any = None) -> LocalFit:
+        at = self._regression._replace(smoother=smoother).at
+        if variance != "correlated":
+            noise = self._noise_at(smoother) if variance else None
+            if noise and smoother.settings.degree > self._options["degree"]:
+                # HC3, as Calonico, Cattaneo and Farrell advise. It also makes up for a τ that the data chose.
+                noise = noise._replace(
+                    variances=noise.variances / np.maximum(1 - noise.leverage, 0.1)[:, None]
+                )
+            return run(at, points, x, variance, noise)
+        long_run, each = np.sqrt([(s.long_run, s.variance) for s in self._correlated]).astype(self._y.dtype).T
+        fit = run(at, points, x, "constant", Noise(None, None, long_run, None, None))
+        return fit._replace(noise=0 * fit.noise + each[None, :])
+
+    def _warn_of_no_noise(self, fit: LocalFit) -> None:
         if fit.stderr is not None and not fit.status.any() and np.isnan(fit.stderr).any():
             warn(f"the fit passes through every row, so the standard errors are NaN; {self._widen}")
-        return fit

@@ -13,10 +13,11 @@ from ..models.logistic import logistic
 from ..models.priors import Prior
 from ..models.softmax import softmax
 from .boundary import Classifier, class_data, query_data, run
-from .linear_base import WANTS_OFFSET, LikelihoodEstimator
+from .derived import DerivingEstimator
+from .linear_base import WANTS_OFFSET
 
 
-class LogisticRegression(Classifier, LikelihoodEstimator):
+class LogisticRegression(Classifier, DerivingEstimator):
     """Logistic regression, with the output of R's `glm`. More than two classes get `jl.softmax`.
 
     y holds labels, or proportions from 0 to 1. Weights are counts. Unlike scikit-learn's, it has no penalty
@@ -26,7 +27,7 @@ class LogisticRegression(Classifier, LikelihoodEstimator):
         fit_intercept: Whether to add a constant term, on which no prior bears.
         firth: Apply Firth's correction, which keeps the fit finite when two classes are separated.
         prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
-        errors: The standard errors: "classical", or the robust "HC0" to "HC3".
+        errors, lags, formula: As in `LinearRegression`.
     """
 
     _model = logistic
@@ -41,19 +42,24 @@ class LogisticRegression(Classifier, LikelihoodEstimator):
         *,
         prior: Prior | None = None,
         errors: str = "classical",
+        lags: int | None = None,
+        formula: str | None = None,
     ) -> None:
+        self.lags, self.formula = lags, formula
         self.fit_intercept, self.firth, self.prior, self.errors = fit_intercept, firth, prior, errors
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, *, groups: Any = None
+    ) -> Self:
         """Fit each class's log-odds against the first. With two classes, an offset is added to each row's."""
-        self._learn(self._training_rows(X, y, sample_weight, offset))
+        self._learn(self._training_rows(X, y, sample_weight, offset, groups), groups)
         return self
 
     def predict(self, X: Any, offset: Any = None, **options: Any) -> np.ndarray:
         """The likeliest class. Of two, the second where the log-odds are at least 0, as in the lectures."""
         return super().predict(X, offset=offset, **options)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of these rows whose class is predicted."""
         return self._accuracy(X, y, sample_weight, offset=offset)
 
@@ -78,6 +84,12 @@ class LogisticRegression(Classifier, LikelihoodEstimator):
         design = np.hstack([np.ones((len(X), int(self._intercept)), X.dtype), X])
         sd = np.linalg.norm(design @ self._fit["factor"], axis=1)
         return np.column_stack([run(mean_probability, sign * z, sd) for sign in (-1, 1)])
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, kind: str = "confidence", *, offset: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of an interval for the second class's probability, or with more classes for each one's."""
+        return self._mean_interval(X, level, kind, offset)
 
     def decide(self, X: Any, loss: Any = None, *, reject: Any = None, **options: Any) -> Decision:
         """`jl.decide` on `predict_proba(X, **options)`. The loss matrix's rows follow `classes_`."""

@@ -21,6 +21,7 @@ class Perceptron(Classifier, LinearEstimator):
         shuffle: Take the rows in a new order in each epoch, drawn from `random_state`.
         rule: What to keep if no pass is clean: the "last" θ, the "averaged" θ, or the "pocket" θ that made
             the fewest mistakes.
+        formula: As in `LinearRegression`.
 
     Attributes:
         n_iter_, updates_: The number of epochs, the clean one included, and of changes to θ.
@@ -38,11 +39,12 @@ class Perceptron(Classifier, LinearEstimator):
         *,
         rule: str = "last",
         random_state: Any = 0,
+        formula: str | None = None,
     ) -> None:
         self.fit_intercept, self.learning_rate, self.max_epochs = fit_intercept, learning_rate, max_epochs
-        self.shuffle, self.rule, self.random_state = shuffle, rule, random_state
+        self.shuffle, self.rule, self.random_state, self.formula = shuffle, rule, random_state, formula
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from θ = 0. A row's weight multiplies its step."""
         check_count("max_epochs", self.max_epochs)
         data = class_data(self, X, y, sample_weight, ensure_all_finite=False)
@@ -51,7 +53,7 @@ class Perceptron(Classifier, LinearEstimator):
         warn_statuses(self.status_, messages={Status.MAX_STEPS: self._unfinished()})
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
         """One pass over these rows, from the θ so far. Give `classes` if the first rows are of one class."""
         if self.rule != "last":
             raise ValueError(f"rule={self.rule!r} needs all the rows at once; use fit")
@@ -89,7 +91,7 @@ class Perceptron(Classifier, LinearEstimator):
         rate = positive_number("learning_rate", self.learning_rate)
         if rate != 1:
             weights = np.full_like(y, rate) if weights is None else rate * weights
-        options = {"intercept": bool(self.fit_intercept), "rule": self.rule, "max_steps": epochs}
+        options = {"intercept": self._constant, "rule": self.rule, "max_steps": epochs}
         key = key_of(self.random_state) if self.shuffle else None
         result = run(fit, perceptron, X, y, weights=weights, start=start, key=key, **options)
         self._keep(result.theta, result.status)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from .._core.status import Status
+from ..inference.groups import FEW_GROUPS
 from ..inference.likelihood import Inference
 from ..models.model import Model
 
@@ -29,6 +30,7 @@ def summarise(
     level: float,
     errors: str | None,
     note: str,
+    others: dict[str, Any],
 ) -> Summary:
     """The summary of a likelihood fit. `errors` is None under a prior, and `note` explains a bad status."""
     linear, status = model.dispersed, Status(int(fit.status))
@@ -42,7 +44,7 @@ def summarise(
         "upper": bounds[1],
     }
     columns = {key: values.T.ravel() for key, values in columns.items()}
-    facts: dict[str, Any] = {"rows": int(fit.rows), "residual_df": residual_df}
+    facts: dict[str, Any] = {"rows": int(fit.rows), "residual_df": residual_df} | others
     shown = ["sigma", "r_squared", "adjusted_r_squared", "f_statistic", "f_p_value"] if linear else []
     shown += ["deviance", "null_deviance", "log_likelihood", "aic", "bic"]
     if errors is None:  # The rest count coefficients, which a prior makes less than free.
@@ -58,6 +60,8 @@ def summarise(
         notes.append("There are no residual degrees of freedom, so the noise cannot be measured.")
     elif errors in ("HC2", "HC3") and np.isnan(fit.stderr).all() and status != Status.SEPARATED:
         notes.append(f"A row has leverage 1, so {errors} is undefined; use HC1.")
+    if others.get("clusters", FEW_GROUPS) < FEW_GROUPS:
+        notes.append(f"With under {FEW_GROUPS} clusters, the standard errors tend to be too small.")
     if errors == "classical" and model.constant is None and not linear:
         notes.append(
             'These errors hold only if the loss is minus a log-likelihood; if not, use errors="HC1".'

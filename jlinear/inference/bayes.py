@@ -86,7 +86,7 @@ class Posterior(NamedTuple):
         mean, variance = project(self.theta, self.root, X)
         if noise:
             variance += self.noise_variance / each_row("weights", weights, mean, positive=True)
-        return Predictive(mean, jnp.sqrt(variance), self.df)
+        return Predictive(mean, variance**0.5, self.df)
 
     def probability(self, X: Any, offset: Any = 0.0) -> Array:
         """A logistic model's P(y = 1) at each row, averaged over the posterior."""

@@ -1,28 +1,27 @@
 """Maximum likelihood, with the standard errors, tests and intervals of R's `lm` and `glm`."""
 
-import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.blocks import Rows, Table, Totals
+from .._core.blocks import Rows
 from .._core.checks import as_array, check_choice, check_finite, each_row
 from .._core.compiled import jit, pure
 from .._core.labels import check_indexes
 from .._core.precision import matmul, namespace, narrow
 from .._core.status import is_usable
 from ..models import chain_rule
-from ..models.chain_rule import weigh, with_intercept
+from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..solvers.fit import fit
 from ..solvers.inputs import check_model, read_model, read_rows, to_device
 from ..solvers.optimum import Fit
 from .baseline import Baseline, baseline
+from .delta import Estimate, JointTest, estimate, joint_test, propagate
+from .sandwich import Errors, leverages, read_errors, sandwich
 from .student import check_level, critical_value, two_sided_tail
-
-ERRORS = ("classical", "HC0", "HC1", "HC2", "HC3")
 
 
 class Inference(NamedTuple):
@@ -33,8 +32,9 @@ class Inference(NamedTuple):
         root: The covariance of θ is root @ root.T, with zeros for an aliased column. If θ has
             columns, they lie end to end.
         stderr, statistic, p_value: For each coefficient: its standard error, its t or z, and the test of 0.
-        sigma: The SD of the noise at unit weight, on `df` degrees of freedom. It is 1 if not linear.
-        df: The degrees of freedom of t: rows less coefficients, or infinity unless the fit is linear.
+        sigma: The SD of the noise at unit weight. It is 1 if not linear.
+        df: The degrees of freedom of t: rows less coefficients, or clusters less 1. It is infinite unless
+            the fit is linear.
         rows: How many have weight.
         deviance, null_deviance: Of the fit, and with no predictors. For a linear fit, sums of squares.
         r_squared, adjusted_r_squared: 1 − deviance / null deviance, and the same per degree of freedom.
@@ -89,10 +89,18 @@ class Inference(NamedTuple):
         z, variance = project(self.theta, self.root, X)
         if kind == "prediction":
             check_indexes(X=X, weights=weights)
-            noise = jnp.where(self.df < jnp.inf, self.sigma**2, jnp.nan)
+            noise = namespace(self).where(self.df < jnp.inf, self.sigma**2, jnp.nan)
             variance += noise / each_row("weights", weights, z, positive=True)
-        half = critical_value(level, self.df) * jnp.sqrt(variance)
+        half = critical_value(level, self.df) * variance**0.5
         return z - half, z + half
+
+    def delta(self, function: Callable[[Array], Any], level: Any = 0.95) -> Estimate:
+        """The estimate of any JAX function of θ, with its standard error by the delta method."""
+        return estimate(*propagate(function, self.theta, self.root), self.df, level)
+
+    def joint_test(self, function: Callable[[Array], Any]) -> JointTest:
+        """Wald's test that every entry of a JAX function of θ is 0."""
+        return joint_test(*propagate(function, self.theta, self.root), self.df)
 
 
 @pure
@@ -107,28 +115,36 @@ def infer(
     firth: bool = False,
     errors: str = "classical",
     start: Any = None,
+    groups: Any = None,
+    lags: int | None = None,
 ) -> Inference:
     """Fit by maximum likelihood, and measure the uncertainty. The other arguments are those of `fit`.
 
     Args:
-        errors: "classical", or "HC0" to "HC3" for standard errors that allow the noise to vary.
+        errors: "classical"; "HC0" to "HC3", which allow the noise to vary; "cluster", which also allows it
+            to be correlated within `groups`; or "HAC", which allows that between rows up to `lags` apart.
+        groups: Each row's label.
+        lags: By default ⌊4 (rows / 100)^(2/9)⌋.
     """
     check_model(model, "infer")
-    check_choice("errors", errors, ERRORS)
     rows = read_rows(X, y, weights, offset)
+    check_indexes(X=X, y=y, groups=groups)
+    kind, groups = read_errors(errors, groups, lags, rows)
     model = read_model(model, [rows], offset)
     result = fit(model, **rows._asdict(), intercept=intercept, firth=firth, start=start, curvature=True)
-    return _infer(model, result, to_device(rows, result.theta.dtype, len(rows.X)), intercept, errors)
+    return _infer(model, result, to_device(rows, result.theta.dtype, len(rows.X)), intercept, kind, groups)
 
 
 @jit(static_argnums=(3, 4))
-def _infer(model: Model, result: Fit, rows: Rows, intercept: bool, errors: str) -> Inference:
+def _infer(
+    model: Model, result: Fit, rows: Rows, intercept: bool, errors: Errors, groups: Array | None
+) -> Inference:
     first = rows.X[0 if rows.weights is None else jnp.argmax(rows.weights)]
     same = first[None] == rows.X
     same = same if rows.weights is None else same | (rows.weights == 0)[:, None]
     constant = intercept | jnp.any(same.all(axis=0) & (first != 0))
-    root = None if errors == "classical" else sandwich(model, result, rows, errors)
-    inference = conclude(model, result, baseline(model, rows, constant), constant, root)
+    robust = (None, None) if errors.kind == "classical" else sandwich(model, result, rows, errors, groups)
+    inference = conclude(model, result, baseline(model, rows, constant), constant, *robust)
     if model.width is not None:
         return inference
     X, w = (
@@ -136,64 +152,29 @@ def _infer(model: Model, result: Fit, rows: Rows, intercept: bool, errors: str) 
         jnp.ones_like(rows.y) if rows.weights is None else rows.weights,
     )
     z = chain_rule.margins(X, result.theta, rows.offset)
-    return inference._replace(leverage=_leverages(model, X, z, rows.y, w, result.factor))
+    return inference._replace(leverage=leverages(model, X, z, rows.y, w, result.factor))
 
 
 def project(theta: Any, root: Any, X: Any) -> tuple[Array, Array]:
     """θᵀx and its variance for new rows. If X has one column less than θ, the intercept is added."""
-    X = as_array("X", X, (2,))
-    if root.ndim != 2:
-        raise ValueError("this result holds many fits; call its method under vmap")
-    if X.shape[1] not in (len(theta), len(theta) - 1):
+    X, xp = as_array("X", X, (2,)), namespace(theta, root)
+    if root.ndim == 2 and X.shape[1] not in (len(theta), len(theta) - 1):
         raise ValueError(f"X has {X.shape[1]} columns, but theta has {len(theta)} entries")
     check_finite(X=X)
-    X = with_intercept(narrow("X", X, theta.dtype), len(theta))
-    variance = jax.vmap(lambda root: jnp.sum(matmul(X, root) ** 2, axis=1))(
-        root.reshape(-1, len(theta), root.shape[1])
-    )
-    return matmul(X, theta), variance.T.reshape(len(X), *theta.shape[1:])
-
-
-@jit(static_argnums=3)
-def sandwich(model: Model, result: Fit, rows: Rows, errors: str) -> Array:
-    """A root of H⁻¹ (Σ score scoreᵀ) H⁻¹, with each score inflated as the kind of errors asks."""
-    if model.width is not None and errors in ("HC2", "HC3"):
-        raise ValueError(f"{model!r} has several z for each row, so a row has no one leverage; use HC1")
-    # A count repeats its row. A precision, or a group's size, makes one row weigh more.
-    repeats = jnp.all(model.repeats(rows.y)) if model.repeats else jnp.array(not model.dispersed)
-    table = Table(rows, len(rows.X))
-    meat, count = table.total(_SCORES[errors], model, result.theta, result.factor, repeats).sums
-    if errors == "HC1":
-        meat *= count / (count - jnp.sum(~result.aliased, dtype=count.dtype))
-    # The meat is near a multiple of I in this basis. A trace of I lets a singular one be factored.
-    info = jnp.finfo(meat.dtype)
-    trace = info.eps * jnp.trace(meat) + info.tiny**0.5
-    return matmul(result.factor, jnp.linalg.cholesky(meat + trace * jnp.eye(len(meat), dtype=meat.dtype)))
-
-
-def _leverages(model: Model, X: Array, z: Array, y: Array, w: Array, factor: Array) -> Array:
-    return weigh(model.curvature, z, y, w) * jnp.sum(matmul(X, factor) ** 2, axis=1)
-
-
-def _scores(power: int, rows: Rows, model: Model, theta: Array, factor: Array, repeats: Array) -> Totals:
-    X = with_intercept(rows.X, len(theta))
-    z = chain_rule.margins(X, theta, rows.offset)
-    copies, w = jnp.where(repeats, rows.weights, jnp.sign(rows.weights)), jnp.where(repeats, 1, rows.weights)
-    inflation = copies * w**2
-    if power:  # A row that fits itself has no residual to inflate.
-        left = 1 - _leverages(model, X, z, rows.y, jnp.where(copies > 0, w, 0), factor)
-        inflation /= jnp.where(left > jnp.finfo(z.dtype).eps ** 0.6, left, jnp.nan) ** power
-    squares = weigh(
-        lambda *row: jnp.multiply.outer(model.error(*row), model.error(*row)), z, rows.y, inflation
-    )
-    return Totals((chain_rule.hessian(X, squares, factor), copies.sum()))
-
-
-_SCORES = {kind: functools.partial(_scores, max(0, k - 1)) for k, kind in enumerate(ERRORS[1:])}
+    z, variance = _project(theta, root, narrow("X", X, theta.dtype))
+    return xp.asarray(z), xp.asarray(variance)
 
 
 @jit
-def conclude(model: Model, result: Fit, base: Baseline, intercept: Any, root: Array | None) -> Inference:
+def _project(theta: Array, root: Array, X: Array) -> tuple[Array, Array]:
+    z, root = propagate(lambda theta: matmul(with_intercept(X, len(theta)), theta), theta, root)
+    return z, jnp.sum(root**2, axis=-1)
+
+
+@jit
+def conclude(
+    model: Model, result: Fit, base: Baseline, intercept: Any, root: Array | None, clusters: Array | None
+) -> Inference:
     """The statistics of a fit that has its curvature. Without a `root`, the errors are classical."""
     rank = jnp.sum(~result.aliased, dtype=result.cost.dtype)
     df = base.rows - rank
@@ -204,6 +185,7 @@ def conclude(model: Model, result: Fit, base: Baseline, intercept: Any, root: Ar
     deviance, null, cost = (jnp.where(blurred, jnp.nan, part) for part in (deviance, null, result.cost))
     if model.dispersed:
         sigma, parameters = jnp.sqrt(deviance / spare), rank + 1
+        df = df if clusters is None else jnp.asarray(clusters - 1, df.dtype)
         log_likelihood = base.constant - base.rows * (jnp.log(deviance / base.rows) + 1) / 2 + 0 * spare
     else:
         sigma, parameters, df = jnp.ones_like(df), rank, jnp.full_like(df, jnp.inf)

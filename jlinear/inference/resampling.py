@@ -11,6 +11,7 @@ from .._core.blocks import Rows
 from .._core.checks import check_count
 from .._core.compiled import jit, pure
 from .._core.flow import no_derivatives
+from .._core.labels import check_indexes
 from .._core.limits import check_memory
 from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh
@@ -30,6 +31,7 @@ from ..solvers.inputs import (
     to_device,
 )
 from ..solvers.many import Draw, Shared, Task, fit_replicates
+from .groups import read_groups
 from .student import check_level
 
 
@@ -133,15 +135,26 @@ def fit_many(model: Model, X: Any, y: Any, *, weights: Any = None, **options: An
 
 @pure
 def bootstrap(
-    key: Array, model: Model, X: Any, y: Any, *, replicates: int, weights: Any = None, **options: Any
+    key: Array,
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    replicates: int,
+    weights: Any = None,
+    groups: Any = None,
+    **options: Any,
 ) -> Fits:
     """Refit on rows drawn with replacement. `.summary()` gives standard errors and percentile intervals.
 
-    `options` are those of `fit_many`. Replicate i depends on the key and on i alone.
+    With a label for each row in `groups`, whole groups are drawn. `options` are those of `fit_many`.
+    Replicate i depends on the key and on i alone.
     """
     given = read_rows(X, y, weights, options.pop("offset", None))
+    check_indexes(X=X, y=y, groups=groups)
+    groups = None if groups is None else read_groups(groups, given)
     task, rows, settings = _prepare(model, given, _resampled, **options)
-    return _run(task._replace(near=True), rows, settings, _keys(key, replicates, settings), given)
+    return _run(task._replace(near=True), rows, settings, _keys(key, replicates, settings), given, groups)
 
 
 @pure
@@ -243,11 +256,15 @@ def _given(rows: Rows, columns: Any, _: None) -> tuple[Array, Array]:
     return rows.y if y is None else y, rows.weights if weights is None else weights
 
 
-def _resampled(rows: Rows, seed: Array, _: None) -> tuple[Array, Array]:
-    m = len(rows.y)
+def _resampled(rows: Rows, seed: Array, groups: Array | None) -> tuple[Array, Array]:
+    m, w = len(rows.y), rows.weights
     # One 32-bit draw a row, where `randint` takes two. No row's chance is off by more than m / 2³² of itself.
-    drawn = jax.random.bits(jax.random.wrap_key_data(seed), (m,), jnp.uint32) % m
-    return rows.y, rows.weights * jnp.zeros_like(rows.y).at[drawn].add(1, mode="promise_in_bounds")
+    bits = jax.random.bits(jax.random.wrap_key_data(seed), (m,), jnp.uint32)
+    if groups is None:
+        return rows.y, w * jnp.zeros_like(w).at[bits % m].add(1, mode="promise_in_bounds")
+    count = (groups.max() + 1).astype(jnp.uint32)
+    used = (jnp.arange(m, dtype=jnp.uint32) < count).astype(w.dtype)
+    return rows.y, w * jnp.zeros_like(w).at[bits % count].add(used, mode="promise_in_bounds")[groups]
 
 
 def _shuffled(rows: Rows, seed: tuple[Array, Array], _: None) -> tuple[Array, Array]:

@@ -58,10 +58,12 @@ def join(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), tree)
 
 
-def in_batches(function: Callable[[Any], Tree], tree: Any, entries: int, most: int = 2**20) -> Tree:
+def in_batches(
+    function: Callable[[Any], Tree], tree: Any, entries: int, most: int = 2**20, threads: bool = True
+) -> Tree:
     """Apply a function to as many items as there is room for, if each needs this many `entries`.
 
-    On the host the batches run in threads.
+    On the host the batches run in `threads`.
     """
     n = len(jax.tree.leaves(tree)[0])
 
@@ -72,7 +74,9 @@ def in_batches(function: Callable[[Any], Tree], tree: Any, entries: int, most: i
         batches = split(pad(tree, -(-n // size) * size), size)
         if namespace(tree) is jnp:
             return take(join(jax.lax.map(jax.checkpoint(function), batches)), slice(n))
-        parts = list(in_threads(lambda k: function(take(batches, k)), range(-(-n // size))))
+        parts = list(
+            (in_threads if threads else map)(lambda k: function(take(batches, k)), range(-(-n // size)))
+        )
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)
 
     return (

@@ -75,7 +75,8 @@ def solve(
     `to_query` turns coefficients of φ into those of the monomials in (x − query) / unit, if they differ.
     """
     gram, rhs, squared = equations
-    target = (identity(len(gram), floor) if to_query is None else to_query)[0]
+    target = (identity(len(gram), floor) if to_query is None else to_query)[geometry.target]
+    target = target / unit[geometry.target - 1][None] if geometry.target else target
     floor = jnp.maximum(floor, least_pivots(geometry, unit) * gram[0, :1])
     solved, pivots = small.solve(gram, jnp.concatenate([rhs, target[:, None]], axis=1), floor)
 

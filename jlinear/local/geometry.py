@@ -63,7 +63,7 @@ class Queries(NamedTuple):
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["tau", "low", "high", "least_spread", "ridge", "heavy", "moves"],
-    meta_fields=["degree", "kernel", "leave_out", "causal", "axes"],
+    meta_fields=["degree", "kernel", "leave_out", "causal", "axes", "target"],
 )
 @dataclasses.dataclass(frozen=True)
 class Geometry:
@@ -81,6 +81,7 @@ class Geometry:
     leave_out: bool
     causal: bool
     axes: tuple[str, ...]  # the mesh axes over which the rows are split
+    target: int = 0  # the term whose influence and variance are found: the value, or a slope
 
     @property
     def terms(self) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core.blocks import Rows
@@ -18,6 +19,7 @@ from . import polynomial
 from .batches import in_batches
 from .equations import penalties
 from .geometry import Geometry, Queries, Sample
+from .interpolation import along_a_line
 from .methods.tiles import find_anchor, relative_weights
 from .regression import LocalFit, describe
 from .smoother import Smoother
@@ -28,10 +30,15 @@ _MAX_STEPS = 100
 def fit_likelihood(
     model: Model, smoother: Smoother, y: Numbers, weights: Numbers, queries: Queries, x: Numbers
 ) -> LocalFit:
-    """The local θᵀx at each query, for targets y (m, 1). Every query reads every row."""
+    """The local θᵀx at each query, for targets y (m, 1). Every fit reads every row."""
     geometry, rows, queries = smoother.geometry, smoother.sample(y, weights), smoother.locate(queries)
     entries = 64 * len(rows.y) * model.outputs
-    coefficients, status = in_batches(lambda batch: _fit(model, geometry, rows, batch), queries, entries)
+
+    def fit(queries: Queries) -> tuple[Numbers, Numbers]:
+        return in_batches(lambda batch: _fit(model, geometry, rows, batch), queries, entries)
+
+    quick = isinstance(queries.x, np.ndarray) and smoother.settings.method == "auto"
+    coefficients, status = along_a_line(fit, geometry, queries, len(y)) if quick else fit(queries)
     return describe(coefficients, status, x, queries.x.shape[1], geometry.degree)
 
 

@@ -7,6 +7,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import comb
 
 from .._core.precision import Numbers, namespace
 
@@ -75,6 +76,14 @@ def recentre(coefficients: Numbers, shift: Numbers, degree: int) -> Numbers:
     value = xp.sum(monomials(shift, degree) * coefficients, axis=0, keepdims=True)
     if degree < 2:
         return xp.concatenate([value, coefficients[1:]])
+    if degree > 2:
+        own = exponents(d, degree)
+        lost = np.maximum(own[None] - own[:, None], 0)  # what each term loses in becoming each other term
+        place = {tuple(power): k for k, power in enumerate(own.tolist())}
+        index = np.array([[place[tuple(power)] for power in row] for row in lost.tolist()])
+        ways = comb(own[None], own[:, None]).prod(axis=2).astype(shift.dtype)
+        ways = np.expand_dims(ways, tuple(range(2, shift.ndim + 1)))
+        return xp.sum(ways * monomials(shift, degree)[index] * coefficients[None], axis=1)
     second = coefficients[products(d, 1)[1:, 1:]]
     square = coefficients[np.diagonal(products(d, 1))[1:]]
     slope = coefficients[1 : d + 1] + xp.sum(second * shift[None], axis=1) + square * shift

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -15,11 +15,12 @@ from . import chain
 from .batches import take
 from .geometry import Points, Queries
 from .robust import residuals
+from .serial import Serial, measure_serial
 from .settings import Settings, column_scales
 from .smoother import Smoother
 from .uncertainty import leverages
 
-CRITERIA = ("loo", "gcv", "aicc")
+CRITERIA = ("loo", "gcv", "aicc", "correlated")
 # Beyond this many rows, the choice is made on a sample. The first is for data that a fast method can take.
 SAMPLE_ROWS = {"fast": 2**16, "direct": 2**12}
 _STEP = math.log(1.5)
@@ -58,7 +59,14 @@ class Score(NamedTuple):
     slopes: Numbers = None  # the derivative of `log` along each move of τ
 
 
-def _judge(criterion: str, y: Numbers, weights: Numbers, errors: Numbers, leverage: Numbers) -> Score:
+def _judge(
+    criterion: str,
+    y: Numbers,
+    weights: Numbers,
+    errors: Numbers,
+    leverage: Numbers,
+    noise: Sequence[Serial] = (),
+) -> Score:
     """The criterion, from the fit at the rows. With several responses, it is their geometric mean."""
     xp, w, n, leverage = namespace(errors), weights[:, None], len(y), leverage[:, None]
     # Leaving a row out divides its residual by 1 − Lᵢᵢ. A row that fits itself is judged by the mean.
@@ -68,7 +76,9 @@ def _judge(criterion: str, y: Numbers, weights: Numbers, errors: Numbers, levera
     floor = 1e-22 * xp.var(y, axis=0) + 1e-30 * xp.mean(y**2, axis=0) + 1e-300
     squares = w * (left_out if criterion == "loo" else errors) ** 2
     usable = (20 * alone.sum() <= n) & (df < (n - 2 if criterion == "aicc" else n))
-    log, df = xp.log(xp.maximum(squares.mean(axis=0), floor)).mean(), xp.where(usable, df, 0)
+    # Mallows's Cp: a fit gains twice the noise that it lets through.
+    gained = 2 * df / n * np.array([serial.passed(df) for serial in noise]) if noise else 0
+    log, df = xp.log(xp.maximum(squares.mean(axis=0) + gained, floor)).mean(), xp.where(usable, df, 0)
     if criterion == "gcv":
         log -= 2 * xp.log(1 - df / n)
     elif criterion == "aicc":
@@ -96,10 +106,17 @@ class Trial(NamedTuple):
     settings: Settings
     criterion: str
     shrink: float  # the best bandwidth for all the rows, over the best for these
+    noise: Sequence[Serial] = ()  # for the correlated criterion
 
     @classmethod
     def of(
-        cls, whole: Smoother, scale: np.ndarray, y: np.ndarray, weights: np.ndarray, criterion: str
+        cls,
+        whole: Smoother,
+        scale: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        criterion: str,
+        noise: Sequence[Serial] = (),
     ) -> "Trial":
         """The rows that have weight, or a seeded sample of them, in float64."""
         rows, settings, axes = np.flatnonzero(weights), whole.settings, len(scale)
@@ -110,12 +127,26 @@ class Trial(NamedTuple):
         first = chain.choose(settings.method, whole.geometry, most, 1 + y.shape[1], like)[0]
         # In three dimensions, even the grid is too slow to score that many rows dozens of times.
         most = most if first.blind and axes < 3 else SAMPLE_ROWS["direct"]
-        if count > most:
+        if count > most and criterion != "correlated":  # A sample would break up the runs of noise.
             rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
         points, y, weights = jax.tree.map(lambda a: a[rows].astype(float), (whole.points, y, weights))
         # Squared bias grows as τ⁴, or τ⁸ at degree 2, and variance falls as 1 / (n τᵈ).
         shrink = (len(rows) / count) ** (1 / (axes + (8 if settings.degree == 2 else 4)))
-        return cls(points, scale.astype(float), y, weights / weights.mean(), settings, criterion, shrink)
+        unit = weights.mean()
+        noise = [serial._replace(spectrum=serial.spectrum / unit) for serial in noise]
+        return cls(points, scale.astype(float), y, weights / unit, settings, criterion, shrink, noise)
+
+    def misled_by(self, name: str, value: float) -> Serial | None:
+        """The noise, if it is correlated along one predictor, so that a wider fit than this is better."""
+        if self.points.coordinates is not None or len(self.scale) > 1:
+            return None
+        trial = self._replace(
+            criterion="correlated", noise=measure_serial(self.points.x[:, 0], self.y, self.weights)
+        )
+        if not (evident := [serial for serial in trial.noise if serial.evident]):
+            return None
+        chosen, wider = (trial.score(**{name: k * value / self.shrink}).log for k in (1, 2))
+        return evident[0] if wider < chosen else None
 
     def bulk(self) -> np.ndarray:
         """The coordinates in the units of τ, with any gap closed that dwarfs the rest."""
@@ -139,7 +170,7 @@ class Trial(NamedTuple):
             smoother = smoother._replace(geometry=moved)
         fit = smoother.fit(smoother.locate(self.points), y, w)
         found = residuals(y, fit), leverages(smoother.geometry, fit.influence[:, 0], w)
-        score = _judge(self.criterion, y, w, *found)
+        score = _judge(self.criterion, y, w, *found, self.noise)
         if fit.changes is None:
             return score
         changes = -fit.changes[:, :, :-1], leverages(smoother.geometry, fit.changes[:, :, -1], w[:, None])
@@ -186,9 +217,7 @@ def choose_each_tau(trial: Trial) -> Choice:
         """Tune the free entries of τ, and smooth the other predictors away."""
         fixed, moves, start = np.where(free, 0, np.log(flat)), np.eye(len(tau))[:, free], np.log(tau[free])
         bounds = list(zip(start - 8, np.log(flat[free]), strict=True))
-        return np.exp(
-            fixed + moves @ (_descend(trial, fixed, moves, start, bounds) if free.any() else start)
-        )
+        return np.exp(fixed + moves @ (_descend(trial, fixed, moves, start, bounds) if free.any() else start))
 
     logs = _scan(lambda log: trial.score(spread * math.exp(log)), *_tau_range(extents / spread))
     found = [tune(spread * math.exp(start), extents > 0) for start, _ in _valleys(logs)]
@@ -249,7 +278,9 @@ def _search(
     logs = _scan(score, low, high)
     last = min((log for log, value in logs.items() if value < np.inf), default=high)
     for start, bounds in _valleys(logs) if last < high else []:
-        found = minimize_scalar(lambda log: min(float(score(log).log), 1e3), bounds=bounds, options={"xatol": tolerance})
+        found = minimize_scalar(
+            lambda log: min(float(score(log).log), 1e3), bounds=bounds, options={"xatol": tolerance}
+        )
         if found.fun < logs[start] - 1e-12:
             logs[found.x] = found.fun
     best = min(logs, key=logs.__getitem__)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core.checks import as_array, check_choice, check_count, positive_number
+from .._core.checks import BOOLEANS, as_array, check_choice, check_count, positive_number
 from .._core.limits import check_memory
 from .._core.precision import Numbers, namespace
 from ..models.model import Model
@@ -101,8 +101,8 @@ def check_settings(
     check_choice("degree", int(degree), (0, 1, 2))
     check_choice("scale", scale, (None, "std", "trimmed"))
     check_choice("method", method, METHODS)
-    check_choice("leave_out", leave_out, (False, True, np.False_, np.True_))
-    check_choice("causal", causal, (False, True, np.False_, np.True_))
+    check_choice("leave_out", leave_out, BOOLEANS)
+    check_choice("causal", causal, BOOLEANS)
     check_passes("robust_passes", robust_passes)
     if max(predictors, coordinates) > MAX_COLUMNS:
         raise ValueError(

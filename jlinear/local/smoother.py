@@ -52,6 +52,10 @@ class Smoother(NamedTuple):
         """The smoother whose queries see every row."""
         return self._replace(geometry=dataclasses.replace(self.geometry, leave_out=False, causal=False))
 
+    def for_values(self) -> "Smoother":
+        """The smoother whose variances are those of the values, and not of a slope."""
+        return self._replace(geometry=dataclasses.replace(self.geometry, target=0))
+
     def locate(self, queries: Points | Queries) -> Queries:
         """Queries with the radii that a span gives them."""
         queries, k = Queries(*queries), self.settings.neighbours

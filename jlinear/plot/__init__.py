@@ -1,10 +1,11 @@
 """Pictures of fits and of training. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
-from .fits import bandwidth_curve, decision_boundary, residuals, smooth, surface
+from .fits import bandwidth_curve, coefficients, decision_boundary, residuals, smooth, surface
 from .training import descent_path, training_curves
 
 __all__ = [
     "bandwidth_curve",
+    "coefficients",
     "decision_boundary",
     "descent_path",
     "residuals",

@@ -31,30 +31,60 @@ def smooth(
     Args:
         band: "confidence", "prediction" or None. "auto" is a confidence band if the model has one.
         shown: What the axis shows for each row in place of X, such as the dates that X counts in days.
-        interval: `level` and `variance`, for the model's `predict_interval`.
+        interval: Arguments of the model's `predict_interval`. With `correct_bias` the curve is the corrected
+            one, and with `derivative` it is the slope.
     """
     check_choice("band", band, ("auto", "confidence", "prediction", None))
     if not hasattr(model, "predict_interval") and band in ("confidence", "prediction"):
         raise ValueError(f"{type(model).__name__} has no predict_interval, so it has no band; pass band=None")
     if band == "auto":
-        band = "confidence" if hasattr(model, "predict_interval") else None
+        band = (
+            "confidence"
+            if hasattr(model, "predict_interval") and not getattr(model, "_penalised", False)
+            else None
+        )
     (x,), target = read_predictors(model, X, 1, shown), read_target(model, y, X)
     # Rows give detail where the data are dense, and even steps carry the curve across gaps.
     sites = np.unique(x.values)
     grid = np.union1d(sites[:: -(-len(sites) // _CURVE_POINTS)], np.linspace(sites[0], sites[-1], 512))
-    ax = axes(ax)
-    dots(ax, x.shown, target.values)
+    corrected, column = interval.get("correct_bias"), interval.get("derivative")
+    slope = column is not None and column is not False
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        curve = _response(model, grid[:, None])
-        limits = (
-            []
-            if band is None
-            else model.predict_interval(_named(model, grid[:, None]), kind=band, **interval)
-        )
+        named, level = _named(model, grid[:, None]), interval.pop("level", 0.95)
+        if band is not None and hasattr(model, "_band") and (corrected or slope):
+            curve, _, *limits = map(np.ravel, model._band(named, level, band, **interval))
+        elif band is None and (corrected or slope):
+            raise ValueError("correct_bias and derivative belong to a band, so band must not be None")
+        else:
+            curve = _response(model, grid[:, None])
+            limits = (
+                []
+                if band is None
+                else list(map(np.ravel, model.predict_interval(named, level, band, **interval)))
+            )
+    ax = axes(ax)
+    if not slope:
+        dots(ax, x.shown, target.values)
     (line,) = ax.plot(x.show(grid), curve, linewidth=1.5 if len(sites) < 1000 else 1.0)
     if band is not None:
         area = ax.fill_between(x.show(grid), *limits, color=line.get_color(), alpha=0.25, linewidth=0)
-        legend(ax, {"fit": line, f"{100 * interval.get('level', 0.95):g}% {band} band": area})
+        kind = "simultaneous" if interval.get("simultaneous") else band
+        legend(
+            ax,
+            {
+                "bias-corrected " * bool(corrected) + ("slope" if slope else "fit"): line,
+                f"{100 * level:g}% {kind} band": area,
+            },
+        )
+    if slope:  # Its band flares at the edges, which must not flatten the rest.
+        ax.axhline(0, color="black", linewidth=0.8)
+        ends = np.interp(np.linspace(grid[0], grid[-1], 100), grid, np.abs(limits).max(axis=0))
+        most = 1.5 * np.nanquantile(ends, 0.85)
+        if 0 < most < np.inf:
+            ax.set_ylim(*np.clip(ax.get_ylim(), -most, most))
+        return label_axes(
+            ax, x, "slope of " + ("the log-odds" if hasattr(model, "classes_") else target.name)
+        )
     # A narrow fit can swing far in a gap, which must not flatten the rest of the picture.
     low, high = target.values.min(), target.values.max()
     if high > low:
@@ -104,7 +134,12 @@ def bandwidth_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     if finite.min() > 0 and finite.max() > 10 * finite.min():
         ax.set_yscale("log")
     legend(ax, {f"chosen {name} = {curve.best:.4g}": chosen})
-    score = {"loo": "leave-one-out error", "gcv": "GCV", "aicc": "AICc"}[curve.criterion]
+    score = {
+        "loo": "leave-one-out error",
+        "gcv": "GCV",
+        "aicc": "AICc",
+        "correlated": "Cp for correlated noise",
+    }[curve.criterion]
     return label_axes(ax, name, score)
 
 
@@ -147,6 +182,29 @@ def residuals(model: Any, X: Any, y: Any, *, against: Any = None, ax: Axes | Non
     ax.axhline(0, color="black", linewidth=0.8)
     dots(ax, x.shown, target.values - fitted, "C0")
     return label_axes(ax, x, f"{target.name} − fit")
+
+
+def coefficients(source: Any, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+    """A global estimator's coefficients but the intercept, or a frame of marginal effects, with intervals."""
+    if hasattr(source, "iloc"):
+        rows, label = source.reset_index(names="name").to_dict("records"), "average marginal effect"
+    else:
+        data = source.summary(level).data if hasattr(source, "summary") else {"coefficients": [{}]}
+        if "lower" not in data["coefficients"][0]:
+            raise ValueError(f"{type(source).__name__} has no intervals for its coefficients")
+        each = len(data["coefficients"]) // source._model.outputs
+        rows = [row for k, row in enumerate(data["coefficients"]) if k % each or not source._intercept]
+        errors = f", {data['errors']} errors" if data.get("errors") else ""
+        label = f"coefficient, with its {100 * level:g}% interval{errors}"
+    value, lower, upper = np.array(
+        [[row[key] for row in rows] for key in ("estimate", "lower", "upper")], float
+    )
+    ax, places = axes(ax), np.arange(len(rows))
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.errorbar(value, places, xerr=[value - lower, upper - value], fmt="o", capsize=3)
+    ax.set_yticks(places, [str(row["name"]) for row in rows], **PLAIN)
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    return label_axes(ax, label, "")
 
 
 def _named(model: Any, points: np.ndarray) -> Any:

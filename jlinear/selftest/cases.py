@@ -41,9 +41,14 @@ def cases(fused: bool) -> Iterator[Case]:
     x = rng.uniform(-1, 1, (_LOCAL_ROWS, 2)).astype(np.float32).astype(float)
     curve = np.sin(3 * x[:, 0]) + draw(_LOCAL_ROWS) / 8
     for method in ["exact", "tiled", "grid", "tree"] + ["fused"] * fused:
-        kernel, rows = "tricube" if method == "tree" else "gaussian", x[:, : 1 + (method not in ("grid", "tree"))]
+        kernel, rows = (
+            "tricube" if method == "tree" else "gaussian",
+            x[:, : 1 + (method not in ("grid", "tree"))],
+        )
         yield _local(method, rows, curve.astype(np.float32).astype(float), 1024, kernel, method=method)
-    yield _local("likelihood", x[:, :1], 1.0 * (curve + rng.logistic(size=len(x)) > 0), _CHECKED, model=jl.logistic)
+    yield _local(
+        "likelihood", x[:, :1], 1.0 * (curve + rng.logistic(size=len(x)) > 0), _CHECKED, model=jl.logistic
+    )
 
 
 def _cost(model: jl.Model) -> Callable[..., Any]:
@@ -79,7 +84,9 @@ def _solvers(X: np.ndarray, y: np.ndarray, labels: np.ndarray, weights: np.ndarr
     )
 
 
-def _local(name: str, x: np.ndarray, y: np.ndarray, count: int, kernel: str = "gaussian", **options: Any) -> Case:
+def _local(
+    name: str, x: np.ndarray, y: np.ndarray, count: int, kernel: str = "gaussian", **options: Any
+) -> Case:
     return Case(
         f"local: {name}",
         lambda *a: np.asarray(jl.lwr(*a, tau=0.25, kernel=kernel, **options).value)[:_CHECKED],

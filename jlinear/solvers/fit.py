@@ -141,7 +141,7 @@ def _in_memory(plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool) 
     else:
         rows = inputs.to_device(rows, dtype, count)
     rows = rows if mesh is None else shard(rows, mesh)
-    # Python steers the steps, unless they are so short, as on a GPU or on few rows, that they would wait for it.
+    # Python steers the steps, unless they would wait for it, as on a GPU or on few rows.
     if concrete and not is_small((rows, settings)) and platforms.current(rows.y, rows.X).name != "gpu":
         return optimise(plan, Table(rows, len(rows.X), mesh), *settings)
     return optimise_traced(plan, rows, *settings)

@@ -113,7 +113,10 @@ def minimise(
         if (separating := method.separating) is None:
             return state
         return when(
-            state.suspect, lambda: _stop(state, separating(state.solution.point, state.step)), state, "suspect"
+            state.suspect,
+            lambda: _stop(state, separating(state.solution.point, state.step)),
+            state,
+            "suspect",
         )
 
     state = _begin(start, memory, taken, max_steps, path)

@@ -94,7 +94,9 @@ def _from_a_sample(problem: Problem, stride: int, tolerance: float) -> tuple[Sta
     pilot = minimise(rough, point, basis, _SAMPLE_STEPS, 0.1, taken)
     usable, unusable, first = _usable(pilot)
     near = when(usable, lambda: _approach(problem, sample, pilot, tolerance), _begin(pilot.point))
-    return when(unusable, lambda: first_point(problem, None), first._replace(point=near.point), "restart"), near.gearing
+    return when(
+        unusable, lambda: first_point(problem, None), first._replace(point=near.point), "restart"
+    ), near.gearing
 
 
 def _approach(problem: Problem, sample: Problem, pilot: Solution, tolerance: float) -> _Approach:

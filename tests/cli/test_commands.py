@@ -165,7 +165,9 @@ def test_the_selftest_passes_and_reports_as_json(cli):
     report = json.loads(done.out)
     assert (done.code, report["passed"], report["versions"]["jax"]) == (0, True, jax.__version__)
     assert {(check["name"], check["dtype"]) for check in report["checks"]} >= {
-        (name, dtype) for name in ("cost: probit", "solver: lasso", "local: tree") for dtype in ("float32", "float64")
+        (name, dtype)
+        for name in ("cost: probit", "solver: lasso", "local: tree")
+        for dtype in ("float32", "float64")
     }
     assert all(check["milliseconds"] > 0 for check in report["checks"])
 
@@ -173,7 +175,12 @@ def test_the_selftest_passes_and_reports_as_json(cli):
 def test_the_selftest_exits_with_1_on_a_wrong_answer_or_a_crash(cli, monkeypatch):
     from jlinear.cli import selftest
 
-    calls = {"right": lambda x: x, "wrong": lambda x: 1.001 * x, "nan": lambda x: x * np.nan, "crash": lambda x: x[1, 1]}
+    calls = {
+        "right": lambda x: x,
+        "wrong": lambda x: 1.001 * x,
+        "nan": lambda x: x * np.nan,
+        "crash": lambda x: x[1, 1],
+    }
     cases = [selftest.Case(name, call, (np.ones(3),), lambda x: x) for name, call in calls.items()]
     monkeypatch.setattr(selftest, "cases", lambda fused: cases)
     done = cli("selftest")

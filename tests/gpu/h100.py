@@ -33,7 +33,9 @@ class Compiled(NamedTuple):
             operation = re.search(r"[\]})] ([a-z][\w\-]*)\(", line)[1]
             if operation == "while":
                 known = re.search(r'"known_trip_count":\{"n":"(\d+)"', line)
-                return (int(known[1]) if known else trips[scope(line)]) * sum(called(line, "body", "condition"))
+                return (int(known[1]) if known else trips[scope(line)]) * sum(
+                    called(line, "body", "condition")
+                )
             if operation == "conditional":
                 return max(called(line, "branch_computations", "true_computation", "false_computation"))
             return sum(called(line, "to_apply")) if operation == "call" else operation not in FREE
@@ -51,7 +53,9 @@ class Compiled(NamedTuple):
     @property
     def products(self):
         """The line of each matrix product, whether XLA or cuBLAS does it."""
-        return [line for line in self.text.splitlines() if re.search(r' dot\(|target="__cublas\$(gemm|lt)', line)]
+        return [
+            line for line in self.text.splitlines() if re.search(r' dot\(|target="__cublas\$(gemm|lt)', line)
+        ]
 
     @property
     def rounded_products(self):

@@ -1,4 +1,4 @@
-"""The sizes and code paths that a GPU takes, run wherever the tests are, for their answers and their memory."""
+"""The sizes and code paths that a GPU takes, run on any device for their answers and their memory."""
 
 import tracemalloc
 
@@ -33,7 +33,9 @@ def test_a_global_fit_is_one_program_whose_arrays_stay_on_the_device(caplog):
     arrays = jax.device_put((X, y))
     with jax.log_compiles():
         theta = jl.fit(jl.logistic, *arrays, weights=jax.device_put(weights)).theta
-    compiled = [record.message.split()[1] for record in caplog.records if record.message.startswith("Compiling")]
+    compiled = [
+        record.message.split()[1] for record in caplog.records if record.message.startswith("Compiling")
+    ]
     assert_allclose(theta, newton("logistic", X, y, weights), atol=1e-10)
     assert "jit(optimise_traced)" in compiled and len(compiled) <= 3
 
@@ -73,7 +75,11 @@ def test_each_local_method_and_its_fallback(method, d, options):
 @slow
 def test_the_grids_temporaries_are_bounded():
     X, y, queries, tau, _ = hard("uniform", 20_000, 2, 20_000)
-    call = jax.jit(lambda *data: jl.lwr(*data, tau=tau, degree=2, method="grid").value).lower(X, y, queries).compile()
+    call = (
+        jax.jit(lambda *data: jl.lwr(*data, tau=tau, degree=2, method="grid").value)
+        .lower(X, y, queries)
+        .compile()
+    )
     assert call.memory_analysis().temp_size_in_bytes < 1.5e9
     expected = textbook.values(X, y, queries[:40], tau=tau, degree=2)
     assert_allclose(call(X, y, queries)[:40], expected, rtol=0, atol=1e-9)

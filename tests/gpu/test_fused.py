@@ -100,6 +100,9 @@ def test_it_lowers_for_cuda_on_this_jax():
         return jl.lwr(X, y, queries, tau=0.5, method="fused").value.sum()
 
     card = jax.sharding.AbstractDevice("NVIDIA H100", None, "cuda")
-    with jax.enable_x64(False), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=card)):
+    with (
+        jax.enable_x64(False),
+        jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=card)),
+    ):
         text = jax.jit(jax.grad(total)).trace(*ragged()[:3]).lower(lowering_platforms=("cuda",)).as_text()
     assert "triton" in text or "mosaic_gpu" in text

@@ -67,9 +67,13 @@ NEWTON = {"iterate": 3, "try_step": 1, "advance": 6, "correct": 2, "when": 1}
 NEWTON |= dict.fromkeys(["read_again", "dependent", "restart", "suspect"], 0)
 CALLS = {
     "gpu-dense": Call(*local(headline.values, 4), dense(MILLION), 800, 220_000),
-    "gpu-dense, fused": Call(*local(headline.values, 4, method="fused"), dense(MILLION, "fused"), 800, 60_000),
+    "gpu-dense, fused": Call(
+        *local(headline.values, 4, method="fused"), dense(MILLION, "fused"), 800, 60_000
+    ),
     "gpu-dense-gradient": Call(*local(headline.gradient, 4, 2**18), dense(2**18), 800, 66_000),
-    "gpu-dense-gradient, fused": Call(*local(headline.gradient, 4, 2**18, "fused"), dense(2**18, "fused"), 800, 20_000),
+    "gpu-dense-gradient, fused": Call(
+        *local(headline.gradient, 4, 2**18, "fused"), dense(2**18, "fused"), 800, 20_000
+    ),
     "gpu-jit-1": Call(*local(headline.values, 1), grid(1), 1200, 250),
     "gpu-jit-2": Call(*local(headline.values, 2), grid(2), 1000, 350),
     "gpu-logistic": Call(functools.partial(headline.theta, jl.logistic), TALL_SHAPES, NEWTON, 700, 5000),

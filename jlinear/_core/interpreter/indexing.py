@@ -68,7 +68,14 @@ def _places(operand: Any, indices: Any, numbers: Sequence[Sequence[int]], sizes:
 
 class Gather:
     def __init__(
-        self, operand: Any, indices: Any, *, dimension_numbers: Any, slice_sizes: Any, mode: Any, fill_value: Any = None
+        self,
+        operand: Any,
+        indices: Any,
+        *,
+        dimension_numbers: Any,
+        slice_sizes: Any,
+        mode: Any,
+        fill_value: Any = None,
     ) -> None:
         self._places = _places(operand, indices, dimension_numbers, slice_sizes)
         self._fill = operand.dtype.type(fill_value) if mode.name == "FILL_OR_DROP" else None

@@ -76,7 +76,9 @@ def product(geometry: Geometry, rows: Sample, queries: Queries, *columns: Array)
     return tuple(times(power, A) for power, A in enumerate(columns, start=1))
 
 
-def _kernel(weight: _Weight, columns: int, gates: int, lanes: int, run: int, place: Sequence, *refs: Any) -> None:
+def _kernel(
+    weight: _Weight, columns: int, gates: int, lanes: int, run: int, place: Sequence, *refs: Any
+) -> None:
     from jax.experimental import pallas as pl
 
     (summed, summed_numbers, A, kept, kept_numbers, out), (block, part, group) = refs, place
@@ -97,7 +99,9 @@ def _kernel(weight: _Weight, columns: int, gates: int, lanes: int, run: int, pla
         out[part, group * columns + c, here] = total
 
 
-def _over_grid(kernel: Callable, out: jax.ShapeDtypeStruct, grid: tuple[int, ...], interpret: bool) -> Callable:
+def _over_grid(
+    kernel: Callable, out: jax.ShapeDtypeStruct, grid: tuple[int, ...], interpret: bool
+) -> Callable:
     """The kernel on Triton, which serves more cards, or on Mosaic where JAX has dropped Triton."""
     from jax.experimental import pallas as pl  # slow to load
 
@@ -110,7 +114,10 @@ def _over_grid(kernel: Callable, out: jax.ShapeDtypeStruct, grid: tuple[int, ...
         return call(compiler_params=import_module(triton).CompilerParams(num_warps=4, num_stages=1))
     axes = "block", "part", "group"
     return import_module("jax.experimental.pallas.mosaic_gpu").kernel(
-        lambda *refs: kernel(list(map(jax.lax.axis_index, axes)), *refs), out_type=out, grid=grid, grid_names=axes
+        lambda *refs: kernel(list(map(jax.lax.axis_index, axes)), *refs),
+        out_type=out,
+        grid=grid,
+        grid_names=axes,
     )
 
 
@@ -156,7 +163,9 @@ def _jvp(primals: Sequence[Array], tangents: Sequence, *, weight: _Weight) -> tu
         sides, moves = jax.jvp(expand, tuple(where[:3]), tuple(map(ad.instantiate_zeros, tangents[3:6])))
         for pair in (moves[0], sides[1]), (sides[0], moves[1]):  # u² is sides[0].T @ sides[1].
             gates = map(_each_product, (P, Q), pair[::-1] if weight.flipped else pair)
-            changes.append(_sums.bind(A, *gates, *where, weight=dataclasses.replace(weight, order=weight.order + 1)))
+            changes.append(
+                _sums.bind(A, *gates, *where, weight=dataclasses.replace(weight, order=weight.order + 1))
+            )
     value = _sums.bind(*primals, weight=weight)
     return value, functools.reduce(jnp.add, changes) if changes else jnp.zeros_like(value)
 

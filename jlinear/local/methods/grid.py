@@ -62,7 +62,7 @@ class Field(NamedTuple):
 
 def _order(geometry: Geometry) -> int:
     """How many powers stand for a box on each axis."""
-    return 10 if geometry.tau.dtype == np.float32 else 18 if geometry.degree == 2 else 16
+    return 10 if geometry.tau.dtype == np.float32 else 16 + 2 * max(geometry.degree - 1, 0)
 
 
 def _to_powers(values: Array) -> Array:

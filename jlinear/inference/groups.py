@@ -1,0 +1,49 @@
+"""Labels that say which rows belong together."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._core.blocks import Rows
+from .._core.checks import check_finite, is_concrete
+from .._core.labels import check_present, refuse_rows, unmasked
+from .._core.precision import Numbers
+from .._core.status import warn
+
+FEW_GROUPS = 30
+
+
+def read_groups(groups: Any, rows: Rows) -> Numbers:
+    """Each row's group, numbered from 0 in sorted order. Labels may be text or dates, unless traced."""
+    if not isinstance(groups, jax.core.Tracer):
+        groups = unmasked("groups", groups)
+        # In a list of text, NumPy would spell NaN as a label.
+        groups = np.array(groups, object) if isinstance(groups, list | tuple) else np.asarray(groups)
+    if groups.shape not in [(len(rows.y),), (len(rows.y), 1)]:
+        raise ValueError(
+            f"groups must have one label for each of {len(rows.y)} rows, but its shape is {groups.shape}"
+        )
+    if not isinstance(groups := groups.ravel(), np.ndarray):
+        return jnp.unique(groups, return_inverse=True, size=len(groups))[1].astype(jnp.int32)
+    check_present("groups", groups)
+    check_finite(groups=groups if groups.dtype.kind == "f" else None)
+    try:
+        labels, codes = np.unique(groups, return_inverse=True)
+    except TypeError:
+        raise ValueError("groups mixes labels of different types") from None
+    blank = [isinstance(label, str) and not label.strip() for label in labels]
+    refuse_rows("groups", np.array(blank)[codes], "has missing entries (blank text)")
+    weighted = rows.weights is not None and is_concrete(rows.weights)
+    count = np.count_nonzero(np.bincount(codes, np.asarray(rows.weights) if weighted else None))
+    if count < 2:
+        raise ValueError(
+            "groups has only one group with weight, and the spread between groups takes at least two"
+        )
+    if count < FEW_GROUPS:
+        warn(
+            f"there are only {count} groups, and with under {FEW_GROUPS} the standard errors tend to be too "
+            "small; take small p-values with caution"
+        )
+    return codes.astype(np.int32)

@@ -1,0 +1,189 @@
+"""Bias-corrected, simultaneous and derivative bands, and those of local logistic fits."""
+
+import nprobust
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import expit
+
+import jlinear as jl
+from tests.local import textbook
+
+AT = np.linspace(0, 1, 51)[:, None]
+CURVES = {"wiggly": lambda x: np.sin(8 * x), "bumpy": lambda x: x + np.exp(-(((x - 0.5) / 0.06) ** 2) / 2)}
+
+
+def draw(seed=0, rows=250, curve="wiggly", uneven=True):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 1, rows)
+    return x[:, None], CURVES[curve](x) + (0.1 + 0.4 * x if uneven else 0.3) * rng.normal(size=rows)
+
+
+def centre_and_half(band):
+    return (band[0] + band[1]) / 2, (band[1] - band[0]) / 2
+
+
+@pytest.mark.parametrize(("degree", "slope"), [(1, False), (2, False), (2, True)])
+def test_the_correction_is_nprobusts_at_the_edges_too(degree, slope):
+    (X, y), at = draw(rows=2000), AT[::10]
+    model = jl.LocalRegression(0.25, degree=degree, kernel="epanechnikov").fit(X, y)
+    centre, half = centre_and_half(model.predict_interval(at, correct_bias=True, derivative=slope))
+    found = nprobust.lprobust(
+        y, X[:, 0], eval=at[:, 0], p=degree, deriv=int(slope), h=0.25, b=0.25, vce="hc3"
+    )
+    expected = np.asarray(found.Estimate)
+    assert_allclose(centre, expected[:, 5], atol=1e-8)
+    # Its residuals are from the query's polynomial and its quantile is the normal one.
+    assert_allclose(half / 1.96, expected[:, 7], rtol=0.1)
+
+
+@pytest.mark.parametrize("method", ["exact", "tiled", pytest.param("grid", marks=pytest.mark.slow)])
+def test_a_slopes_band_is_the_textbooks_with_weights_and_two_predictors(method):
+    X, y, queries = textbook.sample(300, 2)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 300)
+    frame, at = (pd.DataFrame(array, columns=["a", "b"]) for array in (X, queries))
+    model = jl.LocalRegression([0.3, 0.5], method=method).fit(frame, y, weights)
+    rows = np.array(
+        [each[2] for each in textbook.operators(X, queries, tau=np.array([0.3, 0.5]), weights=weights)]
+    )
+    stderr = model.residual_scale_ * np.sqrt(rows**2 @ (1 / weights))
+    centre, half = centre_and_half(model.predict_interval(at, derivative="b"))
+    assert_allclose(centre, rows @ y, atol=1e-9)
+    assert_allclose(half, stderr * stats.t.ppf(0.975, model.residual_df_), rtol=1e-8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options", [{"tau": 0.05, "method": "grid"}, {"span": 0.2, "method": "tree"}], ids=str
+)
+def test_the_fast_methods_give_the_same_corrected_slopes(options):
+    X, y = draw(rows=4000)
+    fast, direct = (
+        jl.LocalRegression(**options | change)
+        .fit(X, y)
+        .predict_interval(X, correct_bias=True, derivative=True)
+        for change in ({}, {"method": "direct"})
+    )
+    assert_allclose(fast, direct, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize(("d", "least", "most"), [(1, 0.94, 0.965), (2, 0.945, 0.99)])
+def test_a_simultaneous_band_holds_its_share_of_smoothed_noise(d, least, most):
+    X, y, queries = textbook.sample(500, d, 400)
+    model = jl.LocalRegression(0.1 * d).fit(X, y)
+    half, stderr = (
+        centre_and_half(model.predict_interval(queries, simultaneous=True))[1],
+        model.predict(queries, True)[1],
+    )
+    rows = textbook.smoother_matrix(X, queries, tau=0.1 * d)
+    noise = rows @ np.random.default_rng(0).normal(size=(500, 10_000)) / np.linalg.norm(rows, axis=1)[:, None]
+    assert least < np.mean((np.abs(noise) <= (half / stderr)[:, None]).all(axis=0)) < most
+
+
+def test_a_simultaneous_band_covers_the_range_whatever_the_queries_and_the_rows_order():
+    X, y = draw()
+    whole = jl.LocalRegression(0.05).fit(X, y).predict_interval(AT, simultaneous=True)
+    ends = jl.LocalRegression(0.05).fit(X[::-1], y[::-1]).predict_interval(AT[::50], simultaneous=True)
+    assert_allclose(ends, np.array(whole)[:, ::50], rtol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the noise looks")
+@pytest.mark.parametrize(("curve", "uneven"), [("wiggly", False), ("bumpy", True)])
+def test_corrected_bands_cover_with_the_automatic_tau(curve, uneven):
+    truth, covered = CURVES[curve](AT[:, 0]), []
+    for seed in range(200):
+        model = jl.LocalRegression().fit(*draw(seed, 250, curve, uneven))
+        bands = np.array(
+            [model.predict_interval(AT, correct_bias=True, simultaneous=s) for s in (False, True)]
+        )
+        covered.append((bands[:, 0] <= truth) & (truth <= bands[:, 1]))
+    pointwise, whole = np.swapaxes(covered, 0, 1)
+    assert 0.93 <= pointwise.mean() <= 0.97
+    assert pointwise.mean(axis=0).min() >= 0.9
+    assert 0.92 <= whole.all(axis=1).mean() <= 0.98
+
+
+@pytest.mark.parametrize(
+    ("fitted", "options", "message"),
+    [
+        ({"degree": 0}, {"derivative": True}, "no slope"),
+        ({}, {"derivative": "z"}, "derivative names 'z'"),
+        ({}, {"kind": "prediction", "simultaneous": True}, "one new row"),
+        ({}, {"correct_bias": "yes"}, "correct_bias must be one of"),
+    ],
+)
+def test_options_that_cannot_be_met(fitted, options, message):
+    with pytest.raises(ValueError, match=message):
+        jl.LocalRegression(0.1, **fitted).fit(*draw()).predict_interval(AT, **options)
+
+
+def test_too_few_neighbours_to_correct_draw_a_warning():
+    model = jl.LocalRegression(1.2, kernel="tricube").fit(np.arange(40.0)[:, None] // 4, draw(rows=40)[1])
+    with pytest.warns(jl.FitWarning, match="too few different neighbours to correct"):
+        model.predict_interval([[3.5]], correct_bias=True)
+
+
+def labels(seed=0, rows=500):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(0, 1, (rows, 1))
+    return X, rng.random(rows) < expit(1.5 * np.sin(6 * X[:, 0]))
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+def test_a_local_logistic_band_is_the_sandwich_of_a_weighted_glm(degree):
+    (X, y), at, counts = labels(), AT[::10], np.random.default_rng(0).integers(1, 4, 500)
+    model = jl.LocalLogisticRegression(0.15, ridge=1e-12).fit(X, y, counts)
+    for query, found in zip(
+        at, np.transpose(model.predict_interval(at, correct_bias=degree == 2)), strict=True
+    ):
+        terms, kernel = textbook.design(X - query, degree), textbook.neighbour_weights(X, query, 0.15)
+        theta = sm.GLM(y, terms, sm.families.Binomial(), var_weights=counts * kernel).fit(tol=1e-13).params
+        bread, meat = (
+            (terms.T * counts * kernel**k * expit(terms @ theta) * expit(-terms @ theta)) @ terms
+            for k in (1, 2)
+        )
+        stderr = np.sqrt((np.linalg.inv(bread) @ meat @ np.linalg.inv(bread))[0, 0])
+        assert_allclose(found, expit(theta[0] + stats.norm.ppf([0.025, 0.975]) * stderr), rtol=1e-5)
+
+
+def test_a_neighbourhood_of_one_class_bounds_no_probability():
+    model = jl.LocalLogisticRegression(0.1, kernel="tricube").fit(X := labels()[0], X[:, 0] > 0.5)
+    with pytest.warns(jl.FitWarning, match="ONE_CLASS"):
+        assert np.ravel(model.predict_interval([[0.1]])).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        (1000, {"tau": 0.1}),
+        pytest.param(30_000, {"tau": 0.02}, marks=pytest.mark.slow),
+        pytest.param(30_000, {"span": 0.5}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_many_local_logistic_fits_on_a_line_are_few_and_right(rows, options, monkeypatch):
+    X, y = labels(rows=rows)
+    X = 1.7e9 + np.where(X > 0.7, X + 0.05, X)  # timestamps, with a gap
+    from jlinear.local import logistic
+
+    model, fitted, each = jl.LocalLogisticRegression(**options).fit(X, y), [], logistic._distinct
+    monkeypatch.setattr(logistic, "_distinct", lambda *args: fitted.append(len(args[-1].x)) or each(*args))
+    found = model.decision_function(X)
+    assert sum(fitted) < rows / 4
+    for k in [*range(30), X.argmin(), X.argmax()]:
+        weights = textbook.neighbour_weights(X, X[k], **options)
+        glm = sm.GLM(y, textbook.design(X - X[k], 1), sm.families.Binomial(), var_weights=weights + 1e-300)
+        assert found[k] == pytest.approx(model.decision_function(X[[k]])[0], abs=1e-6)
+        assert found[k] == pytest.approx(glm.fit().params[0], abs=1e-4)  # The ridge moves it.
+
+
+@pytest.mark.slow
+def test_any_models_local_likelihood_on_a_line():
+    X = labels(rows=2000)[0]
+    counts = np.random.default_rng(0).poisson(np.exp(np.sin(6 * X[:, 0])))
+    quick, each = (jl.lwr(X, counts, X, tau=0.1, model=jl.poisson, method=name) for name in ("auto", "exact"))
+    assert_allclose(quick.coefficients, each.coefficients, atol=1e-7)
