@@ -5,6 +5,7 @@ import numpy as np
 import jlinear as jl
 
 from ..definitions import Contender, Target, Trial, Workload
+from ..global_problem import GlobalProblem, newton
 from ..local_problem import LocalProblem, clustered, reference, uniform
 from ..peers.binned import BINNED
 from ..peers.keops import PYKEOPS
@@ -21,6 +22,33 @@ def with_bands(problem: LocalProblem) -> Trial:
     X, y, queries, tau = problem
     estimator = jl.LocalRegression(tau)
     return Trial(lambda: estimator.fit(X, y).predict_interval(queries), lambda ends: np.mean(ends, axis=0))
+
+
+def band(name: str, **options) -> Contender:
+    def prepare(problem: LocalProblem) -> Trial:
+        X, y, queries, tau = problem
+        return Trial(
+            lambda: jl.LocalRegression(tau).fit(X, y).predict_interval(queries, **options), lambda _: None
+        )
+
+    return Contender(name, prepare)
+
+
+def labelled(size: int, dtype: np.dtype) -> LocalProblem:
+    problem = uniform(size, size, 1, 0.05, dtype)
+    odds = 2 * np.sin(3 * problem.X[:, 0]) + np.random.default_rng(1).logistic(size=size)
+    return problem._replace(y=(odds > 0).astype(dtype))
+
+
+def local_logistic(problem: LocalProblem) -> Trial:
+    estimator = jl.LocalLogisticRegression(problem.tau, ridge=1e-12)
+    return Trial(lambda: estimator.fit(*problem[:2]).decision_function(problem.queries))
+
+
+def log_odds(problem: LocalProblem) -> np.ndarray:
+    X, y, queries, tau = problem
+    fits = ((GlobalProblem(X - q, y), np.exp(-(((X - q) / tau)[:, 0] ** 2) / 2)) for q in queries[:64])
+    return np.array([newton(rows, "logistic", weights)[0] for rows, weights in fits])
 
 
 def wider(factor: int) -> Contender:
@@ -58,6 +86,29 @@ WORKLOADS = [
         [Contender("jlinear", with_bands)],
         reference,
         target=Target(error=1e-9, megabytes=1000),
+    ),
+    Workload(
+        "honest-bands",
+        "a corrected simultaneous band at a query a row, 1 predictor, tau 0.05, beside the other kinds",
+        100_000,
+        lambda size, dtype: uniform(size, size, 1, 0.05, dtype),
+        [
+            band("jlinear", correct_bias=True, simultaneous=True),
+            band("jlinear, plain"),
+            band("jlinear, corrected", correct_bias=True),
+            band("jlinear, slope", correct_bias=True, simultaneous=True, derivative=True),
+            band("jlinear, correlated", variance="correlated"),
+        ],
+        target=Target(["jlinear, plain"], 1 / 5),
+    ),
+    Workload(
+        "local-logistic",
+        "LocalLogisticRegression at a query a row, 1 predictor, tau 0.05",
+        100_000,
+        labelled,
+        [Contender("jlinear", local_logistic)],
+        log_odds,
+        target=Target(error=1e-6, seconds=5),
     ),
     Workload(
         "narrow",

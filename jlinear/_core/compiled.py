@@ -18,7 +18,8 @@ from . import platforms
 from .checks import is_untraced
 from .interpreter.program import Meter, Program, Unsupported
 
-Params, Result = ParamSpec("Params"), TypeVar("Result")
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
 
 # No array of an interpreted call has more entries than this.
 SMALL = 2**16
@@ -94,7 +95,7 @@ def _small_kind(leaf: Any) -> Hashable:
     if isinstance(leaf, np.ndarray | np.generic):
         return (leaf.shape, leaf.dtype) if leaf.size <= SMALL else None
     if not isinstance(leaf, jax.Array):
-        return type(leaf)
+        return type(leaf).__name__
     if leaf.size > SMALL or leaf.committed or platforms.current(leaf) is not platforms.CPU:
         return None
     if not isinstance(leaf.dtype, np.dtype):  # a random key

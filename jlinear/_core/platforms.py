@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
-Choice, Result = TypeVar("Choice", bound=Hashable), TypeVar("Result")
+Choice = TypeVar("Choice", bound=Hashable)
+Result = TypeVar("Result")
 
 
 class Platform(NamedTuple):

@@ -54,7 +54,7 @@ def run(args: Namespace) -> int:
             left = (
                 as_frame(design(sources, table, args), names.sources, sources)
                 if sources
-                else {names.target: y}
+                else {str(names.target): y}
             )
             X, y = X.assign(**{name: np.asarray(column) for name, column in left.items()}), None
         with working("fitting"):
@@ -138,7 +138,7 @@ def _scores(
         scores["prediction"] = np.array(classes, object)[scores["prediction"].astype(int)]
     if args.model == "logistic":
         scores["probability"] = model.predict_proba(X)[:, 1]
-    labels = classes or getattr(model, "classes_", ())
+    labels: Any = classes or getattr(model, "classes_", None)
     if args.model == "softmax":
         scores |= {f"probability_{c}": p for c, p in zip(labels, model.predict_proba(X).T, strict=True)}
     if args.band:

@@ -25,7 +25,7 @@ def _encoded_columns(argument: str, given: list, encoding: Encoding) -> list[int
             raise ValueError(f"{argument} names {column!r}, but the columns of X are {names}")
         if labels.get(column, positions[column]) != positions[column]:
             warn(f"{column!r} in {argument} is taken as a position; for that name, give '{column}'")
-    return [j for column in given for j in np.flatnonzero(encoding.sources == positions[column])]
+    return [int(j) for column in given for j in np.flatnonzero(encoding.sources == positions[column])]
 
 
 def find_slope(derivative: object, encoding: Encoding, predictors: np.ndarray) -> int:

@@ -273,7 +273,8 @@ def _features(
     check_indexes(X=X, y=y, sample_weight=sample_weight)
     if not reset:
         return query_data(estimator, X, **options), response_of(estimator, X, y), None
-    intercept, known = bool(getattr(estimator, "fit_intercept", True)), {"response": None}
+    intercept = bool(getattr(estimator, "fit_intercept", True))
+    known: dict[str, Any] = {"response": None}
     if (text := getattr(estimator, "formula", None)) is not None:
         known = formula.learn_formula(text, X, intercept)
     y = response_of(estimator, X, y, known)

@@ -10,7 +10,7 @@ import pandas as pd
 from jax import Array
 
 from .._core.compiled import jit
-from .._core.precision import matmul
+from .._core.precision import Numbers, matmul
 from .._core.status import warn
 from ..inference.delta import Estimate, JointTest, estimate, propagate
 from ..inference.likelihood import Inference
@@ -24,9 +24,9 @@ from .formula import Side
 class Move(NamedTuple):
     """A change in one input column, as the model's columns see it."""
 
-    start: np.ndarray
-    end: np.ndarray | None  # after a change of level
-    direction: np.ndarray | None = None  # or else their derivative in a number
+    start: Numbers
+    end: Numbers  # after a change of level
+    direction: Numbers = None  # or else their derivative in a number
 
 
 def _margins(theta: Array, X: Array, offset: Array | None) -> Array:

@@ -205,7 +205,7 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         at = self._regression._replace(smoother=smoother).at
         if variance != "correlated":
             noise = self._noise_at(smoother) if variance else None
-            if noise and smoother.settings.degree > self._options["degree"]:
+            if noise and smoother.settings.degree > self._options["degree"] and not smoother.geometry.target:
                 # HC3, as Calonico, Cattaneo and Farrell advise. It also makes up for a τ that the data chose.
                 noise = noise._replace(
                     variances=noise.variances / np.maximum(1 - noise.leverage, 0.1)[:, None]

@@ -63,18 +63,25 @@ def fit_logistic(
             _distinct, lambda batch: _fit(geometry, sample, tiles, batch, ridge, count), few
         )
 
-    exact, rough = fitter(smoother, y, weights), None
-    if suits(queries, len(y)) and not few:
-        least = geometry.tau[0] * (1 if queries.radius is None else queries.radius.min())
-        width = least / (16 if geometry.kernel.separable else 256)
-        x, labels, shares = _binned(smoother.points.x[:, 0], y[:, 0], weights, width)
-        if 2 * len(x) < len(y):  # Far rows of no weight restore the length, so one compiled fit serves both.
-            far = queries.x.max() + 1e6 * (least + np.ptp(x) + np.ptp(queries.x))
-            x = np.pad(x, (0, len(y) - len(x)), constant_values=far)[:, None]
-            rough = fitter(
-                smoother._replace(points=Points(x, None)), *pad((labels[:, None], shares), len(y), "constant")
-            )
-    return along_a_line(exact, geometry, queries, len(y), rough)
+    exact = fitter(smoother, y, weights)
+    if few or not suits(queries, len(y)):
+        return along_a_line(exact, geometry, queries, len(y))
+    # Timestamps have too few digits left to place the bins' rows, so those are counted from the middle.
+    least, origin = (
+        geometry.tau[0] * (1 if queries.radius is None else queries.radius.min()),
+        np.median(queries.x),
+    )
+    width = least / (16 if geometry.kernel.separable else 256)
+    x, labels, shares = _binned(smoother.points.x[:, 0] - origin, y[:, 0], weights, width)
+    if 2 * len(x) > len(y):
+        return along_a_line(exact, geometry, queries, len(y))
+    # Far rows of no weight restore the length, so that one compiled fit serves both.
+    x = np.pad(x, (0, len(y) - len(x)), constant_values=1e6 * (least + np.abs(x).max() + np.ptp(queries.x)))
+    binned = fitter(
+        smoother._replace(points=Points(x[:, None], None)),
+        *pad((labels[:, None], shares), len(y), "constant"),
+    )
+    return along_a_line(exact, geometry, queries, len(y), lambda at: binned(at._replace(x=at.x - origin)))
 
 
 def _distinct(fit: Callable, few: bool, queries: Queries) -> tuple[np.ndarray, np.ndarray]:

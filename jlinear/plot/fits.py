@@ -67,7 +67,9 @@ def smooth(
         dots(ax, x.shown, target.values)
     (line,) = ax.plot(x.show(grid), curve, linewidth=1.5 if len(sites) < 1000 else 1.0)
     if band is not None:
-        area = ax.fill_between(x.show(grid), *limits, color=line.get_color(), alpha=0.25, linewidth=0)
+        area = ax.fill_between(
+            x.show(grid), limits[0], limits[1], color=line.get_color(), alpha=0.25, linewidth=0
+        )
         kind = "simultaneous" if interval.get("simultaneous") else band
         legend(
             ax,

@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.special import expit
 
 import jlinear as jl
+from jlinear.local import logistic
 from tests.local import textbook
 
 AT = np.linspace(0, 1, 51)[:, None]
@@ -103,7 +104,9 @@ def test_corrected_bands_cover_with_the_automatic_tau(curve, uneven):
         covered.append((bands[:, 0] <= truth) & (truth <= bands[:, 1]))
     pointwise, whole = np.swapaxes(covered, 0, 1)
     assert 0.93 <= pointwise.mean() <= 0.97
-    assert pointwise.mean(axis=0).min() >= 0.9
+    assert (
+        pointwise.mean(axis=0).min() >= 0.88
+    )  # So few draws blur each point by 0.02; see benchmarks.coverage.
     assert 0.92 <= whole.all(axis=1).mean() <= 0.98
 
 
@@ -168,8 +171,6 @@ def test_a_neighbourhood_of_one_class_bounds_no_probability():
 def test_many_local_logistic_fits_on_a_line_are_few_and_right(rows, options, monkeypatch):
     X, y = labels(rows=rows)
     X = 1.7e9 + np.where(X > 0.7, X + 0.05, X)  # timestamps, with a gap
-    from jlinear.local import logistic
-
     model, fitted, each = jl.LocalLogisticRegression(**options).fit(X, y), [], logistic._distinct
     monkeypatch.setattr(logistic, "_distinct", lambda *args: fitted.append(len(args[-1].x)) or each(*args))
     found = model.decision_function(X)

@@ -125,7 +125,7 @@ ELEMENTWISE: dict[str, Rule] = {
 
 def _reduction(function: np.ufunc) -> Rule:
     def rule(a: Any, *, axes: Sequence[int]) -> Callable:
-        empty = {}
+        empty: dict[str, Any] = {}
         if not a.size and a.dtype.kind == "f" and function.identity is None:
             empty["initial"] = -np.inf if function is np.maximum else np.inf
         return functools.partial(function.reduce, axis=tuple(axes), dtype=a.dtype, **empty)
