@@ -1,6 +1,8 @@
-"""How often 95% bands cover the truth, with the automatic τ: `python -m benchmarks.coverage [ROWS [DRAWS]]`."""
+"""How often 95% bands cover, with the automatic τ: `python -m benchmarks.coverage [ROWS [DRAWS]]`."""
 
 import itertools
+import multiprocessing
+import os
 import sys
 import warnings
 
@@ -72,16 +74,18 @@ def quietly(simulate, *args) -> str:
 
 
 def main(rows: int = 250, draws: int = 1000) -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"  # Each core has a process of its own.
     for header, simulate, settings, count in [
         ("case | plain | corrected | simultaneous | slope", independent, NOISES, draws),
         ("case | loo | correlated | loo warns", correlated, (0, 0.5, 0.8), draws // 5),
     ]:
         print(f"\n| {header} |", "|---" * (header.count("|") + 1) + "|", sep="\n")
-        jobs = (
-            joblib.delayed(quietly)(simulate, name, setting, rows, count // (5 if setting == "labels" else 1))
-            for setting, name in itertools.product(settings, CURVES)
-        )
-        print(*joblib.Parallel(-1)(jobs), sep="\n", flush=True)
+        with multiprocessing.get_context("spawn").Pool(joblib.cpu_count()) as pool:
+            jobs = [
+                (simulate, name, setting, rows, count // (5 if setting == "labels" else 1))
+                for setting, name in itertools.product(settings, CURVES)
+            ]
+            print(*pool.starmap(quietly, jobs, 1), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

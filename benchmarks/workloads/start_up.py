@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ..definitions import Contender, Target, Trial, Workload
 
-
 ROOT = Path(__file__).parents[2]
 IMPORTS = "import jax, sklearn.linear_model"
 

@@ -1,4 +1,4 @@
-"""Runs the Python blocks of the README and of each page in docs/, in one fresh process a page."""
+"""Runs the Python blocks of the README and of each page in docs/, a fresh process a page, and checks their output."""
 
 import re
 import subprocess
@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+OUTPUT = re.compile(r"^```python\n[^`]*```\n\n```text\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,3 +36,5 @@ def test_the_examples_run(page, tmp_path):
         [sys.executable, program], cwd=tmp_path, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stderr
+    if page.name != "gradient-checks.md":  # Its report's error bars are rounding noise.
+        assert [shown for shown in OUTPUT.findall(page.read_text("utf-8")) if shown not in done.stdout] == []

@@ -76,8 +76,8 @@ jax.monitoring.register_event_duration_secs_listener(
 warnings.simplefilter("ignore")
 X = np.random.default_rng(0).normal(size=(100, 2))
 y, x = np.arange(100) % 2, X[:, :1]
-for name in "LinearRegression LogisticRegression GeneralizedLinearRegression BayesianLinearRegression".split():
-    getattr(jl, name)().fit(X, y).summary()
+for name in "Linear", "Logistic", "GeneralizedLinear", "BayesianLinear":
+    getattr(jl, name + "Regression")().fit(X, y).summary()
 jl.Perceptron(max_epochs=3).fit(X, y).summary()
 jl.LocalRegression().fit(x, y).predict_interval(x, correct_bias=True)
 jl.LocalLogisticRegression(1.0).fit(x, y).predict_interval(x)
