@@ -8,20 +8,19 @@ about as much as that would, which is never more than twice the better choice.
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Hashable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Hashable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from . import platforms
 from .checks import is_untraced
-from .interpreter.program import Meter, Program, Unsupported
+from .interpreter.program import Exhausted, Meter, Program, Unsupported
 
-Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
-# No array of an interpreted call has more entries than this.
+# No argument of an interpreted call has more entries than this.
 SMALL = 2**16
 # About what XLA takes to compile, in microseconds: for a program, and for each of its equations.
 _TO_COMPILE, _EACH_EQUATION = 20_000, 1_500
@@ -35,11 +34,6 @@ class _Interpreted:
     types: list[np.dtype]
     result: Any  # its tree
     weak: list[bool]
-
-    @property
-    def repays(self) -> bool:
-        program = self.program
-        return program.meter.spent + 8 * program.cost < _TO_COMPILE + _EACH_EQUATION * program.size
 
     def __call__(self, leaves: list) -> Any:
         with np.errstate(all="ignore"):
@@ -64,6 +58,7 @@ def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = ()) -> 
                 program = Program(jaxpr := traced.jaxpr, Meter())
             except Unsupported:
                 return None
+        program.meter.limit = _TO_COMPILE + _EACH_EQUATION * program.size - 7 * program.cost
         weak = [aval.weak_type and not aval.shape for aval in jaxpr.out_avals]
         return _Interpreted(program, [aval.dtype for aval in jaxpr.in_avals], traced.out_tree, weak)
 
@@ -75,15 +70,19 @@ def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = ()) -> 
             [a for k, a in enumerate(args) if k not in static] if static else args
         )
         kinds = tuple(map(_small_kind, leaves))
-        if None not in kinds and platforms.assuming.value is None:
+        debugging = jax.debug_nans.value or jax.debug_infs.value or jax.config.jax_disable_jit
+        if None not in kinds and platforms.assuming.value is None and not debugging:
             key = tree, kinds, jax.enable_x64.value, *[args[k] for k in static]
             with _tracing:
                 if (found := programs.get(key, call)) is call:
                     if len(programs) >= _MOST_PROGRAMS:
                         del programs[next(iter(programs))]
                     found = programs[key] = interpret(args)
-            if isinstance(found, _Interpreted) and found.repays:
-                return found(leaves)
+            if isinstance(found, _Interpreted):
+                try:
+                    return found(leaves)
+                except Exhausted:  # A program has no effects, so it can start again.
+                    programs[key] = None
         with platforms.assuming(platforms.current(*leaves)):
             return compiled(*args)
 
@@ -111,27 +110,3 @@ def is_small(tree: Any) -> bool:
 def place(tree: Result) -> Result:
     """The tree on the device, so that many calls share one copy. Small arrays are as well on the host."""
     return tree if is_small(tree) else jax.device_put(tree)
-
-
-def pure(function: Callable[Params, Result]) -> Callable[Params, Result]:
-    """A public function: it runs where its arguments are committed, and returns JAX arrays."""
-
-    @functools.wraps(function)
-    def call(*args: Params.args, **kwargs: Params.kwargs) -> Result:
-        given = (a for a in (*args, *kwargs.values()) if isinstance(a, jax.Array))
-        devices = (a.devices() for a in given if not isinstance(a, jax.core.Tracer) and a.committed)
-        device = next((next(iter(d)) for d in devices if len(d) == 1), jax.default_device.value)
-        with jax.default_device(device):
-            result = function(*args, **kwargs)
-            return jax.tree.map(
-                lambda leaf: jax.device_put(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf,
-                result,
-            )
-
-    call.__dict__["_on_host"] = function
-    return call
-
-
-def on_host(function: Callable[Params, Result]) -> Callable[Params, Result]:
-    """A `pure` function, for a caller who wants NumPy arrays. Any other comes back as it is."""
-    return getattr(function, "_on_host", function)

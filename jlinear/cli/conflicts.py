@@ -33,6 +33,7 @@ def _settle_fit(args: Namespace) -> None:
     _require(args.predict or args.output or not args.band, "--band needs --predict or --output")
     _require(args.band != "prediction" or args.model == "linear", "--band prediction needs --model linear")
     _require(not (args.formula and args.x), "--formula names the predictors, so drop --x")
+    _require(not args.groups or args.lags is None, "--groups and --lags ask for different errors; keep one")
     args.errors = args.errors or ("cluster" if args.groups else None if args.lags is None else "HAC")
     _require((args.errors == "cluster") == bool(args.groups), "--errors cluster and --groups go together")
     _require(args.errors == "HAC" or args.lags is None, "--lags is for --errors HAC")

@@ -19,6 +19,7 @@ _DATE = (
 _QUARTER = r"(?i)^(?:(\d{4})[-/ ]?Q([1-4])|Q([1-4])[-/ ]?(\d{4}))$"
 _ISO_ZONE = r"\d[T ]\d[\d:.,]*\s*(?:Z|[+-]\d[\d:]*)$"
 _NAMED_ZONE = r":\d\d.* (?!UTC|GMT)[A-Z]{3,4}$"
+_ABBREVIATED = "abbreviates its time zone; write the offset, such as -04:00"
 # pandas guesses neither months with no day, nor every hour of a 12-hour clock.
 _MONTHS = ["%b %Y", "%B %Y", "%b-%Y", "%B-%Y", "%m/%Y"]
 _CLOCK = re.compile(r"(?i)(.+?)(,? +)\d\d?:\d\d(:\d\d)?( ?)[AP]M")
@@ -57,10 +58,11 @@ def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> t
             break
     else:
         unread = max(readings.values(), key=pd.Series.count).isna()
-        named = unread & text.str.contains(_NAMED_ZONE)
-        table.refuse_first(column, named, "abbreviates its time zone; write the offset, such as -04:00")
+        table.refuse_first(column, unread & text.str.contains(_NAMED_ZONE), _ABBREVIATED)
         remedy = "mend it, or give the layout in strftime's codes, as in --date-format %d/%m/%y for 31/01/24"
         table.refuse_first(column, unread, f"is not a date in the column's layout; {remedy}")
+    if not given and "%Z" not in whole[0]:  # pandas 2 takes the abbreviation for part of the layout.
+        table.refuse_first(column, text.str.contains(_NAMED_ZONE), _ABBREVIATED)
     choices = " or ".join(f'--date-format "{layout}"' for layout in whole)
     for other in whole[1:]:
         table.refuse_first(

@@ -12,7 +12,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from .._core.checks import check_rows, check_weights
-from .._core.compiled import on_host
 from .._core.labels import (
     check_indexes,
     check_labels,
@@ -21,6 +20,7 @@ from .._core.labels import (
     unmasked,
 )
 from .._core.precision import narrow
+from .._core.pure import on_host
 from .._core.status import Status, warn
 from . import formula
 from .encoding import FLOATS, MAX_LEVELS, Column, Encoding, learn
@@ -280,6 +280,8 @@ def _features(
     y = response_of(estimator, X, y, known)
     if "terms" in known:
         terms = formula.Side(*known["terms"])
+        if known["response"] is None:
+            formula.refuse_leak(terms, X, y)
         X = terms.matrix(terms.values(X))
     table, shift = read_table("X", X), not getattr(estimator, "_needs_origin", False)
     encoding = learn(table, intercept=intercept, shift=shift, unused=partial)
@@ -306,7 +308,7 @@ def _check_names(estimator: Any, table: Table, reset: bool) -> None:
     ):
         estimator.n_features_in_ = count
         return
-    shown = table.data if named else np.empty((0, count))
+    shown = pd.DataFrame(columns=table.labels) if named else np.empty((0, count))
     validate_data(estimator, shown, reset=reset, skip_check_array=True)
 
 

@@ -1,5 +1,6 @@
 """What the likelihood estimators derive from θ by the delta method."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -106,21 +107,27 @@ class DerivingEstimator(LikelihoodEstimator):
 
     def _chosen(self, wanted: Sequence[Any]) -> np.ndarray:
         """Which entries of the flat θ have one of these names, or belong to a column or a term that has."""
-        own, terms = feature_names(self), terms_of(self)
-        encoding = encoding_of(self)
+        own, terms, encoding = feature_names(self), terms_of(self), encoding_of(self)
         owners = terms.owners if terms else [encoding.columns[j].name for j in encoding.sources]
-        known = [{"intercept"}] * self._intercept + [
-            {name, owner} for name, owner in zip(own, owners, strict=True)
-        ]
+        parts = [("intercept",)] * self._intercept + list(zip(own, owners, strict=True))
         known = [
-            {whole, *names} for whole, names in zip(self._names, known * self._model.outputs, strict=True)
+            (whole, *names) for whole, names in zip(self._names, parts * self._model.outputs, strict=True)
         ]
-        wanted = [
-            str(name) for given in wanted for name in (given if isinstance(given, list | tuple) else [given])
-        ]
-        if unknown := [name for name in wanted if not any(name in names for names in known)]:
-            raise ValueError(f"there is no coefficient {unknown[0]!r}; they are {self._names}")
-        return np.array([not names.isdisjoint(wanted) for names in known])
+        chosen = np.zeros(len(known), bool)
+        for name in (str(name) for given in wanted for name in np.atleast_1d(np.array(given, object))):
+            found = [name in names for names in known]
+            found = (
+                found if any(found) or not terms else [_bare(name) in map(_bare, names) for names in known]
+            )
+            if not any(found):
+                raise ValueError(f"there is no coefficient {name!r}; they are {self._names}")
+            chosen |= found
+        return chosen
+
+
+def _bare(name: str) -> str:
+    """A formula's name for a term, without what the user may spell otherwise."""
+    return re.sub(r"\bC\(([^,()]*)[^()]*\)", r"\1", re.sub(r"[\s`]|(?<=\[)T\.", "", name))
 
 
 def _traceable(function: Callable[[Any], Any]) -> Callable[[Any], Any]:

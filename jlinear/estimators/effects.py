@@ -12,7 +12,7 @@ from jax import Array
 from .._core.compiled import jit
 from .._core.precision import Numbers, matmul
 from .._core.status import warn
-from ..inference.delta import Estimate, JointTest, estimate, propagate
+from ..inference.delta import Estimate, JointTest, estimate, joint_test, propagate
 from ..inference.likelihood import Inference
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
@@ -74,7 +74,10 @@ def average_effect(
 @jit
 def restricted(inference: Inference, restrictions: Any) -> JointTest:
     """The test that a matrix times the flat θ is 0."""
-    return inference.joint_test(lambda theta: restrictions.astype(theta.dtype) @ theta.T.ravel())
+    found = propagate(
+        lambda theta: restrictions.astype(theta.dtype) @ theta.T.ravel(), inference.theta, inference.root
+    )
+    return joint_test(*found, inference.df)
 
 
 def plain_moves(encoding: Encoding, X: np.ndarray) -> Iterator[tuple[str, Move]]:
@@ -117,7 +120,9 @@ def formula_moves(side: Side, values: pd.DataFrame) -> Iterator[tuple[str, Move]
             )
             low, high = np.clip(x - step, *bounds), np.clip(x + step, *bounds)
             slopes.append((at(name, high) - at(name, low)) / (high - low)[:, None])
-        if (np.abs(slopes[0] - slopes[1]) > 0.01 * np.abs(slopes[0]).max(axis=0)).any():
+        here = at(name, x)
+        steps = (here != at(name, np.roll(x, 1))).any(axis=0) & ~slopes[0].any(axis=0)
+        if steps.any() or (np.abs(slopes[0] - slopes[1]) > 0.01 * np.abs(slopes[0]).max(axis=0)).any():
             warn(f"a term of the formula jumps at some value of {name!r}, so its marginal effect is NaN")
             slopes[0] *= np.nan
-        yield name, Move(at(name, x), None, slopes[0])
+        yield name, Move(here, None, slopes[0])

@@ -22,6 +22,16 @@ _NAMES = re.compile(
     r"""`([^`]*)`|\bQ\(['"](.*?)['"]\)|'[^']*'|"[^"]*"|(?<![\w.])(?!np\.)([^\W\d]\w*)(?!\w|\(|\s*=[^=])"""
 )
 
+_TICKS = "in a formula dates are numbers, so make that column beforehand"
+_HINTS = {
+    "^": "write a power as I(x**2)",
+    "name 'factor'": "write C(x) for categories",
+    "name 'offset'": "pass offset= to fit",
+    "attribute 'dt'": _TICKS,
+    "Invalid comparison": _TICKS,
+    "bound": "to go beyond the fitted range, write bs(x, df=5, extrapolation='extend')",
+}
+
 
 class Sides(NamedTuple):
     """A parsed formula."""
@@ -82,7 +92,7 @@ class Side(NamedTuple):
     def is_factor(self, name: str) -> bool:
         """Whether the formula makes categories of a column."""
         factors = (factor.expr for term in self.spec.formula for factor in term.factors)
-        return any(re.match(rf"C\(`?{re.escape(name)}`?[,)]", factor) for factor in factors)
+        return any(re.match(rf"C\((`|Q\(.)?{re.escape(name)}(`|.\))?[,)]", factor) for factor in factors)
 
 
 @contextlib.contextmanager
@@ -96,7 +106,9 @@ def _explained() -> Iterator[None]:
         levels = re.sub(r"np\.\w+\((.*?)\)", r"\1", str(warning).partition("{")[2].rpartition("}")[0])
         raise ValueError(f"the formula meets levels that the fit has not seen: {levels}") from None
     except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"the formula cannot be read: {str(error).splitlines()[0]}") from None
+        cause = str(error).splitlines()[0]
+        hints = "".join(f"; {hint}" for sign, hint in _HINTS.items() if sign in cause)
+        raise ValueError(f"the formula cannot be worked out: {cause}{hints}") from None
 
 
 def parse(text: Any, names: Sequence[str], intercept: bool = True) -> Sides:
@@ -144,7 +156,32 @@ def _learn_side(terms: Any, X: Any) -> Side:
     side = Side(None, [column._asdict() for column in learn(_chosen(X, names), shift=False).columns])
     with _explained():
         spec = ModelSpec(formula=terms, na_action="ignore", output="numpy")
-        return side._replace(spec=spec.get_model_matrix(side.values(X), context={}).model_spec)
+        side = side._replace(spec=spec.get_model_matrix(values := side.values(X), context={}).model_spec)
+    if any(factor.eval_method.value == "python" for term in terms for factor in term.factors):
+        _refuse_summaries(side, values)
+    return side
+
+
+def _refuse_summaries(side: Side, values: pd.DataFrame) -> None:
+    """A term such as x - x.mean() would be worked out anew from the rows to predict."""
+    whole = side.matrix(values)
+    sums = whole.to_numpy().sum(axis=1)
+    for rows in [sums.argmin()], [sums.argmax()], np.arange(len(sums))[:-1000:-3]:
+        part = side.matrix(values.iloc[rows].reset_index(drop=True)).to_numpy()
+        if (moved := np.abs(part - whole.to_numpy()[rows]).max(axis=0) > 1e-8 * whole.abs().max()).any():
+            raise ValueError(
+                f"the term {moved.idxmax()!r} depends on other rows than its own, so new rows would "
+                "change its meaning; use center(x) or scale(x), or make that column beforehand"
+            )
+
+
+def refuse_leak(side: Side, X: Any, y: Any) -> None:
+    """With y given apart, a dot takes in every column, and y may still be among them."""
+    for name in (meaning["name"] for meaning in side.columns):
+        if np.array_equal(column(X, name), np.ravel(y)):
+            raise ValueError(
+                f"the column {name!r} is y itself; drop it from X, or end the formula with - {name}"
+            )
 
 
 def column_names(X: Any) -> list[str]:

@@ -148,6 +148,13 @@ class LikelihoodEstimator(LinearEstimator):
         spread = run(sandwich, self._model, result, rows, kind, groups) if robust else ()
         self._lags = kind.size if self.errors == "HAC" else None
         self._conclude(result, run(baseline, self._model, rows, self._constant), *spread)
+        if self._clusters is not None and self.status_ in (Status.OK, Status.RANK_DEFICIENT):
+            classical = np.linalg.norm(result.factor, axis=1) * self._inference.sigma
+            if (lost := np.linalg.norm(self._root, axis=1) < 1e-6 * classical).any():
+                warn(
+                    f"the clustered standard errors of {self._named(lost)} are only rounding, since those "
+                    "coefficients fit single groups exactly; do not read them"
+                )
 
     def _conclude(self, result: Fit, base: Baseline, root: Any = None, clusters: Any = None) -> None:
         self._keep(result.theta.T, result.status)

@@ -74,7 +74,7 @@ class LocalEstimator(Estimator):
         self._check_settings(self.tau, self.span)
         self._criterion = criterion
         if criterion == "correlated":
-            self._serial(None)
+            self._warn_of_spacing()
         self.tau_ = self.span_ = self.curve_ = self.irrelevant_ = None
         at, measured = self._points(X).at, self._points(np.arange(X.shape[1])[None, :]).at[0]
         columns = [encoding.columns[j] for j in encoding.sources[measured]]
@@ -138,6 +138,16 @@ class LocalEstimator(Estimator):
                 f"correlated noise takes at least {FEWEST_SITES} different values of X to measure"
             )
         return noise
+
+    def _warn_of_spacing(self) -> None:
+        """One ρ from each row to the next cannot describe both rows that are close and rows that are far."""
+        self._serial(None)
+        quarters = np.array_split(np.diff(np.unique(self._X[self._weights > 0, 0])), 4)
+        if max(steps := list(map(np.median, quarters))) > 4 * min(steps) and len(quarters[-1]) >= 20:
+            warn(
+                "the rows are much closer in one part of X than in another, and the noise is given one "
+                "correlation, so bands may be too narrow where they are close; fit the parts separately"
+            )
 
     def _band_smoother(self, correct_bias: bool, simultaneous: bool, derivative: Any) -> Smoother:
         """The smoother behind a band with these options."""

@@ -193,6 +193,8 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
 
     @property
     def _correlated(self) -> list[Serial]:
+        if self._criterion != "correlated" and "serial" not in self._derived:
+            self._warn_of_spacing()
         return self._once("serial", lambda: self._serial(self._regression.robust))
 
     def _fit_at(self, points: Points, variance: str | None = None, theta: bool = True) -> LocalFit:

@@ -10,10 +10,11 @@ from jax import Array
 from jax.scipy.special import gammaln, ndtr
 
 from .._core.checks import as_array, check_count, each_row, is_concrete
-from .._core.compiled import jit, pure
+from .._core.compiled import jit
 from .._core.labels import check_indexes
 from .._core.limits import check_memory
 from .._core.precision import matmul
+from .._core.pure import pure
 from .._core.status import Status, first_status
 from ..models.linear import linear
 from ..models.logistic import logistic

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import betainc, gammaincc
@@ -37,8 +38,24 @@ class JointTest(NamedTuple):
     p_value: Any
 
 
-def propagate(function: Callable[[Array], Any], theta: Array, root: Array) -> tuple[Array, Array]:
-    """The function's value, and a root of its covariance, which has the value's axes and one more."""
+def check_function(function: Callable[[Any], Any], shape: tuple[int, ...]) -> None:
+    """JAX reads an index past θ's end as the last entry, where NumPy refuses it."""
+    try:
+        with np.errstate(all="ignore"):
+            function(np.ones(shape))
+    except IndexError as error:
+        raise ValueError(f"theta has shape {shape}, and is indexed by position from 0: {error}") from None
+    except (AttributeError, TypeError, ValueError):  # It may need a JAX array. The real call will tell.
+        pass
+
+
+def propagate(
+    function: Callable[[Array], Any], theta: Array, root: Array, aliased: Array | None = None
+) -> tuple[Array, Array]:
+    """The function's value, and a root of its covariance, which has the value's axes and one more.
+
+    That is NaN where the value depends on an `aliased` entry, which the data do not determine.
+    """
     if root.ndim != 2:
         raise ValueError("this result holds many fits; call its method under vmap")
 
@@ -48,13 +65,19 @@ def propagate(function: Callable[[Array], Any], theta: Array, root: Array) -> tu
 
     value = of_flat(flat := jnp.asarray(theta).T.ravel())
     jacobian = (jax.jacrev if value.size < theta.size else jax.jacfwd)(of_flat)(flat)
+    if aliased is not None:
+        jacobian = jnp.where(
+            (jacobian != 0) & jnp.broadcast_to(aliased.T.ravel(), jacobian.shape), jnp.nan, jacobian
+        )
     return value, matmul(jacobian, root)
 
 
 def estimate(value: Array, root: Array, df: Array, level: Any) -> Estimate:
     stderr = jnp.sqrt(jnp.sum(root**2, axis=-1))
     statistic, half = value / jnp.where(stderr > 0, stderr, jnp.nan), critical_value(level, df) * stderr
-    return Estimate(value, stderr, statistic, two_sided_tail(statistic, df), value - half, value + half)
+    return Estimate(
+        value, stderr, statistic, jnp.asarray(two_sided_tail(statistic, df)), value - half, value + half
+    )
 
 
 def joint_test(value: Array, root: Array, df: Array) -> JointTest:

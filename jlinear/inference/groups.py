@@ -21,12 +21,18 @@ def read_groups(groups: Any, rows: Rows) -> Numbers:
         groups = unmasked("groups", groups)
         # In a list of text, NumPy would spell NaN as a label.
         groups = np.array(groups, object) if isinstance(groups, list | tuple) else np.asarray(groups)
+    if not groups.shape:
+        raise ValueError("groups must be a column of labels, such as frame['firm'], and not its name")
     if groups.shape not in [(len(rows.y),), (len(rows.y), 1)]:
         raise ValueError(
             f"groups must have one label for each of {len(rows.y)} rows, but its shape is {groups.shape}"
         )
     if not isinstance(groups := groups.ravel(), np.ndarray):
-        return jnp.unique(groups, return_inverse=True, size=len(groups))[1].astype(jnp.int32)
+        codes = jnp.unique(groups, return_inverse=True, size=len(groups))[1].astype(jnp.int32)
+        if not jnp.issubdtype(groups.dtype, jnp.floating):
+            return codes
+        # NaN, or labels that rounding may have merged, leave no group, and so no result.
+        return jnp.where(jnp.all(jnp.abs(groups) < 2.0 ** jnp.finfo(groups.dtype).nmant), codes, -1)
     check_present("groups", groups)
     check_finite(groups=groups if groups.dtype.kind == "f" else None)
     try:

@@ -8,9 +8,10 @@ from jax import Array
 
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_choice, check_finite, each_row
-from .._core.compiled import jit, pure
+from .._core.compiled import jit
 from .._core.labels import check_indexes
 from .._core.precision import matmul, namespace, narrow
+from .._core.pure import pure
 from .._core.status import is_usable
 from ..models import chain_rule
 from ..models.chain_rule import with_intercept
@@ -19,7 +20,7 @@ from ..solvers.fit import fit
 from ..solvers.inputs import check_model, read_model, read_rows, to_device
 from ..solvers.optimum import Fit
 from .baseline import Baseline, baseline
-from .delta import Estimate, JointTest, estimate, joint_test, propagate
+from .delta import Estimate, JointTest, check_function, estimate, joint_test, propagate
 from .sandwich import Errors, leverages, read_errors, sandwich
 from .student import check_level, critical_value, two_sided_tail
 
@@ -96,11 +97,13 @@ class Inference(NamedTuple):
 
     def delta(self, function: Callable[[Array], Any], level: Any = 0.95) -> Estimate:
         """The estimate of any JAX function of θ, with its standard error by the delta method."""
-        return estimate(*propagate(function, self.theta, self.root), self.df, level)
+        check_function(function, self.theta.shape)
+        return estimate(*propagate(function, self.theta, self.root, self.aliased), self.df, level)
 
     def joint_test(self, function: Callable[[Array], Any]) -> JointTest:
         """Wald's test that every entry of a JAX function of θ is 0."""
-        return joint_test(*propagate(function, self.theta, self.root), self.df)
+        check_function(function, self.theta.shape)
+        return joint_test(*propagate(function, self.theta, self.root, self.aliased), self.df)
 
 
 @pure

@@ -9,9 +9,10 @@ from jax import Array
 
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, is_concrete
-from .._core.compiled import jit, pure
+from .._core.compiled import jit
 from .._core.flow import no_derivatives
 from .._core.precision import matmul, working_dtype
+from .._core.pure import pure
 from .._core.status import Status
 from ..models.chain_rule import with_intercept
 from ..models.model import Model

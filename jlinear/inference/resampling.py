@@ -9,11 +9,12 @@ from jax import Array
 
 from .._core.blocks import Rows
 from .._core.checks import check_count
-from .._core.compiled import jit, pure
+from .._core.compiled import jit
 from .._core.flow import no_derivatives
 from .._core.labels import check_indexes
 from .._core.limits import check_memory
 from .._core.precision import working_dtype
+from .._core.pure import pure
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.status import Status, is_comparable, is_usable
 from ..models import chain_rule

@@ -12,9 +12,9 @@ from jax.typing import ArrayLike
 from .._core import platforms
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_choice, is_concrete
-from .._core.compiled import pure
 from .._core.labels import check_labels, column_labels
 from .._core.precision import working_dtype
+from .._core.pure import pure
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.streams import Stream, is_stream
 from ..models.linear import linear

@@ -45,9 +45,16 @@ def measure_serial(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[Se
     sites, site = np.unique(x, return_inverse=True)
     if len(sites) < FEWEST_SITES:
         return []
-    totals = np.bincount(site, weights)
-    means = (np.bincount(site, weights * (column - column[0])) / totals for column in y.T)
-    return [_whittle(_evened(sites, column) / np.sqrt(np.mean(1 / totals))) for column in means]
+    totals, found = np.bincount(site, weights), []
+    share, ties = np.mean(1 / totals), len(x) - len(sites)
+    for column in (y - y[0]).T:
+        means = np.bincount(site, weights * column) / totals
+        serial = _whittle(_evened(sites, means) / np.sqrt(share))
+        if ties >= FEWEST_SITES:  # Tied rows may share some of their noise, which no weight averages away.
+            own = np.sum(weights * (column - means[site]) ** 2) / ties
+            serial = serial._replace(variance=own + max(serial.variance - own, 0) * share)
+        found.append(serial)
+    return found
 
 
 def _polynomial(x: np.ndarray, y: np.ndarray, degree: int) -> np.ndarray:

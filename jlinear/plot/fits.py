@@ -66,7 +66,7 @@ def smooth(
     if not slope:
         dots(ax, x.shown, target.values)
     (line,) = ax.plot(x.show(grid), curve, linewidth=1.5 if len(sites) < 1000 else 1.0)
-    if band is not None:
+    if band is not None and np.isfinite(limits).any():
         area = ax.fill_between(
             x.show(grid), limits[0], limits[1], color=line.get_color(), alpha=0.25, linewidth=0
         )

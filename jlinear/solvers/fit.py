@@ -9,10 +9,11 @@ from jax import Array
 from .._core import blocks, platforms
 from .._core.blocks import Rows, Table
 from .._core.checks import check_choice, check_count, is_concrete
-from .._core.compiled import is_small, pure
+from .._core.compiled import is_small
 from .._core.flow import no_derivatives
 from .._core.limits import check_memory
 from .._core.precision import working_dtype
+from .._core.pure import pure
 from .._core.sharding import AnyMesh, find_mesh, shard
 from .._core.status import Status
 from .._core.streams import Stream, is_stream

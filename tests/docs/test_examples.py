@@ -1,4 +1,4 @@
-"""Runs the Python blocks of the README and of each page in docs/, a fresh process a page, and checks their output."""
+"""Runs the Python blocks of the README and of each page in docs/, and checks the output that they show."""
 
 import re
 import subprocess

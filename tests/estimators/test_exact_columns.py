@@ -1,6 +1,7 @@
 """How a column is stored changes no answer: its unit, its size, or the names of its levels."""
 
 import datetime
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -89,7 +90,12 @@ def test_coordinates_free_a_local_fit_from_the_order_of_levels():
     assert_allclose(*fits, atol=1e-9)
 
 
-@pytest.mark.parametrize("tau", ["5D", ["5D"], pd.offsets.Day(5), np.timedelta64(5), np.array([5], "m8")])
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # NumPy 2.5 deprecates these.
+    UNITLESS = np.timedelta64(5), np.array([5], "m8")
+
+
+@pytest.mark.filterwarnings("ignore:The 'generic' unit")
+@pytest.mark.parametrize("tau", ["5D", ["5D"], pd.offsets.Day(5), *UNITLESS])
 def test_a_tau_that_is_no_duration_names_one(tau):
     with pytest.raises(ValueError, match=r"pandas.Timedelta\(days=5\)|no unit; give one"):
         jl.LocalRegression(tau).fit(DAYS, Y)

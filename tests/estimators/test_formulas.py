@@ -69,7 +69,13 @@ def test_effects_and_tests_go_by_the_frames_columns(frame):
     slope = theta["age"] + theta["age:tenure"] * frame["tenure"] + theta["log(age)"] / frame["age"]
     effects = model.marginal_effects(frame)["estimate"]
     assert_allclose(effects[["age", "region[3]"]], [slope.mean(), theta["C(region)[T.3]"]], rtol=1e-6)
-    assert model.joint_test("C(region)").restrictions == 2
+    assert (
+        model.joint_test("C(region)")
+        == model.joint_test("region")
+        == model.joint_test("region[2]", "region[3]")
+    )
+    with pytest.warns(jl.FitWarning, match="jumps at some value of 'age'"):
+        jl.LinearRegression(formula="wage ~ age + I(age > 40)").fit(frame).marginal_effects(frame)
     with pytest.warns(jl.FitWarning, match="jumps at some value of 'region'"):
         assert (
             jl.LinearRegression(formula="wage ~ I(region > 2)")
@@ -100,7 +106,10 @@ def test_dates_keep_their_meaning_in_another_unit(frame):
     [
         ("wage ~ agee", "reads the column 'agee', which X lacks"),
         ("wage ~ log(agee) + age", "name 'agee' is not defined"),
-        ("wage ~ age +* ", "cannot be read"),
+        ("wage ~ age +* ", "cannot be worked out"),
+        ("wage ~ I(age - age.mean())", "depends on other rows"),
+        ("wage ~ I(age > age.median())", "depends on other rows"),
+        ("wage ~ I(age^2)", "write a power"),
         ("wage ~ age | sex", "several parts"),
         ("wage ~ note", "column 'note' of X has missing entries"),
         ("wage ~ log(age - 30)", r"NaN or infinity, first in row \d+, column 'log\(age - 30\)'"),
@@ -119,6 +128,7 @@ def test_new_levels_another_y_and_plain_arrays_are_refused(frame):
         (lambda: model.predict(frame.assign(region=9)), "has not seen: 9"),
         (lambda: model.predict(frame.assign(sex="x")), "has not seen"),
         (lambda: model.score(frame, frame["wage"]), "y differs"),
+        (lambda: jl.LinearRegression(formula="~ . - note").fit(frame, frame["wage"]), "is y itself"),
         (lambda: model.predict(np.ones((2, 2))), "must be a data frame"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -130,7 +130,8 @@ def test_showing_a_local_fit_computes_nothing():
     class Watched(jl.LocalRegression):
         status_ = leverage_ = residual_df_ = residual_scale_ = property(refuse)
 
-    assert "tau_" in Watched(7.0).fit(T[:, None], Y)._repr_mimebundle_()["text/html"]
+    model = Watched(7.0).fit(T[:, None], Y)
+    assert "tau_" in dir(model) and "Watched" in model._repr_mimebundle_()["text/html"]
 
 
 def test_score_reads_its_arguments_as_fit_does():

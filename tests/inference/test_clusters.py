@@ -83,6 +83,7 @@ def test_traced_groups_and_derivatives():
     value, gradient = stderr(y, 1000 * GROUPS - 5)
     up, down = (theirs("linear", X, y + step * X[:, 2] ** 2, "cluster").bse[1] for step in (1e-5, -1e-5))
     assert_allclose(value, theirs("linear", X, y, "cluster").bse[1], rtol=1e-8)
+    assert np.isnan(stderr(y, np.where(GROUPS == 3, np.nan, GROUPS))[0])
     assert_allclose(gradient @ X[:, 2] ** 2, (up - down) / 2e-5, rtol=1e-6)
 
 
@@ -119,6 +120,11 @@ def test_bad_groups_and_lags_are_named(options, groups, message):
     X, y, _ = problem("linear", rows=ROWS)
     with pytest.raises(ValueError, match=message):
         ours("linear", **options).fit(X[:, 1:], y, groups=groups)
+
+
+def test_a_groups_own_effect_has_no_clustered_error():
+    with pytest.warns(jl.FitWarning, match="only rounding"):
+        ours("linear", errors="cluster").fit(np.eye(40)[GROUPS, 1:], np.arange(ROWS) % 7, groups=GROUPS)
 
 
 def test_a_bootstrap_of_groups_sees_the_noise_that_they_share():
@@ -174,6 +180,8 @@ def test_joint_tests_and_any_function_of_theta(name):
     )
     with pytest.raises(ValueError, match=r"write it with jax\.numpy"):
         model.delta(np.exp)
+    with pytest.raises(ValueError, match="indexed by position from 0"):
+        model.delta(lambda theta: theta[4])
     with pytest.raises(ValueError, match="no coefficient 'x9'"):
         model.joint_test("x9")
 
@@ -190,3 +198,4 @@ def test_a_category_changes_from_its_first_level_and_an_aliased_column_has_no_ef
     with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
         model.fit(frame := frame.assign(twice=2 * frame["x"]), y)
     assert model.marginal_effects(frame).loc["twice"].isna().all()
+    assert np.isnan(model.delta(lambda theta: theta[3:]).stderr).tolist() == [False, True]

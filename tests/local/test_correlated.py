@@ -70,3 +70,16 @@ def test_outliers_do_not_hide_the_correlation_from_robust_passes():
 def test_it_needs_a_series(rows, message):
     with pytest.raises(ValueError, match=message):
         jl.LocalRegression(criterion="correlated").fit(rows, series(0))
+
+
+def test_a_series_that_thins_out_draws_a_warning():
+    with pytest.warns(jl.FitWarning, match="much closer in one part"):
+        jl.LocalRegression(0.1).fit(np.where(X < 0.5, X, 10 * X), series(0.5)).predict(
+            X, True, variance="correlated"
+        )
+
+
+def test_a_new_row_at_a_site_of_many_that_share_their_noise():
+    y = np.repeat(series(0.6), 10) + 0.2 * np.random.default_rng(1).normal(size=4000)
+    fit = jl.LocalRegression(0.04).fit(np.repeat(X, 10, axis=0), y).local_fit(X[:1], "correlated")
+    assert_allclose(fit.noise, np.hypot(0.3, 0.2), rtol=0.15)

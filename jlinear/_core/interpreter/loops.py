@@ -24,9 +24,11 @@ def _while(
 
 
 def _scan(
-    inner: Callable, _: Sequence, *, jaxpr: Any, length: int, reverse: bool, num_consts: int, num_carry: int,
-    unroll: int,
+    inner: Callable, avals: Sequence, *, jaxpr: Any, length: int, reverse: bool, unroll: int,
+    num_consts: int = 0, num_carry: int = 0, ft_in: Any = None, ft_out: Any = None,
 ) -> Callable:  # fmt: skip
+    if ft_in is not None:  # From jax 0.11, a tree groups the operands.
+        num_consts, num_carry, _ = (len(list(group)) for group in ft_in.update(avals).unpack())
     advance, outs = inner(jaxpr), jaxpr.out_avals[num_carry:]
 
     def run(*args: Any) -> list:

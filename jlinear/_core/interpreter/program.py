@@ -33,7 +33,11 @@ class Unsupported(Exception):
 class Meter:
     """The work that has been done, counted in calls and entries so that it is the same in every run."""
 
-    spent = 0.0  # about microseconds
+    spent, limit = 0.0, math.inf  # about microseconds
+
+
+class Exhausted(Exception):
+    """The meter has reached its limit."""
 
 
 class Value(NamedTuple):
@@ -63,6 +67,8 @@ class Program:
 
     def __call__(self, *args: Any) -> list[Any]:
         self.meter.spent += self.cost
+        if self.meter.spent > self.meter.limit:
+            raise Exhausted
         slots = self._slots.copy()
         slots[: self._arguments] = args
         for function, first, second, output in self._calls:

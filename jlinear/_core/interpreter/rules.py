@@ -62,13 +62,15 @@ def _integer_power(_: Any, *, y: int) -> Callable:
 
 
 def _round(_: Any, *, rounding_method: Any) -> Callable:
-    return np.rint if rounding_method else lambda x: np.trunc(x) + np.trunc(2 * (x - np.trunc(x)))
+    return np.rint if rounding_method else lambda x: np.trunc(x) + np.trunc(2 * np.modf(x)[0])
 
 
 def _reduce_precision(a: Any, *, exponent_bits: int, mantissa_bits: int) -> Callable:
     if exponent_bits != np.finfo(a.dtype).nexp:
         raise TypeError("a narrower range")
     dropped, bits = np.finfo(a.dtype).nmant - mantissa_bits, np.dtype(f"i{a.dtype.itemsize}")
+    if dropped < 1:
+        return operator.pos
 
     def run(x: Any) -> Any:
         word = np.asarray(x).view(bits)
@@ -128,6 +130,8 @@ def _reduction(function: np.ufunc) -> Rule:
         empty: dict[str, Any] = {}
         if not a.size and a.dtype.kind == "f" and function.identity is None:
             empty["initial"] = -np.inf if function is np.maximum else np.inf
+        if function is np.add and a.dtype == np.float32:  # NumPy may add one after another, and XLA does not.
+            return lambda x: np.add.reduce(x, tuple(axes), float).astype(np.float32)
         return functools.partial(function.reduce, axis=tuple(axes), dtype=a.dtype, **empty)
 
     return rule
@@ -140,7 +144,8 @@ def _position(name: str) -> Rule:
 def _running(function: np.ufunc) -> Rule:
     def rule(a: Any, *, axis: int, reverse: bool) -> Callable:
         way = (*[slice(None)] * axis, slice(None, None, -1 if reverse else 1))
-        return lambda x: function.accumulate(x[way], axis, a.dtype)[way]
+        wide = float if a.dtype == np.float32 else a.dtype
+        return lambda x: function.accumulate(x[way], axis, wide)[way].astype(a.dtype, copy=False)
 
     return rule
 
