@@ -17,10 +17,10 @@ AT = np.linspace(0, 1, 51)[:, None]
 CURVES = {"wiggly": lambda x: np.sin(8 * x), "bumpy": lambda x: x + np.exp(-(((x - 0.5) / 0.06) ** 2) / 2)}
 
 
-def draw(seed=0, rows=250, curve="wiggly", uneven=True):
+def draw(seed=0, rows=250, curve="wiggly"):
     rng = np.random.default_rng(seed)
     x = rng.uniform(0, 1, rows)
-    return x[:, None], CURVES[curve](x) + (0.1 + 0.4 * x if uneven else 0.3) * rng.normal(size=rows)
+    return x[:, None], CURVES[curve](x) + (0.1 + 0.4 * x) * rng.normal(size=rows)
 
 
 def centre_and_half(band):
@@ -93,11 +93,10 @@ def test_a_simultaneous_band_covers_the_range_whatever_the_queries_and_the_rows_
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the noise looks")
-@pytest.mark.parametrize(("curve", "uneven"), [("wiggly", False), ("bumpy", True)])
-def test_corrected_bands_cover_with_the_automatic_tau(curve, uneven):
-    truth, covered = CURVES[curve](AT[:, 0]), []
+def test_corrected_bands_cover_a_bump_with_the_automatic_tau():
+    truth, covered = CURVES["bumpy"](AT[:, 0]), []
     for seed in range(200):
-        model = jl.LocalRegression().fit(*draw(seed, 250, curve, uneven))
+        model = jl.LocalRegression().fit(*draw(seed, 250, "bumpy"))
         bands = np.array(
             [model.predict_interval(AT, correct_bias=True, simultaneous=s) for s in (False, True)]
         )

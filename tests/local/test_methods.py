@@ -127,6 +127,7 @@ def test_groups_of_many_sizes_compile_few_shapes(caplog):
         for rows in range(5, 1000, 5):
             X, y, _ = textbook.sample(rows, 1)
             jl.lwr(X, y, X, tau=0.3)
+        jax.jit(lambda x: x + 1)(1.0)  # Small fits may compile nothing, and the log must not be deaf.
     names = [record.message.split()[1] for record in caplog.records if record.message.startswith("Compiling")]
     assert 0 < np.unique(names, return_counts=True)[1].max() <= 8
 

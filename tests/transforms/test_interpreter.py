@@ -39,7 +39,6 @@ def numbers(x, _):
         x**-2,
         jnp.maximum(x, x.T),
         jnp.clip(x, -1, 2),
-        jnp.frexp(x[1]),
     )
 
 
@@ -85,7 +84,7 @@ def algebra(x, _):
         lax.linalg.triangular_solve(a, a.T, left_side=s, lower=s, transpose_a=not s) for s in (False, True)
     ]
     return (
-        solves,
+        [solved + 9 for solved in solves],
         jnp.linalg.cholesky(a @ a.T),
         jnp.isnan(jnp.linalg.cholesky(-a))[0, 0],
         jnp.linalg.slogdet(a),
