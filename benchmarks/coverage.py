@@ -57,13 +57,13 @@ def correlated(name: str, rho: float, rows: int, draws: int) -> str:
         warned = any("serially" in str(warning.message) for warning in caught)
         found.append(
             [
-                np.mean((lower + upper) ** 2) / 4 / best,
+                np.mean((model.predict(X) - truth.T) ** 2) / best,
                 np.mean(lower * upper <= 0),
                 np.mean(upper - lower),
                 warned,
             ]
         )
-    loo, ours = np.reshape(found, (draws, 2, 4)).mean(axis=0)
+    loo, ours = np.nanmean(np.reshape(found, (draws, 2, 4)), axis=0)  # A fit through every row has no width.
     cells = (f"{error:.2f}×; {cover:.0%}; {width:.2f}" for error, cover, width, _ in (loo, ours))
     return " | ".join([f"{name}, ρ = {rho}", *cells, f"{loo[3]:.0%}"])
 

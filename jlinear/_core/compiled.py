@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 SMALL = 2**16
 # About what XLA takes to compile, in microseconds: for a program, and for each of its equations.
 _TO_COMPILE, _EACH_EQUATION = 20_000, 1_500
+# XLA's older code generator compiles a quarter sooner, and its code is as quick. Later versions lack it.
+_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 _MOST_PROGRAMS = 256  # for one function
 _tracing = threading.RLock()  # Threads would each trace the same program.
 
@@ -50,6 +52,8 @@ def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = ()) -> 
         return functools.partial(jit, static_argnums=static_argnums)
     static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
     compiled, programs = jax.jit(function, static_argnums=static), dict[Hashable, _Interpreted | None]()
+
+    on_cpu = jax.jit(function, static_argnums=static, compiler_options=_CPU_OPTIONS)  # never inside a trace
 
     def interpret(args: tuple) -> _Interpreted | None:
         with platforms.assuming(platforms.NUMPY), np.errstate(all="ignore"):
@@ -83,8 +87,8 @@ def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = ()) -> 
                     return found(leaves)
                 except Exhausted:  # A program has no effects, so it can start again.
                     programs[key] = None
-        with platforms.assuming(platforms.current(*leaves)):
-            return compiled(*args)
+        with platforms.assuming(platform := platforms.current(*leaves)):
+            return (on_cpu if platform.name == "cpu" else compiled)(*args)
 
     return call
 
