@@ -141,6 +141,8 @@ class Encoding(NamedTuple):
     @property
     def origins(self) -> np.ndarray:
         """What was subtracted from each encoded column."""
+        if not any(column.origin or column.levels for column in self.columns):
+            return np.zeros(len(self.columns))
         return np.array([column.origin for column in self.columns], float)[self.sources]
 
     def without_intercept(self) -> "Encoding":

@@ -163,7 +163,8 @@ class LikelihoodEstimator(LinearEstimator):
         self._fit, self._baseline, self._root = result._asdict(), base._asdict(), root
         self._penalised, self._clusters = self.prior is not None, clusters
         self.__dict__.pop("_inference", None)
-        warn_statuses(result.status, messages=self._causes())
+        if self.status_ != Status.OK:
+            warn_statuses(result.status, messages=self._causes())
 
     def _causes(self) -> dict[Status, str]:
         aliased, separating = self._fit["aliased"], self._fit["separating"] != 0

@@ -10,10 +10,11 @@ def _while(
     inner: Callable, _: Sequence, *, cond_jaxpr: Any, cond_nconsts: int, body_jaxpr: Any, body_nconsts: int
 ) -> Callable:
     going, advance, fixed = inner(cond_jaxpr), inner(body_jaxpr), cond_nconsts + body_nconsts
+    some: Callable = np.any if cond_jaxpr.out_avals[0].ndim else bool
 
     def run(*args: Any) -> list:
         tested, used, state = args[:cond_nconsts], args[cond_nconsts:fixed], list(args[fixed:])
-        while (again := going(*tested, *state)[0]).any():
+        while some(again := going(*tested, *state)[0]):
             new = advance(*used, *state)
             if again.ndim:  # Under `vmap`, a member that has finished stands still.
                 new = [np.where(again.T, a.T, b.T).T for a, b in zip(new, state, strict=True)]

@@ -193,6 +193,8 @@ class Program:
                 function = (ELEMENTWISE.get(name) or RULES[name])(*avals, **params)
         except (KeyError, TypeError) as error:
             raise Unsupported(name) from error
+        if name == "select_n" and avals[0].dtype == bool and inputs[0].shape:  # the commonest call of all
+            function, inputs = np.where, [inputs[0], inputs[2], inputs[1]]
         if name in ELEMENTWISE:
             return [self._emit(function, inputs, np.broadcast_shapes(*(value.shape for value in inputs)))]
         inputs = [self._full(value, aval) for value, aval in zip(inputs, avals, strict=True)]

@@ -40,9 +40,11 @@ def _convert(a: Any, *, new_dtype: np.dtype) -> Callable:
 
 
 def _exponential(function: np.ufunc, inverse: np.ufunc) -> Rule:
-    """As on XLA, a result too small to be normal is zero. NumPy would take twenty times as long over it."""
+    """In a long array, a result too small to be normal is zero. NumPy takes twenty times as long over it."""
 
     def rule(a: Any) -> Callable:
+        if a.size <= 1024:
+            return function
         least = inverse(8 * np.finfo(a.dtype).tiny)
         return lambda x: (
             function(x) if x.min(initial=0) > least else function(np.maximum(x, least)) * (x > least)
@@ -130,6 +132,13 @@ def _reduction(function: np.ufunc) -> Rule:
         empty: dict[str, Any] = {}
         if not a.size and a.dtype.kind == "f" and function.identity is None:
             empty["initial"] = -np.inf if function is np.maximum else np.inf
+        if a.dtype == bool and len(axes) == a.ndim and function in (np.bitwise_and, np.bitwise_or):
+            count = np.count_nonzero  # a quarter of a reduction's time
+            return (
+                (lambda x: np.bool_(count(x)))
+                if function is np.bitwise_or
+                else lambda x: np.bool_(count(x) == x.size)
+            )
         if function is np.add and a.dtype == np.float32:  # NumPy may add one after another, and XLA does not.
             return lambda x: np.add.reduce(x, tuple(axes), float).astype(np.float32)
         return functools.partial(function.reduce, axis=tuple(axes), dtype=a.dtype, **empty)
@@ -160,7 +169,7 @@ def _dot(a: Any, b: Any, *, dimension_numbers: Any, preferred_element_type: Any 
     right, inner = [b.shape[axis] for axis in free_b], math.prod(summed)
     multiply = _in_strips(math.prod(left), inner, math.prod(right))
     if multiply is np.matmul and dimension_numbers == (((a.ndim - 1,), (0,)), ((), ())) and b.ndim <= 2:
-        return operator.matmul
+        return np.dot if a.ndim <= 2 else operator.matmul
     order_a, shape_a = (*batch_a, *free_a, *summed_a), (*batch, math.prod(left), inner)
     order_b, shape_b = (*batch_b, *summed_b, *free_b), (*batch, inner, math.prod(right))
     return lambda x, y: multiply(
