@@ -21,8 +21,8 @@ import numpy as np
 
 from .definitions import Workload
 
-# Warm calls stop once they have taken this long, and a first call this long is not repeated without need.
-ENOUGH_SECONDS = 2.0
+# A first call this long is not repeated without need, and warm calls stop once they have taken that long.
+ENOUGH_SECONDS, WARM_SECONDS = 2.0, 10.0
 
 
 class Failed(Exception):
@@ -89,7 +89,7 @@ def timed(call: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, A
 
 def best_time(call: Callable[[], Any], repeats: int, clock: Callable[[], float] = time.perf_counter) -> float:
     times = [timed(call, clock)[0]]
-    while len(times) < repeats and sum(times) < ENOUGH_SECONDS:
+    while len(times) < repeats and sum(times) < WARM_SECONDS:
         times.append(timed(call, clock)[0])
     return min(times)
 

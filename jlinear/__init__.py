@@ -1,6 +1,12 @@
 """Linear regression, logistic regression, the perceptron and locally weighted regression in JAX."""
 
+import sys
+
 import lazy_loader
 
 # The public names are listed in __init__.pyi, and each loads on first use.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+if "jax" in sys.modules:
+    # This adds a key to JAX's caches. Loaded inside a caller's first `jit`, it would have that compiled twice.
+    from ._core import platforms  # noqa: F401

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 SMALL = 2**16
 # About what XLA takes to compile, in microseconds: for a program, and for each of its equations.
 _TO_COMPILE, _EACH_EQUATION = 20_000, 1_500
-# XLA's older code generator compiles a quarter sooner, and its code is as quick. Later versions lack it.
+# XLA's older code generator compiles a quarter sooner, and most of its code is as quick. jax 0.11 lacks it.
 _CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 _MOST_PROGRAMS = 256  # for one function
 _tracing = threading.RLock()  # Threads would each trace the same program.
@@ -46,14 +46,17 @@ class _Interpreted:
         )
 
 
-def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = ()) -> Any:
-    """`jax.jit` for positional arguments. The results of an interpreted call are NumPy arrays."""
+def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = (), hot: bool = False) -> Any:
+    """`jax.jit` for positional arguments. The results of an interpreted call are NumPy arrays.
+
+    A `hot` function is bound by arithmetic, and is worth the longer wait for XLA's best code.
+    """
     if function is None:
-        return functools.partial(jit, static_argnums=static_argnums)
+        return functools.partial(jit, static_argnums=static_argnums, hot=hot)
     static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
     compiled, programs = jax.jit(function, static_argnums=static), dict[Hashable, _Interpreted | None]()
 
-    on_cpu = jax.jit(function, static_argnums=static, compiler_options=_CPU_OPTIONS)  # never inside a trace
+    on_cpu = jax.jit(function, static_argnums=static, compiler_options=None if hot else _CPU_OPTIONS)
 
     def interpret(args: tuple) -> _Interpreted | None:
         with platforms.assuming(platforms.NUMPY), np.errstate(all="ignore"):

@@ -121,7 +121,7 @@ def _settled(fit: Polynomials, scales: Scales) -> Polynomials:
     return jax.tree.map(lambda a: jnp.where(jnp.expand_dims(fit.status > 0, range(1, a.ndim)), a, 0), fit)
 
 
-@jit(static_argnums=0)
+@jit(static_argnums=0, hot=True)
 def _in_memory(
     method: Method, shared: tuple[Geometry, Scales, Sample, State], batch: Queries, live: Array
 ) -> Polynomials:

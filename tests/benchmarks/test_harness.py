@@ -92,7 +92,7 @@ def test_times_are_scaled_and_slow_peers_run_once(monkeypatch):
     monkeypatch.setattr(measure, "timed", timed)
     job = measure.Job(__name__, "toy", 100, "float64")
     figures, _ = measure.run_contender(job, "part", 3)
-    assert (figures["first_s"], figures["warm_s"], len(calls)) == (34, 30, 2)
+    assert (figures["first_s"], figures["warm_s"], len(calls)) == (34, 30, 4)
 
     calls.clear()
     monkeypatch.setitem(

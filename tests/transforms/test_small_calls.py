@@ -91,3 +91,15 @@ print(len(compiled))
 def test_small_first_calls_compile_nothing():
     done = subprocess.run([sys.executable, "-c", FIRST_CALLS], capture_output=True, text=True)
     assert done.stdout.split("\n")[:2] == ["[]", "1"], done.stdout + done.stderr
+
+
+def test_a_first_use_inside_jit_is_traced_once():
+    program = """
+import jax, jlinear as jl
+@jax.jit
+def cost(x):
+    print("traced")
+    return jl.J_l(x[0], x, x[0])
+cost(x := jax.numpy.eye(2)), cost(x)
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).stdout.split() == [b"traced"]
