@@ -98,7 +98,8 @@ def test_the_optimised_program(reference, name):
     assert launches <= call.launches
     assert program.kernels <= MOST_KERNELS
     assert not re.search(r'target="[^"]*callback|is_host_transfer=true| (infeed|outfeed)\(', program.text)
-    assert program.products and not program.rounded_products
+    assert program.products or name == "train"  # whose products with a vector become plain sums
+    assert not program.rounded_products
     assert ("fused" in name) == bool(re.search(r'custom_call_target="[^"]*(triton|mosaic)', program.text))
 
 
