@@ -26,6 +26,7 @@ SMALL = 2**16
 _TO_COMPILE, _EACH_EQUATION = 20_000, 1_500
 # XLA's older code generator compiles a quarter sooner, and most of its code is as quick. jax 0.11 lacks it.
 _CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_DEBUGGING = "jax_debug_nans", "jax_debug_infs", "jax_disable_jit"  # which only JAX itself can honour
 _MOST_PROGRAMS = 256  # for one function
 _tracing = threading.RLock()  # Threads would each trace the same program.
 
@@ -77,7 +78,7 @@ def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = (), hot
             [a for k, a in enumerate(args) if k not in static] if static else args
         )
         kinds = tuple(map(_small_kind, leaves))
-        debugging = jax.debug_nans.value or jax.debug_infs.value or jax.config.jax_disable_jit
+        debugging = any(getattr(jax.config, flag) for flag in _DEBUGGING)
         if None not in kinds and platforms.assuming.value is None and not debugging:
             key = tree, kinds, jax.enable_x64.value, *[args[k] for k in static]
             with _tracing:
