@@ -8,5 +8,5 @@ import lazy_loader
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 if "jax" in sys.modules:
-    # This adds a key to JAX's caches. Loaded inside a caller's first `jit`, it would cost a second compile.
-    from ._core import platforms  # noqa: F401
+    # Its imports add keys to JAX's caches. Inside a caller's first `jit`, that would cost a second compile.
+    from ._core import checks  # noqa: F401
