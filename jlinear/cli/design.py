@@ -53,12 +53,10 @@ def _others(table: Table, args: Namespace, response: Sequence[str]) -> list[str]
 
 def as_frame(X: pd.DataFrame, names: Sequence[str], predictors: Sequence[Predictor]) -> pd.DataFrame:
     """One column for each predictor, under the name that the user gave, with categories as such again."""
-    found, start = {}, 0
+    found, values, start = {}, X.to_numpy(), 0
     for name, predictor in zip(names, predictors, strict=True):
-        block, levels = (
-            X.to_numpy()[:, start : (start := start + len(predictor.names))],
-            predictor.column.levels,
-        )
+        block, levels = values[:, start : start + len(predictor.names)], predictor.column.levels
+        start += len(predictor.names)
         codes = block.argmax(axis=1) + predictor.column.baseline * block.any(axis=1)
         found[name] = pd.Categorical.from_codes(codes, list(levels)) if levels else block[:, 0]
     return pd.DataFrame(found)

@@ -155,8 +155,9 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         if variance == "correlated":
             return np.full(len(points.x), min(serial.df for serial in self._correlated))
         if variance == "constant":
-            noise = self._noise_at(smoother)
-            return np.full(len(points.x), self.residual_df_ if noise is self._noise else float(noise.delta1))
+            own = smoother.settings.degree == self._regression.smoother.settings.degree
+            df = self.residual_df_ if own else float(self._noise_at(smoother).delta1)
+            return np.full(len(points.x), df)
         if plain:  # A local estimate of the noise rests on the neighbours alone.
             return np.maximum(fit.effective_size - 1, 1) * 0.75
         return run(local_df, self._regression._replace(smoother=smoother), points)
