@@ -180,7 +180,10 @@ class Trial(NamedTuple):
         """Scores by the logarithm of their candidate, as a user sees them."""
         candidates, scores = np.array(sorted(logs.items())).T
         scores = scores if self.criterion == "aicc" else np.exp(scores)
-        return Curve(parameter, self.criterion, factor * np.exp(candidates), scores, factor * math.exp(best))
+        values = factor * np.exp(candidates)
+        # The winner is read from the candidates, since a second exp may differ in its last bit.
+        winner = float(values[np.searchsorted(candidates, best)])
+        return Curve(parameter, self.criterion, values, scores, winner)
 
 
 def choose_tau(trial: Trial) -> Choice:

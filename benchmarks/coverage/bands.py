@@ -1,9 +1,8 @@
-"""How often 95% bands cover, with the automatic τ: `python -m benchmarks.coverage [ROWS [DRAWS]]`."""
+"""How often 95% bands cover, with the automatic τ."""
 
 import itertools
 import multiprocessing
 import os
-import sys
 import warnings
 
 import joblib
@@ -73,7 +72,7 @@ def quietly(simulate, *args) -> str:
         return f"| {simulate(*args)} |"
 
 
-def main(rows: int = 250, draws: int = 1000) -> None:
+def main(draws: int = 1000, rows: int = 250) -> None:
     os.environ["OMP_NUM_THREADS"] = "1"  # Each core has a process of its own.
     for header, simulate, settings, count in [
         ("case | plain | corrected | simultaneous | slope", independent, NOISES, draws),
@@ -86,7 +85,3 @@ def main(rows: int = 250, draws: int = 1000) -> None:
                 for setting, name in itertools.product(settings, CURVES)
             ]
             print(*pool.starmap(quietly, jobs, 1), sep="\n", flush=True)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
