@@ -11,6 +11,7 @@ from ..inference.bayes import Posterior, Predictive, posterior
 from ..inference.paths import best_strength
 from ..models.linear import linear
 from ..models.priors import Prior
+from .base import fitting
 from .boundary import Regressor, query_data, query_weights, regression_data, run, warn, warn_statuses
 from .linear_base import LinearEstimator, key_of
 from .summary import Summary, tabulate
@@ -51,6 +52,7 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         self.fit_intercept, self.prior, self.noise_variance = fit_intercept, prior, noise_variance
         self.formula = formula
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the posterior."""
         X, y, weights = regression_data(self, X, y, sample_weight)

@@ -27,18 +27,18 @@ from .encoding import FLOATS, MAX_LEVELS, Column, Encoding, learn
 from .tables import Table, finite, is_plain, read_table, refuse_blanks, time_columns
 
 _ANY_ROWS = {"ensure_2d": False, "ensure_min_samples": 0}
-# A pickle from before the encoder takes y in whatever unit it comes.
-_AS_GIVEN: dict[str, Any] = {"labels": None, "times": {}}
 
 
 class Regressor(RegressorMixin):
     """A regressor whose `score` reads its arguments as `fit` does."""
 
+    _target: dict[str, Any]
+
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R² on these rows."""
         y = response_of(self, X, y)
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        predicted, y = self.predict(X), responses(y, getattr(self, "_target", _AS_GIVEN))[0]
+        predicted, y = self.predict(X), responses(y, self._target)[0]
         check_rows(predicted, y=y)
         return r2_score(y, predicted, sample_weight=row_weights(sample_weight, predicted))
 
@@ -99,7 +99,7 @@ def regression_data(
     solver finds NaN on its own pass, and `partial=True` one that will get more rows.
     """
     X, y, learned = _features(estimator, X, y, sample_weight, reset, **options)
-    y, target = responses(y, None if reset else getattr(estimator, "_target", _AS_GIVEN))
+    y, target = responses(y, None if reset else estimator._target)
     y = y if multi_output or y.ndim == 1 else column_or_1d(y, warn=True)
     check_rows(X, y=y)
     # `narrow` warns when float32 cannot hold y's variation.
@@ -144,11 +144,6 @@ def query_data(estimator: Any, X: Any, **options: bool) -> np.ndarray:
     if terms := terms_of(estimator):
         return terms.matrix(terms.values(X)).to_numpy()
     table = read_table("X", X)
-    if not hasattr(estimator, "_columns"):  # A pickle from before the encoder took everything as numbers.
-        X = validate_data(estimator, X, reset=False, dtype=FLOATS, ensure_all_finite=False)
-        if not table.numeric:
-            table.columns()  # Reading them refuses NaT, which has become a number.
-        return finite("X", X)
     _check_names(estimator, table, reset=False)
     return encoding_of(estimator).encode(table, **options)
 
@@ -214,11 +209,8 @@ def row_weights(sample_weight: Any, X: np.ndarray) -> np.ndarray | None:
 
 
 def encoding_of(estimator: Any) -> Encoding:
-    """What each column meant at `fit`. In a pickle from before the encoder, all are numbers."""
-    if hasattr(estimator, "_columns"):
-        return Encoding([Column(**column) for column in estimator._columns], estimator._labels)
-    default = [f"x{j}" for j in range(estimator.n_features_in_)]
-    return Encoding([Column(str(name)) for name in getattr(estimator, "feature_names_in_", default)])
+    """What each column meant at `fit`."""
+    return Encoding([Column(**column) for column in estimator._columns], estimator._labels)
 
 
 def feature_names(estimator: Any) -> list[str]:

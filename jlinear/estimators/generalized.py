@@ -17,6 +17,7 @@ from ..models.model import Model
 from ..models.poisson import poisson
 from ..models.priors import Prior
 from ..solvers.inputs import check_model, read_model
+from .base import fitting
 from .boundary import regression_data, response_of, responses, row_values, row_weights, run
 from .derived import DerivingEstimator
 from .linear_base import WANTS_OFFSET
@@ -56,6 +57,7 @@ class GeneralizedLinearRegression(RegressorMixin, DerivingEstimator):
         tags.target_tags.positive_only = self.model in (None, poisson)
         return tags
 
+    @fitting
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, *, groups: Any = None
     ) -> Self:

@@ -16,6 +16,7 @@ from ..solvers.compress import compress, rows_of, stack
 from ..solvers.fit import fit
 from ..solvers.inputs import read_prior
 from ..solvers.optimum import Fit
+from .base import fitting
 from .boundary import Regressor, query_data, query_weights, regression_data, run, warn_statuses
 from .derived import DerivingEstimator
 
@@ -46,6 +47,7 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
         self.fit_intercept, self.prior, self.errors = fit_intercept, prior, errors
         self.lags, self.formula = lags, formula
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit one response, or one for each column of y."""
         check_indexes(**{"X": X} if hasattr(X, "iloc") else {"y": y}, groups=groups)
@@ -64,6 +66,7 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
             warn_statuses(fits.status, "responses", self._remedies())
         return self
 
+    @fitting
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows of one response. The result is that of `fit` on all the rows so far."""
         first = not hasattr(self, "coef_")
@@ -82,6 +85,7 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
             return fit(linear, seen.X, seen.y, prior=prior, curvature=True)
 
         self._seen = seen.X, seen.y
+        self._lags = None
         self._conclude(run(refit), base)
         return self
 

@@ -48,8 +48,8 @@ class LinearEstimator(Estimator):
 
     fit_intercept: bool
     _model: Model
-    _level: Any = None  # the intercept at the encoder's origins, if it has moved any
-    formula: str | None = None  # An older pickle has none.
+    _level: Any  # the intercept at the encoder's origins, if it has moved any
+    formula: str | None
 
     @property
     def _constant(self) -> bool:
@@ -114,9 +114,9 @@ class LikelihoodEstimator(LinearEstimator):
     errors: str
     _fit: Any
     _had_offset = False
-    lags: int | None = None
-    _clusters: Any = None
-    _lags: int | None = None
+    lags: int | None
+    _clusters: Any
+    _lags: int | None
 
     def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
         raise NotImplementedError
@@ -197,13 +197,13 @@ class LikelihoodEstimator(LinearEstimator):
 
     @property
     def _firth(self) -> bool:
-        return bool(self._options().get("firth"))
+        return bool(self._fitted_with.get("firth"))
 
     @property
     def _against_separation(self) -> str:
-        if self.prior is not None:
+        if self._fitted_with["prior"] is not None:
             return "let the prior bear on every coefficient"
-        return "use a prior" + " or firth=True" * ("firth" in self._options() and bool(self._model.firth))
+        return "use a prior" + " or firth=True" * ("firth" in self._fitted_with and bool(self._model.firth))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_inference"}
@@ -244,7 +244,7 @@ class LikelihoodEstimator(LinearEstimator):
     def summary(self, level: float = 0.95) -> Summary:
         """A table of the coefficients and the fit. It is a string, whose `data` holds the same numbers."""
         check_level(level)
-        inference, errors = self._inference, None if self._penalised else self.errors
+        inference, errors = self._inference, None if self._penalised else self._fitted_with["errors"]
         note = self._causes().get(self.status_, self.status_.message)
         bounds = run(inference.interval, level)
         facts = {"clusters": self._clusters and int(self._clusters), "lags": self._lags}
@@ -309,6 +309,7 @@ class LikelihoodEstimator(LinearEstimator):
     def _afresh(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Self, Rows]:
         """The rows as an unfitted copy reads them, and that copy."""
         other = clone(self)
+        other._fitted_with = other.get_params(deep=False)
         rows = Rows(*other._data(X, y, sample_weight))
         return other, rows._replace(offset=self._offsets(offset, X, rows.X))
 

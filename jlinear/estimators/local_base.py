@@ -37,8 +37,8 @@ class LocalEstimator(Estimator):
     kernel: Any
     scale: str | None
     coordinates: Any
-    _metric: np.ndarray | None = None  # what a span divides each coordinate by, where some are times
-    _criterion = "loo"
+    _metric: np.ndarray | None  # what a span divides each coordinate by, where some are times
+    _criterion: str
 
     @property
     def status_(self) -> Status:

@@ -14,6 +14,7 @@ from ..local.geometry import Points
 from ..local.logistic import fit_logistic
 from ..local.regression import LocalFit, describe
 from ..local.smoother import Smoother
+from .base import fitting
 from .boundary import Classifier, class_data, run
 from .local_base import LocalEstimator
 
@@ -43,6 +44,7 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
         self.tau, self.span, self.degree, self.kernel = tau, span, degree, kernel
         self.scale, self.ridge, self.coordinates = scale, ridge, coordinates
 
+    @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Keep the rows, and choose the smoothing if it was not given. Weights are counts."""
         self._ridge = positive_number("ridge", self.ridge)

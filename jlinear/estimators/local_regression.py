@@ -13,6 +13,7 @@ from ..local.regression import LocalFit
 from ..local.serial import Serial
 from ..local.smoother import Smoother
 from ..local.uncertainty import Noise, residual_df
+from .base import fitting
 from .boundary import Regressor, query_weights, regression_data, run, warn
 from .local_base import LocalEstimator
 
@@ -61,6 +62,7 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         self.robust_passes, self.scale, self.criterion = robust_passes, scale, criterion
         self.coordinates, self.method = coordinates, method
 
+    @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Keep the rows, and choose the smoothing if it was not given. Weights are precisions, as in R."""
         data = regression_data(self, X, y, sample_weight, multi_output=True, copy=True)

@@ -12,6 +12,7 @@ from ..inference.decisions import Decision, decide
 from ..models.logistic import logistic
 from ..models.priors import Prior
 from ..models.softmax import softmax
+from .base import fitting
 from .boundary import Classifier, class_data, query_data, run
 from .derived import DerivingEstimator
 from .linear_base import WANTS_OFFSET
@@ -30,7 +31,6 @@ class LogisticRegression(Classifier, DerivingEstimator):
         errors, lags, formula: As in `LinearRegression`.
     """
 
-    _model = logistic
     _many_classes = True
     __metadata_request__fit = __metadata_request__score = __metadata_request__predict = WANTS_OFFSET
     __metadata_request__predict_proba = __metadata_request__decision_function = WANTS_OFFSET
@@ -48,6 +48,7 @@ class LogisticRegression(Classifier, DerivingEstimator):
         self.lags, self.formula = lags, formula
         self.fit_intercept, self.firth, self.prior, self.errors = fit_intercept, firth, prior, errors
 
+    @fitting
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, *, groups: Any = None
     ) -> Self:
@@ -77,7 +78,7 @@ class LogisticRegression(Classifier, DerivingEstimator):
             return np.column_stack([expit(-z), expit(z)]) if z.ndim == 1 else normalised(z, axis=1)
         if z.ndim > 1:
             raise ValueError("posterior=True is for two classes; for more, average over jl.posterior's draws")
-        check_noise(logistic, self.prior, None)
+        check_noise(logistic, self._fitted_with["prior"], None)
         if self.status_ != Status.OK:
             raise ValueError(f"the fit is {self.status_.name}, so the posterior is improper; use a prior")
         X = query_data(self, X)

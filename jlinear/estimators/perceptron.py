@@ -9,6 +9,7 @@ from .._core.checks import check_count, positive_number
 from .._core.status import Status
 from ..models.perceptron import perceptron
 from ..solvers.fit import fit
+from .base import fitting
 from .boundary import Classifier, class_data, run, warn_statuses
 from .linear_base import LinearEstimator, key_of
 from .summary import Summary, tabulate
@@ -44,6 +45,7 @@ class Perceptron(Classifier, LinearEstimator):
         self.fit_intercept, self.learning_rate, self.max_epochs = fit_intercept, learning_rate, max_epochs
         self.shuffle, self.rule, self.random_state, self.formula = shuffle, rule, random_state, formula
 
+    @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from θ = 0. A row's weight multiplies its step."""
         check_count("max_epochs", self.max_epochs)
@@ -53,6 +55,7 @@ class Perceptron(Classifier, LinearEstimator):
         warn_statuses(self.status_, messages={Status.MAX_STEPS: self._unfinished()})
         return self
 
+    @fitting
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
         """One pass over these rows, from the θ so far. Give `classes` if the first rows are of one class."""
         if self.rule != "last":
@@ -81,7 +84,9 @@ class Perceptron(Classifier, LinearEstimator):
         return tabulate("Perceptron", about, self._names, {"estimate": self._theta}, facts, notes)
 
     def _unfinished(self) -> str:
-        other = "use the averaged or pocket rule" if self.rule == "last" else "use logistic regression"
+        other = "use logistic regression"
+        if self._fitted_with["rule"] == "last":
+            other = "use the averaged or pocket rule"
         return (
             "mistakes remained after the last epoch, so the classes may not be separable; raise max_epochs, "
             f"scale the columns, or {other}"
