@@ -5,14 +5,16 @@ Batched LAPACK calls run one at a time on a CPU, and a failed Cholesky factorisa
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-# Beyond this size, unrolling costs more to compile than it saves.
+# Beyond this size, writing a product out costs more to compile than it saves.
 _UNROLLED = 4
 
 
@@ -38,8 +40,11 @@ def solve(
     earlier unknowns have priority. Returns x and the pivots, which are zero for the unknowns given up.
     A batch goes on the last axes, where a CPU's vector units reach it.
     """
-    solution, pivots, _ = _eliminate(gram, rhs, floor)
-    return solution, pivots
+    system = eliminate(jnp.concatenate([gram, rhs], axis=1), _above(floor), upwards=True)
+    pivots = diagonal(system)
+    kept = pivots > floor
+    inverses = kept.astype(pivots.dtype) / jnp.where(kept, pivots, 1)
+    return system[:, len(gram) :] * inverses[:, None], jnp.where(kept, pivots, 0)
 
 
 @solve.defjvp
@@ -65,23 +70,45 @@ def orthogonaliser(gram: Float[Array, "n n"], floor: Float[Array, " n"]) -> Floa
 
     A term whose pivot is at most its `floor` is not subtracted from later terms.
     """
-    return _eliminate(gram, jnp.eye(len(gram), dtype=gram.dtype), floor)[2]
+    system = jnp.concatenate([gram, jnp.eye(len(gram), dtype=gram.dtype)], axis=1)
+    return eliminate(system, _above(floor))[:, len(gram) :]
 
 
-def _eliminate(gram: Array, rhs: Array, floor: Array) -> tuple[Array, Array, Array]:
-    """The solution, the pivots, and each row of the right-hand side as it stood at its own step."""
-    n = gram.shape[0]
-    index = jnp.arange(n, dtype=jnp.int32)
+def diagonal(matrix: Float[Array, "n width *batch"]) -> Float[Array, "n *batch"]:
+    """The diagonal as a strided slice, which XLA fuses with whatever reads it."""
+    n, width = matrix.shape[:2]
+    entries = matrix.reshape(n * width, *matrix.shape[2:])
+    return jax.lax.slice_in_dim(entries, 0, None, width + 1)
 
-    def step(system: Array, j: Array) -> tuple[Array, Any]:
+
+def eliminate(
+    system: Float[Array, "n width *batch"], is_kept: Callable[[Array, Array], Array], upwards: bool = False
+) -> Float[Array, "n width *batch"]:
+    """Gaussian elimination without exchanges, on a square matrix with further columns beside it.
+
+    Step j subtracts multiples of row j from the rows below it, if `is_kept(j, row)` accepts its pivot
+    `row[j]`. With `upwards` it does so from the rows above as well, which is Gauss-Jordan elimination.
+    Returns the further columns beside a matrix of which only the diagonal counts. That holds the pivots.
+    """
+    rows = jax.lax.broadcasted_iota(jnp.int32, system.shape, 0)
+    columns = jax.lax.broadcasted_iota(jnp.int32, system.shape, 1)
+
+    def step(j: Array, system: Array) -> Array:
         row = jax.lax.dynamic_index_in_dim(system, j, axis=0, allow_negative_indices=False)
         column = jax.lax.dynamic_index_in_dim(system, j, axis=1, allow_negative_indices=False)
-        pivot = column[j, 0]
-        kept = pivot > floor[j]
-        scaled = row * (kept.astype(pivot.dtype) / jnp.where(kept, pivot, 1))[None, None]
-        system = jnp.where(jnp.expand_dims(index == j, range(1, gram.ndim)), scaled, system - column * scaled)
-        return system, (jnp.where(kept, pivot, 0), row[0, n:])
+        pivot = jax.lax.dynamic_index_in_dim(row, j, axis=1, allow_negative_indices=False)
+        kept = is_kept(j, row[0])[None, None]
+        scaled = row * (kept.astype(pivot.dtype) / jnp.where(kept, pivot, 1))
+        changed = rows > j
+        if upwards:
+            changed = rows != j
+        return jnp.where(changed & (columns > j), system - column * scaled, system)
 
-    system = jnp.concatenate([gram, rhs], axis=1)
-    system, (pivots, rows) = jax.lax.scan(step, system, index, unroll=n <= _UNROLLED)
-    return system[:, n:], pivots, rows
+    # The loop is not unrolled, since each copy of the step would be compiled apart.
+    return jax.lax.fori_loop(np.int32(0), np.int32(len(system)), step, system)
+
+
+def _above(floor: Array) -> Callable[[Array, Array], Array]:
+    """The rule that keeps a pivot if it exceeds its floor."""
+    floor = jnp.asarray(floor)
+    return lambda j, row: row[j] > floor[j]

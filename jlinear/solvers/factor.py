@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core import small
 from .._core.compiled import jit
 from .._core.flow import when, while_loop
 from .._core.platforms import if_serial
@@ -140,21 +141,22 @@ def _by_cholesky(gram: Array, noise: Array) -> tuple[Array, Array]:
 
 def _orthonormalise_panel(vectors: Array, products: Array, n: int) -> tuple[Array, Array]:
     """Make the vectors orthonormal, given their inner products. Also says which of them can be trusted."""
-    index = jnp.arange(len(products))
+    width = len(products)
 
-    def eliminate(state: tuple[Array, Array], j: Array) -> tuple[tuple[Array, Array], Any]:
-        vectors, products = state
-        vector, row = vectors[:, j], products[j]
-        pivot, noise = row[j], jnp.sum(vector[n:] ** 2)
-        rounding = 32 * jnp.finfo(pivot.dtype).eps * jnp.sum(vector[:n] ** 2)
-        square = jnp.maximum(pivot, rounding)
-        trusted = (pivot > rounding) & (pivot > noise)
-        share = jnp.where(trusted & (index > j), row / square, 0)
-        state = vectors - jnp.outer(vector, share), products - jnp.outer(row, share)
-        return state, (jnp.where(square <= noise, 0, jax.lax.rsqrt(square)), trusted)
+    def floors(rows: Array) -> tuple[Array, Array]:
+        """The squared lengths below which a vector is lost in the rounding of `products`, and in noise."""
+        squares = rows[..., width:] ** 2
+        return 32 * jnp.finfo(rows.dtype).eps * squares[..., :n].sum(axis=-1), squares[..., n:].sum(axis=-1)
 
-    (vectors, _), (lengths, trusted) = jax.lax.scan(eliminate, (vectors, products), index)
-    return vectors * lengths[None], trusted
+    def is_trusted(j: Array, row: Array) -> Array:
+        return row[j] > jnp.maximum(*floors(row))
+
+    system = small.eliminate(jnp.concatenate([products, vectors.T], axis=1), is_trusted)
+    pivots = small.diagonal(system)
+    rounding, noise = floors(system)
+    squares = jnp.maximum(pivots, rounding)
+    lengths = jnp.where(squares <= noise, 0, jax.lax.rsqrt(squares))
+    return system[:, width:].T * lengths[None], pivots > jnp.maximum(rounding, noise)
 
 
 @jit(static_argnums=1)
