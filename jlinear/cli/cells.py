@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ..estimators.encoding import looks_unique
+from ..frames.encoding import looks_unique
 from .tables import Table
 from .terminal import say
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ..estimators import formula
+from ..frames import formula
 from .predictors import Predictor
 from .tables import Table, plain, read
 from .terminal import say

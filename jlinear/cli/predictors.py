@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from ..estimators.encoding import (
+from ..frames.encoding import (
     MAX_LEVELS,
     Column,
     Encoding,
@@ -15,8 +15,8 @@ from ..estimators.encoding import (
     learn_times,
     looks_unique,
 )
-from ..estimators.tables import read_cells
-from ..estimators.ticks import MOST_EXACT
+from ..frames.tables import read_cells
+from ..frames.times import MOST_EXACT
 from .cells import as_numbers, complete_rows, numbers, text_of, words_of
 from .dates import dates, looks_dated, looks_quarterly
 from .tables import Table, read

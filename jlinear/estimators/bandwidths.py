@@ -8,8 +8,8 @@ import pandas as pd
 
 from .._core.labels import check_labels, check_present, row_labels, unmasked
 from .._core.status import warn
+from ..frames.encoding import Column, Encoding
 from ..local.settings import check_tau, column_scales
-from .encoding import Column, Encoding
 
 _DAY = np.timedelta64(1, "D")
 

@@ -22,9 +22,9 @@ from .._core.labels import (
 from .._core.precision import narrow
 from .._core.pure import on_host
 from .._core.status import Status, warn
-from . import formula
-from .encoding import FLOATS, MAX_LEVELS, Column, Encoding, learn
-from .tables import Table, finite, is_plain, read_table, refuse_blanks, time_columns
+from ..frames import formula
+from ..frames.encoding import FLOATS, MAX_LEVELS, Column, Encoding, learn
+from ..frames.tables import Table, finite, is_plain, read_table, refuse_blanks, time_columns
 
 _ANY_ROWS = {"ensure_2d": False, "ensure_min_samples": 0}
 

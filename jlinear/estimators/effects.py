@@ -12,13 +12,13 @@ from jax import Array
 from .._core.compiled import jit
 from .._core.precision import Numbers, matmul
 from .._core.status import warn
+from ..frames.encoding import Encoding
+from ..frames.formula import Side
 from ..inference.delta import Estimate, JointTest, estimate, joint_test, propagate
 from ..inference.likelihood import Inference
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..models.softmax import Softmax
-from .encoding import Encoding
-from .formula import Side
 
 
 class Move(NamedTuple):

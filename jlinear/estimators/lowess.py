@@ -9,12 +9,12 @@ import numpy as np
 from .._core.checks import as_array, check_finite, positive_number
 from .._core.labels import check_indexes
 from .._core.status import Status, warn
+from ..frames.encoding import encode_vectors
 from ..local.geometry import Points
 from ..local.kernels import LOWESS
 from ..local.robust import Passes
 from ..local.settings import Settings, check_passes
 from ..local.smoother import Smoother
-from .encoding import encode_vectors
 
 
 def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iterations: int = 3) -> np.ndarray:

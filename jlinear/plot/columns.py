@@ -8,7 +8,7 @@ from matplotlib import dates
 from .._core.checks import as_array
 from .._core.labels import check_indexes, check_labels, column_labels, unmasked
 from ..estimators.boundary import encoding_of
-from ..estimators.tables import read_table
+from ..frames.tables import read_table
 
 
 class Column(NamedTuple):

@@ -15,7 +15,7 @@ from sklearn.base import clone, is_classifier
 
 import jlinear as jl
 from jlinear.estimators.boundary import encoding_of
-from jlinear.estimators.encoding import encode_vectors
+from jlinear.frames.encoding import encode_vectors
 from tests.problems import problem
 
 # Three encoded columns and sixty rows, as in the other tests, so that little more is compiled.

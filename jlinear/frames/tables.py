@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array
 
 from .._core.labels import Labels, check_present, column_labels, refuse_rows, unmasked
 from .._core.status import warn
-from .ticks import is_huge, unit_of
+from .times import is_huge, unit_of
 
 Kind = Literal["number", "date", "duration", "category"]
 

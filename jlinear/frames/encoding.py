@@ -16,7 +16,7 @@ from .._core.labels import Labels, check_labels, refuse_rows
 from .._core.limits import check_memory
 from .._core.status import warn
 from .tables import Cells, Kind, Table, as_numbers, finite, is_plain, lone_column, read_cells
-from .ticks import blur_of, count_ticks, is_huge, less
+from .times import blur_of, count_ticks, is_huge, less
 
 # Anything else, such as integers, booleans or float16, becomes the first of these.
 FLOATS = (np.float64, np.float32)

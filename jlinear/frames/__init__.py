@@ -1,0 +1,1 @@
+"""What the columns of a table mean: dates, categories, class labels and formulas."""
