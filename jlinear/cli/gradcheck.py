@@ -64,6 +64,7 @@ def _check_function(args: Namespace) -> Report:
     # θ, a few directions, and the gradient from each source.
     check_memory(20 * 8 * (args.size or 0), "a theta of that size", "lower --size")
     sys.path.insert(0, "")
+    _run_file.cache_clear()  # A file may have been edited since an earlier command in this process.
     f, inputs, gradient, hessian = map(_load, (args.function, args.inputs, args.gradient, args.hessian))
     try:
         if inputs is None:

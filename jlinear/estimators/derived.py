@@ -76,8 +76,9 @@ class DerivingEstimator(LikelihoodEstimator):
         )
         moves = formula_moves(terms, terms.values(X)) if terms else plain_moves(encoding_of(self), rows)
         lost, found = inference.aliased.reshape(len(inference.theta), -1).any(axis=1)[self._intercept :], {}
+        model = run(self._model.current)
         for name, move in moves:
-            effect = np.array(run(average_effect, self._model, inference, move, *shared)).reshape(6, -1).T
+            effect = np.array(run(average_effect, model, inference, move, *shared)).reshape(6, -1).T
             moved = move.direction if move.end is None else move.end - move.start
             outputs = [""] if len(effect) == 1 else getattr(self, "classes_", range(len(effect)))
             for output, numbers in zip(outputs, effect, strict=True):
@@ -94,7 +95,7 @@ class DerivingEstimator(LikelihoodEstimator):
         rows = rows.astype(inference.theta.dtype)
         if (offset := self._offsets(offset, X, rows)) is not None and self._model.width:
             raise ValueError("the model has several z for each row, so it takes no offset")
-        return run(mean_interval, self._model, inference, rows, offset, level)
+        return run(mean_interval, run(self._model.current), inference, rows, offset, level)
 
     def _uncertain(self, move: Callable[[Any], Any]) -> likelihood.Inference:
         """`_infer`, for a result that is nothing without standard errors."""

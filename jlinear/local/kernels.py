@@ -1,6 +1,5 @@
 """Kernels: a row's weight as a function of its distance u, in bandwidths, from the query."""
 
-import copy
 import dataclasses
 import functools
 import math
@@ -14,6 +13,7 @@ from jax import Array
 from .._core.checks import check_choice, positive_number
 from .._core.compiled import jit
 from .._core.exponential import exp2
+from .._core.fingerprint import fingerprint, trace
 from .._core.precision import namespace
 
 
@@ -133,9 +133,9 @@ def find_kernel(kernel: str | Kernel | Callable[[Array], Array]) -> Kernel:
     if not isinstance(kernel, Kernel) and not callable(kernel):
         check_choice("kernel", kernel, tuple(KERNELS))
         return KERNELS[kernel]
-    kernel = copy.copy(kernel) if isinstance(kernel, Kernel) else Kernel(kernel)
+    kernel = dataclasses.replace(kernel) if isinstance(kernel, Kernel) else Kernel(kernel)
     try:
-        jax.eval_shape(kernel._formula, np.ones(1))
+        traced = trace(lambda u2: jax.jvp(kernel._formula, (u2,), (u2,)), np.ones(1))
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
         raise ValueError(
             "kernel must be written with jax.numpy, and with jnp.where in place of `if`"
@@ -157,5 +157,5 @@ def find_kernel(kernel: str | Kernel | Callable[[Array], Array]) -> Kernel:
         falls = kernel.support == math.inf and peak > at_one > 0
         if not falls or np.any(np.abs(peak * (at_one / peak) ** u**2 - weights) > 16 * rounding):
             raise ValueError("only a · exp(−b u²), with no support, is separable; leave separable out")
-    object.__setattr__(kernel, "_seen", weights.tobytes())
+    object.__setattr__(kernel, "_seen", fingerprint(traced))
     return kernel

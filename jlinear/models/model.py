@@ -1,5 +1,6 @@
 """What all models share. Each differs only in h and in its loss on one row, as functions of z = θᵀx."""
 
+import contextlib
 import dataclasses
 import inspect
 import sys
@@ -23,6 +24,7 @@ from .._core.checks import (
     is_concrete,
     reader,
 )
+from .._core.fingerprint import fingerprint, trace
 from .._core.labels import check_indexes
 from .._core.precision import Numbers, narrow, working_dtype
 from . import chain_rule, storing
@@ -96,7 +98,7 @@ class Model:
     repeats: Callable[[Array], Array] | None = None
     firth: Callable[[Array], Array] | None = None
     # Compiled code is reused for an equal model, and a function can change with what it closes over.
-    _seen: str = dataclasses.field(default="", init=False)
+    _seen: bytes = dataclasses.field(default=b"", init=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and callable(self.h) and callable(self.loss)):
@@ -115,10 +117,10 @@ class Model:
             object.__setattr__(self, "curvature", _OfZ(self.curvature))
 
     def __repr__(self) -> str:
-        return f"jlinear.{self.name}" if self._shipped else f"Model(name={self.name!r})"
+        return f"jlinear.{self.name}" if self.shipped else f"Model(name={self.name!r})"
 
     def __reduce__(self) -> storing.Reduced:
-        if self._shipped:
+        if self.shipped:
             return storing.by_name(self.name, self.width)
         given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}
         given = {name: v for name, v in given.items() if not isinstance(v, _Slope) and v is not _finite}
@@ -130,7 +132,8 @@ class Model:
         return self
 
     @property
-    def _shipped(self) -> bool:
+    def shipped(self) -> bool:
+        """Whether this is one of jlinear's own models, whose functions never change."""
         ours = getattr(sys.modules.get(f"{__package__}.{self.name}"), self.name, None)
         return ours is self or (isinstance(ours, Model) and dataclasses.replace(self, width=None) == ours)
 
@@ -177,7 +180,11 @@ class Model:
 
     def for_targets(self, extent: Callable[[], tuple[float, float]]) -> Self:
         """The model as a solver takes it. `extent()` reads y's range, for a width that depends on it."""
-        if self._shipped:
+        return self.current()
+
+    def current(self) -> Self:
+        """The model, marked with what its functions compute now. Only then may it key compiled code."""
+        if self.shipped:
             return self
         z, y = np.zeros(self.width or ()), np.ones(())
 
@@ -191,13 +198,14 @@ class Model:
             return [f(*args) for functions, args in groups for f in functions if f]
 
         try:
-            program = jax.make_jaxpr(everything)(z, y)
+            traces = [trace(everything, z, y)]
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):
             raise ValueError(
                 f"write the functions of {self!r} with jax.numpy, and with jnp.where in place of `if`"
             ) from None
         except IndexError as error:
             raise ValueError(f"z has shape {z.shape} in {self!r}; for more entries, give width") from error
+        program = traces[0].program
         if (shapes := [a.shape for a in program.out_avals[:3]]) != [(), z.shape, 2 * z.shape]:
             raise ValueError(
                 f"the loss, error and curvature of {self!r} take one row, so their shapes must be "
@@ -205,8 +213,11 @@ class Model:
             )
         if any(isinstance(value, jax.core.Tracer) for value in program.consts):
             raise ValueError(f"{self!r} closes over traced values; put what varies into y, weights or offset")
+        # A fit never calls h, so h may be NumPy's. No compiled code can hold such an h.
+        with contextlib.suppress(TypeError):
+            traces.append(trace(lambda z: jax.jvp(self.h, (z,), (z,)), z))
         model = dataclasses.replace(self)
-        object.__setattr__(model, "_seen", str((program, [np.asarray(c).tobytes() for c in program.consts])))
+        object.__setattr__(model, "_seen", fingerprint(*traces))
         return model
 
     @property

@@ -81,7 +81,7 @@ class Softmax(Model):
 
     def for_targets(self, extent: Callable[[], tuple[float, float]]) -> Self:
         if self.width:
-            return self
+            return self.current()
         try:
             first, last = extent()
         except jax.errors.ConcretizationTypeError:
@@ -92,7 +92,7 @@ class Softmax(Model):
             raise ValueError(
                 f"class 0 has no rows, since y starts at {first:g}; number the classes 0, 1, 2, …"
             )
-        return self.with_classes(max(2, int(last) + 1))
+        return self.with_classes(max(2, int(last) + 1)).current()
 
     def coupling(self) -> np.ndarray:
         """The penalty is on each class's coefficients less their mean, so no class is singled out."""

@@ -1,5 +1,6 @@
 """The compiled steps of `train`: one update, one epoch, and a run of epochs."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,23 +11,30 @@ import optax
 from jax import Array
 from jax.sharding import NamedSharding
 
+from .._core.fingerprint import fingerprint, trace
 from .._core.status import Status, first_status
+from ..models.linear import J_l
+from ..models.logistic import J_c
+from ..models.model import Model
+from ..models.perceptron import J_p
 from . import optimizers
 
 # X, y and perhaps the weights. X and y may be pytrees of arrays, each with an entry for every row.
 Data = tuple[Any, ...]
 
 
-class Plan(NamedTuple):
-    """The settings that are fixed at compile time."""
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The settings that are fixed at compile time. An optimizer counts only by what it computes."""
 
-    cost: Callable[..., Any]
+    cost: Callable[..., Any] = dataclasses.field(hash=False)
     has_aux: bool
-    optimizer: optax.GradientTransformation
+    optimizer: optax.GradientTransformation = dataclasses.field(compare=False)
     rows: int
     batch_size: int
     record_path: bool
     sharding: NamedSharding | None
+    seen: bytes = b""  # the fingerprint of the cost and the optimizer
 
 
 class Inputs(NamedTuple):
@@ -59,6 +67,26 @@ class Point(NamedTuple):
 
 
 _compiled = functools.partial(jax.jit, static_argnums=0)
+
+
+def current(plan: Plan, theta: Any, data: Data) -> Plan:
+    """The plan, marked with what its cost and its optimizer compute now. Only then may it be compiled."""
+
+    def on_each_batch_size(theta: Any, data: Data) -> list[Any]:
+        sizes = {plan.rows, plan.batch_size, plan.rows % plan.batch_size} - {0}
+        with_gradient = jax.value_and_grad(_call, argnums=1, has_aux=True)
+        return [with_gradient(plan, theta, _first_rows(plan, data, size)) for size in sorted(sizes)]
+
+    traces = optimizers.traces(plan.optimizer, theta)
+    if not _is_ours(plan.cost):
+        traces.append(trace(on_each_batch_size, theta, data))
+    return dataclasses.replace(plan, seen=fingerprint(*traces))
+
+
+def _is_ours(cost: Callable[..., Any]) -> bool:
+    """Whether the cost is one of jlinear's own, which never change."""
+    owner = getattr(cost, "__self__", None)
+    return cost in (J_l, J_c, J_p) or (isinstance(owner, Model) and owner.shipped)
 
 
 @_compiled
@@ -167,7 +195,11 @@ def aux_of(plan: Plan, inputs: Inputs, theta: Any) -> Any:
 
 def all_rows(plan: Plan, inputs: Inputs) -> Data:
     """The data without the rows that pad it to fit a mesh."""
-    return spread(plan, jax.tree.map(lambda array: array[: plan.rows], inputs.data))
+    return _first_rows(plan, inputs.data, plan.rows)
+
+
+def _first_rows(plan: Plan, data: Data, count: int) -> Data:
+    return spread(plan, jax.tree.map(lambda array: array[:count], data))
 
 
 def spread(plan: Plan, data: Data) -> Data:

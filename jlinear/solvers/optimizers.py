@@ -1,5 +1,6 @@
 """One way to call every optax optimizer. They differ in what they want beside the gradient."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+
+from .._core.fingerprint import Trace, trace
 
 # An optimizer cannot be asked which keywords it needs, and some refuse the others, so each set is tried.
 _KEYWORDS = (
@@ -57,6 +60,19 @@ def step(
         f"settings as Python numbers. If it needs more than a batch's gradient and {', '.join(extras)}, as "
         "contrib.dpsgd and a lookahead inside another optimizer do, call it from your own loop"
     ) from errors[0]
+
+
+def traces(optimizer: optax.GradientTransformation, theta: Any) -> list[Trace]:
+    """All that the optimizer computes now: its first state, and one step on a stand-in cost."""
+
+    def cost(at: Any) -> Array:
+        return jax.tree.leaves(at)[0].sum()
+
+    def one_step(memory: optax.OptState, theta: Any, gradient: Any) -> tuple[Any, optax.OptState]:
+        return step(optimizer, memory, theta, cost, cost(theta), gradient)
+
+    first = trace(functools.partial(start, optimizer), theta)
+    return [first, trace(one_step, first.result, theta, theta)]
 
 
 def _plain(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -1,5 +1,6 @@
 """`train`: descent on any cost with any optax optimizer."""
 
+import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterator
@@ -125,7 +126,7 @@ def train(
 
     # A cost need not be a sum over rows, so only the compiler can split it, and for that it needs Auto axes.
     automatic = mesh.abstract_mesh.update_axis_types(dict.fromkeys(mesh.axis_names, AxisType.Auto))
-    plan = plan._replace(sharding=NamedSharding(automatic, P(mesh.axis_names)))
+    plan = dataclasses.replace(plan, sharding=NamedSharding(automatic, P(mesh.axis_names)))
     run = functools.partial(_run, plan, epochs, progress)
     if mesh.explicit_axes:
         run = jax.sharding.auto_axes(run, out_sharding=NamedSharding(mesh, P()))
@@ -135,6 +136,7 @@ def train(
 def _run(
     plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: Any, state: Any
 ) -> Training | TrainingWithAux:
+    plan = descent.current(plan, theta, inputs.data)
     start = descent.begin(plan, inputs, theta, state)
     # A traced learning rate hides inside the optimizer, and shows only among the constants of a step.
     hidden = jax.make_jaxpr(descent.epoch, static_argnums=0)(plan, inputs, start).consts
