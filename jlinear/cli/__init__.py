@@ -1,5 +1,6 @@
 """The `jlinear` command. Nothing heavy is imported until the arguments have been read."""
 
+import atexit
 import contextlib
 import functools
 import importlib
@@ -14,6 +15,8 @@ from .arguments import make_parser
 from .conflicts import settle
 from .terminal import say, with_flags
 
+_MOST_COMPILED_BYTES = 200_000_000
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 0, 1 for a failed check, or 2 for a mistake in the input."""
@@ -25,7 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(encoding="utf-8")
         with warnings.catch_warnings():
             once = functools.cache(say)
-            warnings.showwarning = lambda message, *_, **__: once(f"warning: {with_flags(str(message))}")
+            warnings.showwarning = lambda message, *_, **__: once(
+                f"warning: {with_flags(str(message), args)}"
+            )
             warnings.simplefilter("always", UserWarning)
             code = importlib.import_module(f"{__name__}.{args.command}").run(args)
         sys.stdout.flush()
@@ -56,3 +61,15 @@ def _keep_compiled_code() -> None:
             folder.mkdir(parents=True, exist_ok=True)
             if os.access(folder, os.W_OK):
                 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+                atexit.register(_trim, folder)
+
+
+def _trim(folder: Path) -> None:
+    """Delete the oldest code beyond the bound. JAX's own bound rereads every entry at each write."""
+    with contextlib.suppress(OSError):  # Another command may be trimming it too.
+        files = {file: file.stat() for file in folder.glob("*-cache")}
+        total = 0
+        for file in sorted(files, key=lambda file: files[file].st_mtime, reverse=True):
+            total += files[file].st_size
+            if total > _MOST_COMPILED_BYTES:
+                file.unlink()

@@ -84,7 +84,7 @@ _picture = _checked(
 def _add_files(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     table = _checked(str, _is_table, "a .csv, .tsv or .parquet name")
-    add("file", metavar="FILE", help="CSV, TSV or Parquet; - for standard input")
+    add("file", metavar="FILE", help="CSV, TSV, Excel or Parquet; - for standard input")
     add("--weights", metavar="COL", help="a column of row weights")
     add("--predict", metavar="FILE", help="score this file's rows, in place of the fitted ones")
     add(
@@ -100,16 +100,21 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
         "one ASCII character",
     )
     add("--drop-missing", action="store_true", help="leave out rows with missing values, and count them")
+    add("--missing", action="append", default=[], metavar="TEXT", help="a marker of missing values, as ***")
     add("--not-missing", action="append", default=[], metavar="TEXT", help="keep text such as NA as a value")
     add("--categorical", nargs="+", default=[], metavar="COL", help="read these columns as categories")
-    add("--sep", type=separator, metavar="CHAR", help="the separator, or tab (default: the header's)")
-    add("--decimal", choices=[".", ","], default=".", metavar="CHAR", help="the decimal mark (default: .)")
+    add("--numeric", nargs="+", default=[], metavar="COL", help="read these as numbers, and not as dates")
+    add("--sep", type=separator, metavar="CHAR", help="the separator, or tab (default: the file's)")
+    add("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark (default: the file's)")
     add("--thousands", choices=[",", ".", " ", "'"], metavar="CHAR", help="the mark between thousands")
     layout = _checked(str, lambda text: "%" in text, "a layout such as %d/%m/%Y")
     add("--date-format", type=layout, metavar="LAYOUT", help="the layout of dates, such as %%d/%%m/%%Y")
-    add("--skip-rows", type=_whole(0), default=0, metavar="N", help="lines above the header")
+    add("--skip-rows", type=_whole(0), default=0, metavar="N", help="lines to leave out at the top")
+    add("--skip-footer", type=_whole(0), metavar="N", help="rows to leave out at the end, such as totals")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
+    add("--sheet", metavar="NAME", help="a workbook's sheet (default: the one that has the columns)")
     encoding = _checked(str, lambda name: "a".encode(name), "a known encoding")
-    add("--encoding", type=encoding, default="utf-8", metavar="NAME", help="default: utf-8")
+    add("--encoding", type=encoding, metavar="NAME", help="default: utf-8, utf-16 or cp1252")
 
 
 def _add_band(add: Callable[..., Any], adds: str) -> None:

@@ -6,8 +6,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
-from .cells import as_numbers, words_of
+from .cells import categories, keys_of
 from .tables import Table
 from .terminal import say, with_flags
 
@@ -16,18 +17,15 @@ def groups(table: Table, options: Namespace) -> dict[str, np.ndarray]:
     """Each group's title and the positions of its rows, in order. Without --by it is one, with no title."""
     if options.by is None:
         return {"": np.arange(len(table.cells))}
-    column = table.column(options.by)
-    numbers, labels = as_numbers(column, options.decimal, options.thousands), words_of(column)
-    numeric = bool(np.isfinite(numbers).all())
-    if numeric:  # 1 and 1.0 are one group. Long codes stay as they are, since a float would merge them.
-        labels = labels.str.replace(rf"[{options.decimal}]0+$", "", regex=True)
-    places = labels.groupby(labels).indices
-    order = sorted(places, key=lambda label: numbers.iloc[places[label][0]] if numeric else label.casefold())
-    return {f"{column.name} = {label}": places[label] for label in order}
+    labels = categories(table, options.by, options)
+    name = table.column(options.by).name
+    places = pd.Series(labels.codes).groupby(labels.codes).indices
+    keys = keys_of(pd.Series(labels.categories))
+    return {f"{name} = {key}": places[code] for code, key in enumerate(keys)}
 
 
 @contextlib.contextmanager
-def apart(title: str) -> Iterator[None]:
+def apart(title: str, options: Namespace) -> Iterator[None]:
     """A group's messages bear its title, and its error is only a warning."""
     if not title:
         yield
@@ -38,4 +36,4 @@ def apart(title: str) -> Iterator[None]:
         except ValueError as error:
             warnings.warn(f"its rows are left empty: {error}", stacklevel=1)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        say(f"warning: {title}: {with_flags(message)}")
+        say(f"warning: {title}: {with_flags(message, options)}")

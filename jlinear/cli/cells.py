@@ -1,6 +1,7 @@
-"""From cells to numbers, weights and labels. No cell is ever read by a guess."""
+"""From cells to numbers, weights and labels. A cell that could mean two things is refused."""
 
 import dataclasses
+import re
 import shlex
 from argparse import Namespace
 from collections.abc import Sequence
@@ -9,37 +10,30 @@ import numpy as np
 import pandas as pd
 
 from ..frames.encoding import looks_unique
+from .notation import MISSING, SAMPLE, Numerals, text_of
 from .tables import Table
 from .terminal import say
 
-_MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"]
-_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
-_SPACES = " \u00a0\u202f"
-# Decimal and thousands marks.
-_STYLES = [(",", None), (".", None), (".", ","), (",", "."), (".", " "), (",", " "), (".", "'")]
-
-
-def text_of(column: pd.Series) -> pd.Series:
-    """The cells as text, without the spaces around them."""
-    return column.astype("string").str.strip()
+_TRUTHS = {"true": 1.0, "false": 0.0}
+# Such as -999 or -99.99, which agencies write for a missing value.
+_NINES = re.compile(r"-?99+\.(0|9+)")
 
 
 def words_of(column: pd.Series) -> pd.Series:
     """The cells as labels. Those that look the same are, however their accents and spaces were encoded."""
-    return text_of(column).str.normalize("NFC").str.replace(f"[\\s{_SPACES}]+", " ", regex=True)
+    return text_of(column).str.normalize("NFC").str.replace("[\\s\u00a0\u202f]+", " ", regex=True)
 
 
-def _missing(column: pd.Series, kept: Sequence[str]) -> pd.Series:
-    if column.dtype.kind in "biufMm":
-        return column.isna()
-    text = text_of(column)
-    return (column.isna() | (text.str.lower().isin(_MISSING) & ~text.isin(kept))).astype(bool)
+def keys_of(column: pd.Series) -> pd.Series:
+    """What tells labels apart. 1 and 1.0 are one, as are true and TRUE. The codes 1.1 and 1.10 are two."""
+    words = words_of(column).str.replace(r"^(-?[0-9]+)[.,](00?|0{4,})$", r"\1", regex=True)
+    return words.mask(words.str.lower().isin(_TRUTHS), words.str.lower())
 
 
 def complete_rows(table: Table, names: Sequence[str | None], options: Namespace) -> Table:
     """The rows that have a value in each named column. The others are refused, or dropped and counted."""
     columns = [table.column(name) for name in names if name is not None]
-    gaps = pd.concat([_missing(column, options.not_missing) for column in columns], axis=1)
+    gaps = pd.concat([_missing(column, table, options) for column in columns], axis=1)
     incomplete = gaps.any(axis=1)
     count = f"{incomplete.sum():,} of {len(gaps):,} rows"
     if incomplete.all():
@@ -50,7 +44,7 @@ def complete_rows(table: Table, names: Sequence[str | None], options: Namespace)
         row = incomplete.idxmax()
         column = columns[int(np.argmax(gaps.loc[row]))]
         word = text_of(column).fillna("")[row]
-        spelled = word and as_numbers(column, options.decimal, options.thousands).isna().all()
+        spelled = word and word not in options.missing and as_numbers(column, table).isna().all()
         raise ValueError(
             f"{table.source}, row {row}, column {column.name!r}: the value is missing; "
             f"--drop-missing leaves out such rows ({count})"
@@ -60,49 +54,129 @@ def complete_rows(table: Table, names: Sequence[str | None], options: Namespace)
     return dataclasses.replace(table, cells=table.cells[~incomplete])
 
 
-def as_numbers(column: pd.Series, decimal: str = ".", thousands: str | None = None) -> pd.Series:
-    """Floats, with NaN for each cell that is not a number. True and false are 1 and 0."""
+def _missing(column: pd.Series, table: Table, options: Namespace) -> pd.Series:
+    missing = column.isna()
+    if column.dtype.kind not in "biufMm":
+        text = text_of(column)
+        missing |= text.str.lower().isin(MISSING) & ~text.isin(options.not_missing)
+        missing |= text.isin(options.missing)
+    for marker in options.missing:  # -999 also marks -999.00.
+        value = as_numbers(pd.Series([marker]), table).iloc[0]
+        if not np.isnan(value):
+            missing |= as_numbers(column, table) == value
+    return missing.astype(bool)
+
+
+def missing_advice(column: pd.Series, bad: pd.Series) -> str:
+    """The flags that leave out the rows with the first bad cell."""
+    marker = shlex.quote(text_of(column)[bad.idxmax()][:60])
+    flag = f"--missing={marker}" if marker.startswith("-") else f"--missing {marker}"
+    return f"if it marks a missing value, pass {flag} --drop-missing"
+
+
+def as_numbers(column: pd.Series, table: Table) -> pd.Series:
+    """The likeliest floats, with NaN for each cell that is not a number. True and false are 1 and 0."""
     if column.dtype.kind in "biuf":
         return column.astype(float)
-    text = text_of(column).str.replace("−", "-")
-    if text.head(1000).str.lower().isin(["true", "false"]).mean() > 0.5:
-        return text.str.lower().map({"true": 1.0, "false": 0.0}).astype(float)
-    if thousands:
-        mark = f"[{_SPACES if thousands == ' ' else thousands}]"
-        grouped = text.str.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}({mark}[0-9]{{3}})+([{decimal}][0-9]*)?")
-        text = text.mask(grouped, text.str.replace(mark, "", regex=True))
-    if decimal == ",":
-        text = text.str.replace(".", "?").str.replace(",", ".")
-    return text.where(text.str.fullmatch(_NUMBER), "nan").astype(object).astype(float)
+    if _holds_truths(column):
+        return text_of(column).str.lower().map(_TRUTHS).astype(float)
+    numerals = Numerals(column)
+    return numerals.values(table.decimal if table.decimal in numerals.marks else numerals.marks[0])
+
+
+def _holds_truths(column: pd.Series) -> bool:
+    return bool(text_of(column.head(SAMPLE)).str.lower().isin(_TRUTHS).mean() > 0.5)
 
 
 def numbers(table: Table, name: str, options: Namespace, advice: str = "") -> pd.Series:
-    """A column of finite numbers. A bad cell is named, with any flags that would read the whole column."""
+    """A column of finite numbers. A bad cell is named, with the flag that would settle it."""
     column = table.column(name)
-    values = as_numbers(column, options.decimal, options.thousands)
-    if values.isna().any():
-        readings = {style: as_numbers(column, *style) for style in _STYLES}
-        # The style that reads the most cells shows which cell is the bad one.
-        best = max(readings.values(), key=pd.Series.count)
-        styles = [style for style, reading in readings.items() if reading.notna().all()]
-        flags = [
-            f'--decimal "{decimal}"' + (f' --thousands "{thousands}"' if thousands else "")
-            for decimal, thousands in styles
-            if not thousands or (decimal, None) not in styles
-        ]
-        advice = f"; pass {' or '.join(flags)}" if flags else advice
-        values = best if not flags and best.count() > values.count() else values
-    table.refuse_first(column, ~np.isfinite(values), f"is not a finite number{advice}")
+    if column.dtype.kind in "biuf" or _holds_truths(column):
+        values = as_numbers(column, table)
+    else:
+        numerals = Numerals(column)
+        values = numerals.values(options.decimal or _decimal_mark(table, column, numerals))
+        if numerals.unit and values.notna().all() and column.name not in table.numbers:
+            say(f"{column.name!r} of {table.source} is read as numbers, in {numerals.unit}")
+        table.numbers[str(column.name)] = values
+    bad = ~np.isfinite(values)
+    if bad.any():
+        problem = f"is not a finite number like the column's others; {missing_advice(column, bad)}{advice}"
+        table.refuse_first(column, bad, problem)
+    _refuse_nines(table, column, values, options)
     return values.rename(column.name)
 
 
-def labels(table: Table, name: str, options: Namespace) -> pd.Categorical:
-    """A column of class labels, ordered as numbers if all its cells are numbers, else as text."""
+def _decimal_mark(table: Table, column: pd.Series, numerals: Numerals) -> str:
+    """The column's own cells tell its decimal mark, or else the other columns, or else the separator."""
+    if len(numerals.marks) == 1:
+        return numerals.marks[0]
+    if table.decimal is not None:
+        return table.decimal
+    # Any mark that is left has three digits after it, as in 1.250 and 1,250.
+    readable = numerals.readable["."] & numerals.readable[","]
+    points = readable & numerals.text.str.contains(".", regex=False)
+    commas = readable & numerals.text.str.contains(",", regex=False)
+    if table.separator == "," and not commas.all():  # Where commas mark decimals, semicolons part cells.
+        return "."
+    if table.separator != ";" and points.all():  # A program has printed three decimals.
+        return "."
+    problem = "has either three decimals or a mark between thousands; pass --decimal . or --decimal ,"
+    table.refuse_first(column, points | commas, problem)
+    return "."
+
+
+def _refuse_nines(table: Table, column: pd.Series, values: pd.Series, options: Namespace) -> None:
+    """A run of nines may mark missing values, if it lies further from the others than those spread."""
+    for extreme in (values.min(), values.max()):
+        marked = values == extreme
+        others = values[~marked]
+        if not _NINES.fullmatch(repr(float(extreme))) or others.nunique() < 3:
+            continue
+        far = (others - extreme).abs().min() > others.max() - others.min()
+        word = text_of(column)[marked.idxmax()]
+        if far and (extreme < 0 or marked.sum() > 1) and word not in options.not_missing:
+            remedy = f"{missing_advice(column, marked)}, and if not, --not-missing={shlex.quote(word)}"
+            table.refuse_first(column, marked, f"lies far from the other values; {remedy}")
+
+
+def categories(table: Table, name: str, options: Namespace) -> pd.Categorical:
+    """A column's labels, each spelled as it first appears.
+
+    They keep the order that a Parquet file declares, or else are ordered as numbers, or else as text.
+    """
     column = table.column(name)
-    values, text = as_numbers(column, options.decimal, options.thousands), words_of(column)
-    numeric = np.isfinite(values).all()
-    if numeric:  # 1 and 1.0 are one class, spelled as it first appears.
-        text = text.groupby(values).transform("first")
+    keys = keys_of(column)
+    if not table.is_among(name, options.categorical):
+        _refuse_near_twins(table, column, keys)
+    text = words_of(column).groupby(keys).transform("first")
+    levels = text.drop_duplicates()
+    ordered = isinstance(column.dtype, pd.CategoricalDtype) and bool(column.cat.ordered)
+    rank = as_numbers(levels, table)
+    if ordered:
+        rank = column.cat.codes[levels.index]
+    elif rank.isna().any():
+        rank = levels.str.casefold()
+    return pd.Categorical(text, list(levels[rank.sort_values(kind="stable").index]), ordered)
+
+
+def _refuse_near_twins(table: Table, column: pd.Series, text: pd.Series) -> None:
+    """North and north may be one place, but the genotypes AA and Aa are two."""
+    levels = text.drop_duplicates()
+    keys = levels.str.normalize("NFKC").str.casefold()
+    keys = keys.str.replace("[\x00-\x1f\u200b\ufeff]|[.,;]$", "", regex=True)
+    if not keys.duplicated().any():
+        return
+    twins = levels[keys == keys[keys.duplicated()].iloc[0]]
+    common, *_, rare = text[text.isin(twins)].value_counts().index
+    remedy = f"spell them alike, or pass --categorical {shlex.quote(str(column.name))} to keep them apart"
+    table.refuse_first(column, text == rare, f"is almost {common!r}; {remedy}")
+
+
+def classes(table: Table, name: str, options: Namespace) -> pd.Categorical:
+    """A response's labels, if there are as many as the model takes."""
+    labels = categories(table, name, options)
+    text = pd.Series(labels, table.cells.index)
     counts = text.value_counts()
     if len(counts) == 1:
         raise ValueError(f"every row of {name!r} is {text.iloc[0]!r}, and this model needs two classes")
@@ -110,13 +184,11 @@ def labels(table: Table, name: str, options: Namespace) -> pd.Categorical:
     if model != "softmax":
         common = " nor ".join(map(repr, counts.index[:2]))
         problem = f"is neither {common}; this model needs two classes, and the column has {len(counts):,}"
-        table.refuse_first(
-            column, ~text.isin(counts.index[:2]), problem + "; --model softmax takes more" * bool(model)
-        )
+        problem += "; --model softmax takes more" * bool(model)
+        table.refuse_first(table.column(name), ~text.isin(counts.index[:2]), problem)
     elif looks_unique(len(counts), len(text)):
         raise ValueError(f"{name!r} has {len(counts):,} values in {len(text):,} rows, too many to be classes")
-    order = values if numeric else text.str.casefold()
-    return pd.Categorical(text, categories=text[order.sort_values().index].unique())
+    return labels
 
 
 def weights(table: Table, options: Namespace) -> np.ndarray | None:

@@ -20,7 +20,12 @@ def settle(args: Namespace) -> None:
     if args.command not in ("smooth", "fit"):
         return
     _require(not args.file == args.predict == "-", "standard input can be FILE or --predict, but not both")
-    _require(args.decimal != args.thousands, "--decimal and --thousands must be different marks")
+    _require(
+        args.decimal is None or args.decimal != args.thousands,
+        "--decimal and --thousands must be different marks",
+    )
+    args.decimal = args.decimal or {",": ".", ".": ","}.get(args.thousands)
+    _require(not set(args.numeric) & set(args.categorical), "a column cannot be --numeric and --categorical")
     if args.command == "smooth":
         _settle_smooth(args)
     else:

@@ -1,19 +1,22 @@
 """From cells to dates. A layout must read the whole column, and two that disagree are refused."""
 
 import re
+import shlex
 import warnings
 from collections.abc import Sequence
 
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from .cells import text_of
+from .cells import missing_advice
+from .notation import text_of
 from .tables import Table
+from .terminal import say
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
-    r"\d{4}[-/]\d\d?($|[-/])|\d{4}\.\d\d?\.\d|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})($|\D)|\d\d?/\d{4}$"
-    rf"|(\w+,? )?(\d\d?[-/. ]*)?{_MONTH}[-/., ]+\d"
+    r"\d{4}[-/]\d\d?($|[-/])|\d{4}\.\d\d?\.\d|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})($|\D)|\d\d?/\d{4}$|\d{4}m\d\d?$"
+    rf"|(\w+,? )?(\d\d?[-/. ]*)?{_MONTH}[-/., ]+\d|\d{{4}}[- ]{_MONTH}$"
 )
 # Such as 1974Q1, 1974-Q1 or Q1 1974.
 _QUARTER = r"(?i)^(?:(\d{4})[-/ ]?Q([1-4])|Q([1-4])[-/ ]?(\d{4}))$"
@@ -21,8 +24,45 @@ _ISO_ZONE = r"\d[T ]\d[\d:.,]*\s*(?:Z|[+-]\d[\d:]*)$"
 _NAMED_ZONE = r":\d\d.* (?!UTC|GMT)[A-Z]{3,4}$"
 _ABBREVIATED = "abbreviates its time zone; write the offset, such as -04:00"
 # pandas guesses neither months with no day, nor every hour of a 12-hour clock.
-_MONTHS = ["%b %Y", "%B %Y", "%b-%Y", "%B-%Y", "%m/%Y"]
+_MONTHS = ["%b %Y", "%B %Y", "%b-%Y", "%B-%Y", "%m/%Y", "%YM%m", "%Ym%m", "%Y %b", "%Y %B", "%Y-%b"]
 _CLOCK = re.compile(r"(?i)(.+?)(,? +)\d\d?:\d\d(:\d\d)?( ?)[AP]M")
+
+# Dates that are written as one number. A month may also be a week or a quarter, and so reaches 53.
+_YEAR = "(1[6-9]|20)[0-9]{2}"
+_DAY = _YEAR + "(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])"
+_HOUR = _DAY + "([01][0-9]|2[0-3])"
+_COMPACT = {
+    "%Y%m": _YEAR + "(0[1-9]|[1-4][0-9]|5[0-3])",
+    "%Y.%m": _YEAR + r"\.(0[1-9]|1[0-2]|1)",
+    "%Y%m%d": _DAY,
+    "%Y%m%d%H": _HOUR,
+    "%Y%m%d%H%M": _HOUR + "[0-5][0-9]",
+    "%Y%m%d%H%M%S": _HOUR + "([0-5][0-9]){2}",
+}
+
+
+def compact_layout(table: Table, name: str) -> str | None:
+    """The layout of dates such as 20230131, which as numbers would jump at each new month or year."""
+    column = table.column(name)
+    first = text_of(column.head(1))
+    layout = next((key for key, shape in _COMPACT.items() if first.str.fullmatch(shape).all()), None)
+    if layout is None:
+        return None
+    text = text_of(column)
+    if not text.str.fullmatch(_COMPACT[layout]).all():
+        return None
+    numeric = f"--numeric {shlex.quote(name)}"
+    periods = text.str[-2:]
+    years = text.str[:4].nunique()
+    # Only months run up to 12 and then start again.
+    if "%d" in layout or (periods.max() == "12" and periods.min() == "01" and years > 1):
+        say(f"{name!r} is read as dates in the layout {layout}; {numeric} reads it as numbers")
+        return layout
+    remedy = "write its dates as 2023-01-31"
+    if periods.str.fullmatch("0[1-9]|1[0-2]").all():
+        remedy = f"pass --date-format {layout} for months"
+    problem = f"may be a number, or a year and a part of it; {remedy}, or pass {numeric}"
+    raise ValueError(f"{table.source}, column {name!r}: {text.iloc[0]!r} {problem}")
 
 
 def looks_quarterly(text: pd.Series) -> bool:
@@ -52,7 +92,7 @@ def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> t
         months = year + quarter.map({"1": "-01", "2": "-04", "3": "-07", "4": "-10"})
         return _parse(months, "%Y-%m").dt.tz_localize(None), []
     readings: dict[str, pd.Series] = {}
-    for layouts in [[given], ["ISO8601"]] if given else [["ISO8601"], known, _layouts(text)]:
+    for layouts in [[given], known, ["ISO8601"]] if given else [known, ["ISO8601"], _layouts(text)]:
         readings |= {layout: _parse(text, layout) for layout in layouts}
         if whole := [layout for layout, times in readings.items() if times.notna().all()]:
             break
@@ -60,6 +100,8 @@ def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> t
         unread = max(readings.values(), key=pd.Series.count).isna()
         table.refuse_first(column, unread & text.str.contains(_NAMED_ZONE), _ABBREVIATED)
         remedy = "mend it, or give the layout in strftime's codes, as in --date-format %d/%m/%y for 31/01/24"
+        if not unread.all():
+            remedy += f"; {missing_advice(column, unread)}"
         table.refuse_first(column, unread, f"is not a date in the column's layout; {remedy}")
     if not given and "%Z" not in whole[0]:  # pandas 2 takes the abbreviation for part of the layout.
         table.refuse_first(column, text.str.contains(_NAMED_ZONE), _ABBREVIATED)

@@ -5,11 +5,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import pandas as pd
-
 from ..frames import formula
-from .predictors import Predictor
-from .tables import Table, plain, read
+from .layout import plain
+from .tables import Table, read
 from .terminal import say
 
 
@@ -22,14 +20,14 @@ class Names(NamedTuple):
 
 def read_named(args: Namespace) -> tuple[Table, Names]:
     if args.formula is None:
-        table = read(args.file, args, args.target)
+        table = read(args.file, args, [args.target, *(args.x or [])])
         predictors = args.x or _others(table, args, [args.target])
         return table, Names(str(table.column(args.target).name), args.target, [], predictors)
     words = re.findall(r"\w+", args.formula)
     left = formula.parse(args.formula, []).response
     if not (expected := formula.variables(left or (), words)):
         raise ValueError('--formula needs a response before the ~, as in "wage ~ age + C(region)"')
-    table = read(args.file, args, expected[0])
+    table = read(args.file, args, [*expected, *words])
     words = [word for word in words if plain(word) in map(plain, table.cells.columns)]
     sources = formula.variables(left, words)
     others = _others(table, args, sources) if re.search(r"[~+(]\s*\.", args.formula) else []
@@ -43,20 +41,10 @@ def read_named(args: Namespace) -> tuple[Table, Names]:
 def _others(table: Table, args: Namespace, response: Sequence[str]) -> list[str]:
     named = (*response, args.weights, args.exposure, args.groups)
     taken = [table.column(name).name for name in named if name is not None]
-    if "" in table.cells.columns:  # R and pandas write their row numbers in such a column.
+    found = [" ".join(name.split()) for name in table.cells.columns]
+    if "" in found:  # R and pandas write their row numbers in such a column.
         say("a column with no name is not used as a predictor")
-    names = [name for name in table.cells.columns if name and name not in taken]
+    names = [name for name in found if name and name not in taken]
     if not names:
         raise ValueError(f"{table.source} has no column left to be a predictor")
     return names
-
-
-def as_frame(X: pd.DataFrame, names: Sequence[str], predictors: Sequence[Predictor]) -> pd.DataFrame:
-    """One column for each predictor, under the name that the user gave, with categories as such again."""
-    found, values, start = {}, X.to_numpy(), 0
-    for name, predictor in zip(names, predictors, strict=True):
-        block, levels = values[:, start : start + len(predictor.names)], predictor.column.levels
-        start += len(predictor.names)
-        codes = block.argmax(axis=1) + predictor.column.baseline * block.any(axis=1)
-        found[name] = pd.Categorical.from_codes(codes, list(levels)) if levels else block[:, 0]
-    return pd.DataFrame(found)

@@ -1,6 +1,7 @@
 """`jlinear fit`: a global model's summary, and its scores for new rows."""
 
 import json
+import re
 from argparse import Namespace
 from typing import Any
 
@@ -11,9 +12,9 @@ import jlinear
 
 from ..estimators.summary import tabulate
 from . import cells, tables
-from .design import as_frame, read_named
-from .output import whole, write
-from .predictors import design, keep_first_level, learn, new_rows, refuse_repeats
+from .design import read_named
+from .output import check_paths, whole, write
+from .predictors import Predictor, as_categories, frame, learn, new_rows, refuse_repeats
 from .terminal import with_flags, working
 
 # The other models have the general estimator.
@@ -26,70 +27,59 @@ _ESTIMATORS = {
 
 
 def run(args: Namespace) -> int:
-    with (
-        whole(args.output, args.file, args.predict, args.plot) as output,
-        whole(args.plot, args.file, args.predict) as picture,
-    ):
-        with working("reading"):
-            table, names = read_named(args)
-            refuse_repeats(table, [*names.predictors, *filter(None, [names.target])])
-            used = [*names.predictors, *names.sources, names.target, args.weights, args.exposure, args.groups]
-            table = cells.complete_rows(table, used, args)
-            y, offset = (
-                None if names.target is None else _target(table, names.target, args),
-                _offset(table, args),
-            )
-            predictors = [learn(table, name, args) for name in names.predictors]
-            if args.no_intercept and not args.formula:
-                keep_first_level(predictors, table, args)
-            X, weights = design(predictors, table, args), cells.weights(table, args)
-            rows, queries = new_rows(predictors, args, args.exposure) if args.predict else (table, X)
-            new_offset = _offset(rows, args)
-        classes = list(y.categories) if isinstance(y, pd.Categorical) else None
-        y = y.codes if isinstance(y, pd.Categorical) else y
-        spelled = names.predictors if args.formula else [predictor.name for predictor in predictors]
-        X, queries = (as_frame(part, spelled, predictors) for part in (X, queries))
-        if args.formula:  # The estimator finds the response among the columns.
-            sources = [learn(table, name, args) for name in names.sources]
-            left = (
-                as_frame(design(sources, table, args), names.sources, sources)
-                if sources
-                else {str(names.target): y}
-            )
-            X, y = X.assign(**{name: np.asarray(column) for name, column in left.items()}), None
-        with working("fitting"):
-            groups = {"groups": cells.words_of(table.column(args.groups)).to_numpy()} if args.groups else {}
-            model = _estimator(args).fit(X, y, sample_weight=weights, **offset, **groups)
-            if classes and len(classes) > 2:  # The summary names its rows by the classes.
-                model.classes_ = np.array(classes, object)
-            summary = model.summary(args.level)
-            scores = _scores(model, queries, new_offset, classes, args) if args.predict or args.output else {}
-            effects = (
-                model.marginal_effects(X, weights, level=args.level, **offset)
-                if args.marginal_effects
-                else None
-            )
-            test = model.joint_test(*args.test) if args.test else None
-        with working("writing"):
-            if picture:
-                from . import pictures  # matplotlib is slow to load
+    check_paths([args.output, args.plot], [args.file, args.predict])
+    with working("reading"):
+        table, names = read_named(args)
+        refuse_repeats(table, [*names.predictors, *filter(None, [names.target])])
+        used = [*names.predictors, *names.sources, names.target, args.weights, args.exposure, args.groups]
+        table = cells.complete_rows(table, used, args)
+        y = None if names.target is None else _target(table, names.target, args)
+        offset = _offset(table, args)
+        predictors = _predictors(table, names.predictors, args)
+        X = frame(predictors, table, args)
+        weights = cells.weights(table, args)
+        rows, queries = new_rows(predictors, table, args, args.exposure) if args.predict else (table, X)
+        new_offset = _offset(rows, args)
+        groups = {"groups": cells.categories(table, args.groups, args).codes} if args.groups else {}
+    classes = list(y.categories) if isinstance(y, pd.Categorical) else None
+    y = y.codes if isinstance(y, pd.Categorical) else y
+    if args.formula:  # The estimator finds the response among the columns.
+        X = X.assign(**frame(_predictors(table, names.sources, args), table, args))
+        if names.target is not None:
+            X[names.target] = y
+        y = None
+    with working("fitting"):
+        model = _estimator(args).fit(X, y, sample_weight=weights, **offset, **groups)
+        if classes and len(classes) > 2:  # The summary names its rows by the classes.
+            model.classes_ = np.array(classes, object)
+        summary = model.summary(args.level)
+        scores = _scores(model, queries, new_offset, classes, args) if args.predict or args.output else {}
+        effects = None
+        if args.marginal_effects:
+            effects = model.marginal_effects(X, weights, level=args.level, **offset)
+        test = model.joint_test(*args.test) if args.test else None
+    with working("writing"), whole(args.output) as output, whole(args.plot) as picture:
+        if picture:
+            from . import pictures  # matplotlib is slow to load
 
-                count = len(summary.data["coefficients"] if effects is None else effects)
-                pictures.estimates(picture, model if effects is None else effects, count, args.level)
-            if output:
-                write(rows, scores, output, args.decimal)
+            count = len(summary.data["coefficients"] if effects is None else effects)
+            pictures.estimates(picture, model if effects is None else effects, count, args.level)
+        if output:
+            write(rows, scores, output)
+    notes = {note: with_flags(note, args) for note in summary.data["notes"]}
     if args.json:
         report = {"target": names.response} | ({"classes": classes} if classes else {}) | summary.data
-        report["notes"] = list(map(with_flags, summary.data["notes"]))
+        report["notes"] = list(notes.values())
         report |= {} if effects is None else {"marginal_effects": _records(effects.reset_index(names="name"))}
         report |= {} if test is None else {"test": {"names": args.test} | _records(pd.DataFrame([test]))[0]}
         report |= {"predictions": _records(pd.DataFrame(scores))} if scores and not output else {}
         print(json.dumps(report, indent=1, allow_nan=False))
     elif scores and not output:
-        write(rows, scores, None, args.decimal)
+        write(rows, scores, None)
     else:
         against = f" ({', '.join(map(repr, classes[1:]))} against {classes[0]!r})" if classes else ""
-        print(f"Target: {names.response}{against}", with_flags(summary), sep="\n")
+        lines = [notes.get(line, line) for line in summary.splitlines()]
+        print(f"Target: {names.response}{against}", *lines, sep="\n")
         if effects is not None:
             columns = {key: column.to_numpy() for key, column in effects.items()}
             print(
@@ -102,9 +92,26 @@ def run(args: Namespace) -> int:
     return 0
 
 
+def _predictors(table: tables.Table, names: list[str], args: Namespace) -> dict[str, Predictor]:
+    """Each under its name in the formula, or else in the file."""
+    found = {}
+    for name in names:
+        predictor = learn(table, name, args)
+        if not args.formula:
+            found[predictor.name] = predictor
+            continue
+        if predictor.kind == "number" and re.search(rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]", args.formula):
+            column = table.column(name)
+            values = cells.as_numbers(column, table)
+            if values.isna().any() or values.nunique() < cells.keys_of(column).nunique():  # as 1.1 and 1.10
+                predictor = as_categories(table, predictor.name, args)
+        found[name] = predictor
+    return found
+
+
 def _target(table: tables.Table, name: str, args: Namespace) -> np.ndarray | pd.Categorical:
     if args.model not in ("linear", "poisson"):
-        return cells.labels(table, name, args)
+        return cells.classes(table, name, args)
     y = cells.numbers(table, name, args)
     if args.model == "poisson":
         table.refuse_first(table.column(name), y < 0, "is negative, and --model poisson needs counts")

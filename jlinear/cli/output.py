@@ -2,10 +2,13 @@
 
 import contextlib
 import json
+import os
 import shutil
+import signal
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,40 +17,88 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .arguments import table_suffix
-from .tables import Table, is_compound, plain
+from .formats import is_compound
+from .layout import plain
+from .tables import Table
 from .terminal import say
+
+# A spreadsheet works out a cell that starts with one of these.
+_FORMULA = r"\s*[=+\-@]|[\t\r]"
+# But a signed amount such as -$3.50, -5% or +2.5 kg calls nothing, and nor does a dash.
+_AMOUNT = (
+    r"\s*[+-] ?([A-Z]{0,2}[$€£¥₹₽₩] ?[0-9.,]+|[0-9.,][0-9.,'’ "
+    "\u00a0\u202f"
+    r"]*([eE][+-]?[0-9]+)?"
+    r"[%‰$€£¥₹₽₩°µA-Za-z]{0,4})\s*"
+)
+_SIGNS = r"[-+/\s]+|\s*[-+](?i:inf|infinity)\s*"
+
+
+def check_paths(outputs: Sequence[str | None], inputs: Sequence[str | None]) -> None:
+    """Refuse, before any long work, a file that cannot be written or whose writing would destroy another."""
+    taken = [Path(path) for path in inputs if path not in (None, "-")]
+    with contextlib.suppress(OSError):  # Standard output need not be a file.
+        printed = os.fstat(sys.stdout.fileno())
+        for path in taken:
+            if path.is_file() and os.path.samestat(printed, path.stat()):
+                raise ValueError(f"standard output goes to {path}, which is the input; choose another name")
+    for name in outputs:
+        if name in (None, "-") or _is_stream(path := Path(name)):
+            continue
+        if any(_is_same(path, other) for other in taken):
+            raise ValueError(f"{name} is named twice, and writing would destroy it; choose another name")
+        if not path.resolve().parent.is_dir() or path.is_dir():
+            raise ValueError(f"cannot write {name}: name a file in a folder that exists")
+        if not os.access(path.resolve().parent, os.W_OK):
+            raise ValueError(f"cannot write {name}: its folder is read-only")
+        taken.append(path)
+
+
+def _is_same(path: Path, other: Path) -> bool:
+    if path.exists() and other.exists():
+        return path.samefile(other)
+    return path.resolve() == other.resolve()
+
+
+def _is_stream(path: Path) -> bool:
+    """Such as /dev/null, which must not be replaced."""
+    return path.is_char_device() or path.is_fifo()
 
 
 @contextlib.contextmanager
-def whole(path: str | None, *others: str | None) -> Iterator[Path | None]:
-    """A scratch path that replaces `path` if the block succeeds. None where there is no file to write.
-
-    Enter it before long work, so that a bad path is refused at once. It must not be one of the `others`.
-    """
+def whole(path: str | None) -> Iterator[Path | None]:
+    """A scratch path that replaces `path` if the block succeeds. None where there is no file to write."""
     if path is None or path == "-":
         yield None
         return
-    if Path(path).is_char_device() or Path(path).is_fifo():  # Such as /dev/null, which must not be replaced.
+    if _is_stream(Path(path)):
         yield Path(path)
         return
     target = Path(path).resolve()
-    if target in [Path(other).resolve() for other in others if other]:
-        raise ValueError(f"{path} is named twice, and writing would destroy it; choose another name")
-    if not target.parent.is_dir() or target.is_dir():
-        raise ValueError(f"cannot write {path}: name a file in a folder that exists")
-    try:
-        folder = tempfile.TemporaryDirectory(dir=target.parent, prefix=".jlinear-")
-    except OSError as error:
-        raise ValueError(f"cannot write {path}: {error.strerror}") from None
-    with folder:
-        scratch = Path(folder.name) / Path(path).name
+    with (
+        _unwinding_on_signals(),
+        tempfile.TemporaryDirectory(dir=target.parent, prefix=".jlinear-") as folder,
+    ):
+        scratch = Path(folder) / Path(path).name
         yield scratch
         if target.exists():
             shutil.copymode(target, scratch)
         scratch.replace(target)
 
 
-def write(table: Table, new: Mapping[str, Any], path: Path | None, decimal: str) -> None:
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """By default these signals end Python at once, and nothing is cleaned up."""
+    with contextlib.ExitStack() as restore:
+        for number in signal.Signals:
+            fatal = number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL
+            if fatal and threading.current_thread() is threading.main_thread():
+                signal.signal(number, lambda received, _: sys.exit(128 + received))
+                restore.callback(signal.signal, number, signal.SIG_DFL)
+        yield
+
+
+def write(table: Table, new: Mapping[str, Any], path: Path | None) -> None:
     """The table with new columns, in the format of the path's suffix, or as CSV on standard output."""
     suffix = table_suffix(path.name) if path else ""
     added = {_free_name(table, name): values for name, values in new.items()}
@@ -57,7 +108,10 @@ def write(table: Table, new: Mapping[str, Any], path: Path | None, decimal: str)
             stored = stored.append_column(name, pa.array(values, from_pandas=True))
         pq.write_table(stored, path)
         return
-    cells = table.cells.apply(_typed, decimal=decimal) if suffix == ".parquet" else table.cells
+    decimal = table.decimal or "."
+    cells = table.cells
+    if suffix == ".parquet":
+        cells = cells.apply(_typed, table=table)
     cells = pd.concat([cells, pd.DataFrame(added, cells.index)], axis=1)
     if suffix == ".parquet":
         cells.to_parquet(path, index=False)
@@ -92,17 +146,20 @@ def _inert(column: pd.Series) -> pd.Series:
         ]
         column = pd.Series(spelled, column.index)
     text = column.astype("string")
-    formula = text.str.match(r"\s*[=+\-@]|[\t\r]") & ~text.str.fullmatch(
-        r"\s*[+-][\d.,' ]*([eE][+-]?\d+)?\s*"
-    )
+    formula = text.str.match(_FORMULA) & ~text.str.fullmatch(_AMOUNT) & ~text.str.fullmatch(_SIGNS)
     return text.mask(formula.fillna(False), "'" + text) if formula.any() else text
 
 
-def _typed(column: pd.Series, decimal: str) -> pd.Series:
-    """A text column as numbers, if it holds nothing else and no code such as 007 would lose a digit."""
+def _typed(column: pd.Series, table: Table) -> pd.Series:
+    """A text column as numbers, if it was read as such or they spell the same text. 1.10 and 007 do not."""
     text = column.str.strip().replace("", pd.NA)
-    if text.str.fullmatch(r"-?(0|[1-9]\d{0,17})").all():
+    if text.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
         return text.astype("Int64")
-    if text.str.fullmatch(rf"-?(0|[1-9]\d{{0,14}})([{decimal}]\d*)?([eE][+-]?\d+)?").all():
-        return text.str.replace(decimal, ".").astype("Float64")
+    if (name := " ".join(str(column.name).split())) in table.numbers:
+        return table.numbers[name]
+    if text.str.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?").all():
+        values = text.astype(object).map(float, na_action="ignore").astype("Float64")
+        spelled = values.astype("string").str.removesuffix(".0")
+        if (spelled == text.str.removesuffix(".0")).all():
+            return values
     return column

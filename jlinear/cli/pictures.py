@@ -14,12 +14,11 @@ from sklearn.base import clone
 
 from .. import plot
 from ..plot.drawing import PLAIN
-from .predictors import Predictor
 from .terminal import say
 
 _DOTS_PER_INCH, _MOST_PANELS = 130, 60
 # A group's title, its estimator, and the X, y and weights that it was fitted on.
-Smooth = tuple[str, Any, np.ndarray, pd.DataFrame, np.ndarray | None]
+Smooth = tuple[str, Any, pd.DataFrame, pd.DataFrame, np.ndarray | None]
 
 
 def _panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
@@ -39,25 +38,22 @@ def _panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, l
 def fit(
     path: Path,
     smooths: Sequence[Smooth],
-    predictors: Sequence[Predictor],
     band: dict[str, Any],
     args: Namespace,
 ) -> None:
     """A panel for each group and response: a curve for one predictor, a surface for two, or residuals."""
-    names = [name for predictor in predictors for name in predictor.names]
-    surface = len(names) == 2 and not args.coordinates and not any(p.column.levels for p in predictors)
+    kinds = smooths[0][2].dtypes
+    has_axes = not args.coordinates and not any(isinstance(kind, pd.CategoricalDtype) for kind in kinds)
+    surface = has_axes and len(kinds) == 2
     panels = [(smooth, name) for smooth in smooths for name in smooth[3]]
     figure, axes = _panels([smooth[0] for smooth, _ in panels], (7, 5.5) if surface else (9, 4.2))
     for ax, ((_, model, X, y, weights), response) in zip(axes, panels, strict=False):
-        shown = pd.DataFrame(X, columns=names)
-        for name in {predictor.name for predictor in predictors if predictor.dated and not args.coordinates}:
-            shown[name] = pd.to_datetime(np.round(shown[name] * 86_400e6), unit="us")
         if y.shape[1] > 1:
             model = clone(model).set_params(tau=model.tau_, span=model.span_).fit(X, y[response], weights)
-        if len(names) == 1:
-            plot.smooth(model, X, y[response], band=args.band, shown=shown, ax=ax, **band)
+        if has_axes and len(kinds) == 1:
+            plot.smooth(model, X, y[response], band=args.band, ax=ax, **band)
         elif surface:
-            plot.surface(model, X, y[response], shown=shown, ax=ax)
+            plot.surface(model, X, y[response], ax=ax)
         else:
             plot.residuals(model, X, y[response], ax=ax)
     figure.savefig(path, dpi=_DOTS_PER_INCH)

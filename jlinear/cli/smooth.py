@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from .._core.status import Status
+from ..estimators.boundary import encoding_of
 from ..estimators.local_logistic import LocalLogisticRegression
 from ..estimators.local_regression import LocalRegression
 from ..estimators.lowess import lowess
 from . import by, cells, tables
-from .output import whole, write
-from .predictors import Predictor, design, learn, new_rows, refuse_repeats
+from .output import check_paths, whole, write
+from .predictors import Predictor, frame, learn, new_rows, refuse_repeats
 from .terminal import say, working
 
 _CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "aicc": "AICc", "correlated": "Cp for correlated noise"}
@@ -25,111 +26,106 @@ _CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "aicc": "AICc", "correlated":
 class _Lowess:
     """`lowess` with as much of an estimator as the table and the plot need."""
 
-    x: np.ndarray
+    x: pd.DataFrame
     y: np.ndarray
     span_: float
     iterations: int
     tau_ = curve_ = irrelevant_ = None
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray:
         return lowess(self.x, self.y, None if X is self.x else X, frac=self.span_, iterations=self.iterations)
 
 
 def run(args: Namespace) -> int:
-    inputs = args.file, args.predict
+    check_paths([args.output, args.plot, args.curve], [args.file, args.predict])
+    with working("reading"):
+        table = tables.read(args.file, args, [*args.y, *args.x])
+        grouping = [args.by] * (args.by is not None)
+        refuse_repeats(table, [*args.x, *args.y, *grouping])
+        refuse_repeats(table, [*args.coordinates, *args.y, *grouping])
+        table = cells.complete_rows(table, [*args.x, *args.coordinates, *args.y, args.weights, args.by], args)
+        predictors: dict[str, Predictor] = {}
+        for name in [*args.x, *args.coordinates]:
+            predictor = learn(table, name, args)
+            predictors[predictor.name + " as a coordinate" * (predictor.name in predictors)] = predictor
+        X = frame(predictors, table, args)
+        y = _responses(table, args).reset_index(drop=True)
+        weights = cells.weights(table, args)
+        rows, queries = new_rows(predictors, table, args, args.by) if args.predict else (table, X)
+        fitted = by.groups(table, args)
+        asked = by.groups(rows, args)
+    band = _band_options(table, predictors, args)
+    smooths, parts = [], []
+    with working("fitting"):
+        for title, own in fitted.items():
+            with by.apart(title, args):
+                data = X.iloc[own], y.iloc[own], None if weights is None else weights[own]
+                model = _fit(*data, args)
+                if (index := asked.get(title)) is not None:
+                    at = queries.iloc[index] if args.predict else data[0]
+                    parts.append(pd.DataFrame(_columns(model, at, list(y), band, args), index))
+                _report(title, model, len(own), args)
+                smooths.append((title, model, *data))
+    for title in [title for title in asked if title not in fitted]:
+        say(f"warning: {title}: {table.source} has no such rows, so those of {rows.source} are left empty")
+    if not parts:
+        raise ValueError("no group could be scored")
+    scored = pd.concat(parts).reindex(range(len(rows.cells)))
+    columns = {name: column.to_numpy() for name, column in scored.items()}
     with (
-        whole(args.output, *inputs, args.plot, args.curve) as output,
-        whole(args.plot, *inputs, args.curve) as picture,
-        whole(args.curve, *inputs) as curve,
+        working("writing"),
+        whole(args.output) as output,
+        whole(args.plot) as picture,
+        whole(args.curve) as curve,
     ):
-        with working("reading"):
-            table, grouping = tables.read(args.file, args, args.y[0]), [args.by] * (args.by is not None)
-            refuse_repeats(table, [*args.x, *args.y, *grouping])
-            refuse_repeats(table, [*args.coordinates, *args.y, *grouping])
-            table = cells.complete_rows(
-                table, [*args.x, *args.coordinates, *args.y, args.weights, args.by], args
-            )
-            predictors = [learn(table, name, args) for name in [*args.x, *args.coordinates]]
-            X, y = design(predictors, table, args).to_numpy(), _responses(table, args)
-            weights, slopes = (
-                cells.weights(table, args),
-                [n for p in predictors[: len(args.x)] for n in p.names],
-            )
-            rows, queries = new_rows(predictors, args, args.by) if args.predict else (table, X)
-            fitted, asked = by.groups(table, args), by.groups(rows, args)
-        measured, band = predictors[len(args.x) :] or predictors, _band_options(table, slopes, args)
-        smooths, parts = [], []
-        with working("fitting"):
-            for title, own in fitted.items():
-                with by.apart(title):
-                    data = X[own], y.iloc[own], None if weights is None else weights[own]
-                    model = _fit(*data, measured, len(slopes), args)
-                    if (index := asked.get(title)) is not None:
-                        at = np.asarray(queries)[index] if args.predict else data[0]
-                        parts.append(pd.DataFrame(_columns(model, at, list(y), slopes, band, args), index))
-                    _report(title, model, len(own), measured, args)
-                    smooths.append((title, model, *data))
-        for title in [title for title in asked if title not in fitted]:
-            say(
-                f"warning: {title}: {table.source} has no such rows, so those of {rows.source} are left empty"
-            )
-        if not parts:
-            raise ValueError("no group could be scored")
-        scored = pd.concat(parts).reindex(range(len(rows.cells)))
-        columns = {name: column.to_numpy() for name, column in scored.items()}
-        with working("writing"):
-            if picture or curve:
-                from . import pictures  # matplotlib is slow to load
+        if picture or curve:
+            from . import pictures  # matplotlib is slow to load
 
-                if picture:
-                    pictures.fit(picture, smooths, predictors, band, args)
-                if curve:
-                    pictures.curve(curve, smooths)
-            if output:
-                write(rows, columns, output, args.decimal)
-        if not output:
-            write(rows, columns, None, args.decimal)
+            if picture:
+                pictures.fit(picture, smooths, band, args)
+            if curve:
+                pictures.curve(curve, smooths)
+        if output:
+            write(rows, columns, output)
+    if not output:
+        write(rows, columns, None)
     return 0
 
 
-def _band_options(table: tables.Table, slopes: list[str], args: Namespace) -> dict[str, Any]:
+def _band_options(table: tables.Table, predictors: dict[str, Predictor], args: Namespace) -> dict[str, Any]:
     """The arguments of `predict_interval`, or none if there is no band."""
     if not args.band:
         return {}
     options = {name: vars(args)[name] for name in ("level", "variance", "correct_bias", "simultaneous")}
     if args.derivative:
-        name = table.column(args.x[0] if args.derivative is True else args.derivative).name
-        if name not in slopes:
+        name = str(table.column(args.x[0] if args.derivative is True else args.derivative).name)
+        if not table.is_among(name, args.x) or predictors[name].kind == "category":
             raise ValueError(
                 f"--derivative needs a column of --x that holds numbers or dates, and {name!r} is not one"
             )
-        options["derivative"] = slopes.index(name)
+        options["derivative"] = name
     return {name: value for name, value in options.items() if value is not None}
 
 
 def _responses(table: tables.Table, args: Namespace) -> pd.DataFrame:
     if not args.logistic:
         return pd.concat([cells.numbers(table, name, args) for name in args.y], axis=1)
-    labels, name = cells.labels(table, args.y[0], args), table.column(args.y[0]).name
+    labels, name = cells.classes(table, args.y[0], args), table.column(args.y[0]).name
     say(f"the fit is the probability that {name!r} is {labels.categories[1]!r}")
     return pd.DataFrame({name: labels.codes})
 
 
-def _fit(
-    X: np.ndarray, y: pd.DataFrame, weights: Any, measured: Sequence[Predictor], slopes: int, args: Namespace
-) -> Any:
-    """The fitted estimator. X's columns after the first `slopes` are coordinates."""
+def _fit(X: pd.DataFrame, y: pd.DataFrame, weights: Any, args: Namespace) -> Any:
+    """The fitted estimator. X's columns after those of --x are coordinates."""
     target = y.to_numpy()[:, 0] if len(args.y) == 1 else y.to_numpy()
     if args.lowess:
         return _Lowess(X, target, args.span or 2 / 3, 3 if args.robust_passes is None else args.robust_passes)
     tau = args.tau[0] if args.tau and len(args.tau) == 1 else args.tau
-    if isinstance(tau, list):  # A column's indicators share its bandwidth.
-        tau = np.repeat(tau, [len(predictor.names) for predictor in measured])
     options = {
         name: vars(args)[name]
         for name in ("span", "degree", "kernel", "scale", "robust_passes", "criterion", "method", "ridge")
     }
-    options |= {"tau": tau, "coordinates": list(range(slopes, X.shape[1])) or None}
+    options |= {"tau": tau, "coordinates": list(X.columns[len(args.x) :]) or None}
     estimator: Any = LocalLogisticRegression if args.logistic else LocalRegression
     return estimator(**{name: value for name, value in options.items() if value is not None}).fit(
         X, target, weights
@@ -138,9 +134,8 @@ def _fit(
 
 def _columns(
     model: Any,
-    X: np.ndarray,
+    X: pd.DataFrame,
     responses: Sequence[str],
-    slopes: Sequence[str],
     band: dict[str, Any],
     args: Namespace,
 ) -> dict[str, Any]:
@@ -154,6 +149,7 @@ def _columns(
     shared: dict[str, Any] = {"leverage": model.leverage_} if "leverage" in args.add else {}
     if set(args.add) - {"leverage"}:
         fit = model.local_fit(X, "constant") if "size" in args.add else model.local_fit(X)
+        slopes = [name for column in encoding_of(model).columns[: len(args.x)] for name in column.names]
         if "slope" in args.add:
             each |= {f"slope_{name}": fit.slope[:, j] for j, name in enumerate(slopes)}
         if "theta" in args.add:
@@ -169,9 +165,11 @@ def _columns(
     return each | shared
 
 
-def _report(title: str, model: Any, rows: int, measured: Sequence[Predictor], args: Namespace) -> None:
+def _report(title: str, model: Any, rows: int, args: Namespace) -> None:
     """The smoothing in use, so that it can be given next time."""
-    columns = [(name, bool(predictor.column.unit)) for predictor in measured for name in predictor.names]
+    encoded = [] if args.lowess else encoding_of(model).columns
+    measured = encoded[len(args.x) :] or encoded
+    columns = [(name, column.kind in ("date", "duration")) for column in measured for name in column.names]
 
     def bandwidth(tau: float, dated: bool) -> str:
         return f"{tau:.4g}" + (" SD" if args.scale else " days" if dated else "")

@@ -1,38 +1,29 @@
 """What the user sees on standard error: one-line messages, and progress."""
 
 import contextlib
+import re
 import sys
 import threading
+from argparse import Namespace
 from collections.abc import Iterator
 
-# The library's remedies, and what the command line offers in their place.
-_REMEDIES = {
-    "a prior or firth=True": "--firth",
-    "firth=True": "--firth",
-    "arbitrary; use a prior": "arbitrary; drop that column, or merge its rare levels",
-    ", add rows or use a prior": " or add rows",
-    "raise max_epochs": "raise --max-epochs",
-    "use the averaged or pocket rule": "pass --rule averaged or --rule pocket",
-    "use logistic regression": "pass --model logistic",
-    "use LocalRegression with robust_passes": "pass --span and --robust-passes 3 in place of --lowess",
-    "use criterion='correlated'": "pass --criterion correlated",
-    "see summary()": "see the summary",
-    "use method='auto'": "drop --method",
-    "widen tau or use a span": "widen --tau or pass --span in its place",
-    "widen tau": "widen --tau",
-    "raise span": "raise --span",
-    "a larger span": "a larger --span",
-    "lower the degree": "lower --degree",
-    "raise ridge": "raise --ridge",
-    "use HC1": "pass --errors HC1",
-}
+# An option as Python spells it, such as firth=True or max_epochs. A quoted name is the user's.
+_OPTION = re.compile(r"""(?<![\w'"-])([a-z_]+)(?:=(True|'\w+'|"\w+")|(?![\w'"=]))""")
 
 
-def with_flags(message: str) -> str:
-    """A message of the library, with remedies that apply here."""
-    for remedy, flag in _REMEDIES.items():
-        message = message.replace(remedy, flag)
-    return message
+def with_flags(message: str, options: Namespace) -> str:
+    """A message of the library, in which each option that the command has is spelled as its flag."""
+
+    def as_flag(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        if name not in options or (value is None and "_" not in name):
+            return found[0]
+        flag = "--" + name.replace("_", "-")
+        if value in (None, "True"):
+            return flag
+        return f"{flag} {value[1:-1]}"
+
+    return _OPTION.sub(as_flag, message)
 
 
 def say(message: str) -> None:

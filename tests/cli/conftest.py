@@ -1,4 +1,5 @@
 import io
+import shlex
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +18,7 @@ def cli(capsys, tmp_path, monkeypatch):
         if text is not None:
             (tmp_path / "in.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
         try:
-            code = main(line.split())
+            code = main(shlex.split(line))
         except SystemExit as stop:
             code = stop.code
         out, err = capsys.readouterr()

@@ -78,7 +78,7 @@ def test_separated_classes_suit_the_perceptron_and_warn_the_logistic_fit(cli, ro
     line = "fit in.csv --target sick --x x --predict in.csv --model "
     done = cli(line + "perceptron", rows.assign(sick=labels).to_csv(index=False))
     assert done.table()["prediction"].tolist() == labels.tolist()
-    assert "use --firth" in cli(line + "logistic").err
+    assert " --firth" in cli(line + "logistic").err
 
 
 @pytest.mark.parametrize(

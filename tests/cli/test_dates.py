@@ -19,12 +19,12 @@ def estimates(done):
 @pytest.mark.parametrize("fitted", [NAIVE, ZONED])
 @pytest.mark.parametrize("new", [NAIVE, ZONED])
 @pytest.mark.parametrize("parquet", [False, True])
-def test_a_zone_in_one_file_only_warns(cli, fitted, new, parquet):
+def test_a_zone_in_one_file_only_is_refused(cli, fitted, new, parquet):
     Path("new").write_text(new)
     if parquet:
         pd.read_csv("new", parse_dates=["x"]).to_parquet("new")
     done = cli(f"{FIT} --predict new", fitted)
-    assert (done.code, done.err.count("taken as UTC")) == (0, fitted != new)
+    assert (done.code, "time zone, and the fit had" in done.err) == (2 * (fitted != new), fitted != new)
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,7 @@ def test_dates_where_the_fit_had_numbers(cli):
     assert "--categorical" not in done.err
 
 
-def test_blurred_whole_numbers_warn(cli):
-    text = "x,y\n" + "".join(f"{17 * 10**17 + 300 * i},{i}\n" for i in range(3))
-    assert "subtract the first number" in cli(FIT, text).err
+def test_huge_whole_numbers_keep_their_steps(cli):
+    done = cli(FIT, "x,y\n" + "".join(f"{17 * 10**17 + 300 * i},{i}\n" for i in range(3)))
+    assert estimates(done)[1] == pytest.approx(1 / 300)
+    assert "subtract" not in done.err

@@ -1,0 +1,217 @@
+"""Where the table lies in a text: its separator, its header and its rows, among titles and notes."""
+
+import csv
+import io
+import re
+import unicodedata
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .notation import MISSING, SAMPLE, is_figure
+
+# In order of trust: a comma or a space is the likeliest to be part of a cell.
+_SEPARATORS = "\t;,| "
+_STRAY_QUOTE = 'remove it, or put the whole cell in quotes and double its own, as in """big"'
+_LONGEST_CELL = 2**31 - 1
+
+# Each row's cells, under its number as a spreadsheet shows it.
+Rows = dict[int, list[str]]
+
+
+class Start(NamedTuple):
+    """A line that may be the table's first."""
+
+    # Compared in this order, so the greatest is the likeliest.
+    names: int  # how many of the columns that the command names are in it
+    divided: bool  # whether the separator divides it
+    alike: int  # how many lines have as many cells
+    trust: int  # in the separator
+    headlike: tuple[bool, ...]
+    earliness: int
+
+    line: int
+    separator: str
+    cells: list[str]
+    below: list[str]
+
+
+def plain(name: str) -> str:
+    """A column's name without its letter case and spare spaces."""
+    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+
+
+def find_start(lines: Sequence[str], separator: str | None, expected: Sequence[str]) -> Start | None:
+    """The table's first line, by the `expected` names and the lines' shapes. None if all are blank."""
+    wanted = {plain(name) for name in expected if not is_figure(name)}
+    starts = []
+    for rank, mark in enumerate(separator or _SEPARATORS):
+        # Each line is split alone, so that a quote mark in a title opens no cell.
+        split = {n: next(_reader(line, mark), []) for n, line in enumerate(lines)}
+        split = {n: cells for n, cells in split.items() if _filled(cells)}
+        widths = Counter(len(cells) for cells in split.values() if not cells[0].startswith("#"))
+        found = [[], *split.values(), []]
+        for n, above, cells, below in zip(split, found, found[1:], found[2:], strict=False):
+            commented = cells[0].startswith("#")
+            cells = _uncommented(cells, mark, wanted)
+            figures = any(map(is_figure, cells))
+            names = len(wanted & set(map(plain, cells)))
+            if figures and len(_filled(above)) == len(cells) and not above[0].startswith("#"):
+                names = 0  # It is a row of data, in which a value is spelled as a name is.
+            headlike = (
+                figures or len(_filled(cells)) >= min(2, len(cells)),
+                not commented,
+                names > 0 and not figures,
+                names > 0 and any(map(is_figure, below)),
+            )
+            alike = widths[len(cells)]
+            divided = len(cells) > 1 and alike > 1 - commented
+            starts.append(Start(names, divided, alike, -rank, headlike, -n, n, mark, cells, below))
+    return max(starts, default=None)
+
+
+def split_text(
+    source: str, text: str, separator: str | None, options: Namespace, expected: Sequence[str]
+) -> tuple[list[str] | None, Rows, str]:
+    """The header if there is one, the rows below it, and the separator."""
+    csv.field_size_limit(_LONGEST_CELL)
+    lines = text.split("\n", options.skip_rows + SAMPLE)
+    lines[: options.skip_rows] = [""] * min(options.skip_rows, len(lines))
+    if declared := re.match(r'(?i)"?sep=(.)', lines[0]):  # Excel's way to name the separator.
+        separator = separator or declared[1]
+        lines[0] = ""
+    start = find_start(lines[: options.skip_rows + SAMPLE], separator, expected)
+    if start is None:
+        raise ValueError(f"{source} is empty" + " below the skipped rows" * bool(options.skip_rows))
+    rows = dict(_records(source, "\n".join(lines[start.line :]), start))
+    if not _is_header(source, start, options, expected):
+        return None, rows, start.separator
+    header = rows.pop(start.line + 1)
+    if lines[start.line].count('"') % 2 == 0:  # Otherwise a name holds a line break.
+        header = start.cells
+    return header, rows, start.separator
+
+
+def refuse_ragged(source: str, header: Sequence[str], rows: Rows) -> None:
+    """With a cell too few or too many, nobody can tell which of a row's cells have moved."""
+    named = max((n for n, name in enumerate(header, 1) if name.strip()), default=0)
+    widths = Counter(map(len, rows.values()))
+    width = len(header)
+    if len(widths) == 1 and min(widths) >= named:  # The header or the rows may end in spare separators.
+        width = min(widths)
+    for row, cells in rows.items():
+        if len(cells) != width or (width > len(header) and _filled(cells[len(header) :])):
+            raise ValueError(
+                f"{source}, row {row}: it has {len(cells)} cell{'s' * (len(cells) != 1)}, and the table has "
+                f"{len(header)} column{'s' * (len(header) != 1)}; mend it, or see --sep and --skip-footer"
+            )
+
+
+def is_comment(cells: Sequence[str], width: int) -> bool:
+    """Whether a row starts with # and is not shaped as data are. Data may start with #1 or #N/A."""
+    first = cells[0]
+    if not first.startswith("#"):
+        return False
+    spaced = first[1:2] in ("", " ", "#")
+    if len(cells) == width:
+        return spaced and not any(map(is_figure, cells[1:])) and first.strip("#") != ""
+    return spaced or len(cells) == 1
+
+
+def is_footnote(cells: Sequence[str], first_row: Sequence[str]) -> bool:
+    """Whether a last row is one piece of text, such as a source, and not a row that lacks values."""
+    note = cells[0]
+    if len(first_row) == 1 or _filled(cells) != [note] or is_figure(note):
+        return False
+    if is_figure(first_row[0]) or ": " in note:
+        return True
+    is_label = note[0].isalnum() and len(note.split()) < 4
+    return len(cells) == 1 and not is_label
+
+
+def is_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a first row has no figure, has words above figures, and shares no word with its column."""
+    if any(map(is_figure, cells)):
+        return False
+    units = False
+    for cell, column in zip(cells, zip(*below, strict=False), strict=False):
+        if cell.strip().lower() in MISSING:
+            continue
+        if sum(map(is_figure, column)) > len(column) / 2:
+            units = True
+        elif cell in column or any(map(str.isdigit, cell)):
+            return False
+    return units
+
+
+def _reader(text: str, separator: str) -> Iterator[list[str]]:
+    if separator == " ":
+        text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
+    padded = separator == " " or f'{separator} "' in text
+    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=padded)
+
+
+def _filled(cells: Sequence[str]) -> list[str]:
+    return [cell for cell in cells if cell.strip()]
+
+
+def _uncommented(cells: list[str], separator: str, wanted: set[str]) -> list[str]:
+    """NumPy and many agencies put # before the header. But a column may also be called "# of rooms"."""
+    first = cells[0].lstrip("# ")
+    if not cells[0].startswith("#") or plain(cells[0]) in wanted:
+        return cells
+    if not first and separator == " ":
+        return cells[1:]
+    if plain(first) in wanted:
+        return [first, *cells[1:]]
+    return cells
+
+
+def _is_header(source: str, start: Start, options: Namespace, expected: Sequence[str]) -> bool:
+    """Whether the table's first line names the columns. Names may be numbers, such as years."""
+    if options.header is not None:
+        return options.header
+    figures = [cell for cell in start.cells if is_figure(cell)]
+    pairs = zip(start.cells, start.below, strict=False)
+    word_above_figure = any(
+        is_figure(under) and cell.strip() and not is_figure(cell) for cell, under in pairs
+    )
+    if start.names or word_above_figure or not figures:
+        return True
+    if not set(map(plain, expected)) <= set(map(plain, figures)):
+        return False
+    if all(name.isdecimal() and 1 <= int(name) <= len(start.cells) for name in expected):
+        raise ValueError(
+            f"{source}, row {start.line + 1}: these numbers may be the columns' names or their first values; "
+            "pass --header or --no-header"
+        )
+    counts = [int(cell) for cell in figures if cell.strip().isdecimal()]
+    return len(counts) == len(figures) and counts == list(range(counts[0], counts[0] + len(counts)))
+
+
+def _records(source: str, text: str, start: Start) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, each with its number."""
+    quoted = '"' in text
+    # The blank line that is added here is the last row, unless an open quote takes it in.
+    for row, cells in enumerate(_reader(text + "\n\n", start.separator), start.line + 1):
+        if quoted and _swallows_rows(cells, start.separator):
+            raise ValueError(f"{source}, row {row}: a quote mark joins the cells after it; {_STRAY_QUOTE}")
+        if "".join(cells).strip():
+            yield row, cells
+    if cells:
+        raise ValueError(f"{source}, row {row}: a quote mark opens a cell and never closes; {_STRAY_QUOTE}")
+
+
+def _swallows_rows(cells: list[str], separator: str) -> bool:
+    """A stray quote makes one cell of all up to the next. Unlike a note of many lines, that holds rows."""
+    first, *rest = separator.join(cells).split("\n")
+    if not rest:
+        return False
+    figures = [j for j, cell in enumerate(first.split(separator)[: len(cells)]) if is_figure(cell)]
+    for line in rest:
+        fields = line.split(separator)
+        shaped = len(fields) >= len(cells) > 1
+        if shaped and (separator == "\t" or (figures and all(is_figure(fields[j]) for j in figures))):
+            return True
+    return False
