@@ -21,7 +21,10 @@ _NINES = re.compile(r"-?99+\.(0|9+)")
 
 def words_of(column: pd.Series) -> pd.Series:
     """The cells as labels. Those that look the same are, however their accents and spaces were encoded."""
-    return text_of(column).str.normalize("NFC").str.replace("[\\s\u00a0\u202f]+", " ", regex=True)
+    text = text_of(column)
+    if not text.str.contains("[^ -~]|  ").any():
+        return text
+    return text.str.normalize("NFC").str.replace("[\\s\u00a0\u202f]+", " ", regex=True)
 
 
 def keys_of(column: pd.Series) -> pd.Series:

@@ -20,6 +20,7 @@ _DATE = (
 )
 # Such as 1974Q1, 1974-Q1 or Q1 1974.
 _QUARTER = r"(?i)^(?:(\d{4})[-/ ]?Q([1-4])|Q([1-4])[-/ ]?(\d{4}))$"
+_SHORT_YEAR = r"(\d\d?[-/. ]\w+|[A-Za-z]+)[-/. ]\d\d($|\s)"
 _ISO_ZONE = r"\d[T ]\d[\d:.,]*\s*(?:Z|[+-]\d[\d:]*)$"
 _NAMED_ZONE = r":\d\d.* (?!UTC|GMT)[A-Z]{3,4}$"
 _ABBREVIATED = "abbreviates its time zone; write the offset, such as -04:00"
@@ -100,6 +101,9 @@ def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> t
         unread = max(readings.values(), key=pd.Series.count).isna()
         table.refuse_first(column, unread & text.str.contains(_NAMED_ZONE), _ABBREVIATED)
         remedy = "mend it, or give the layout in strftime's codes, as in --date-format %d/%m/%y for 31/01/24"
+        table.refuse_first(
+            column, text.str.match(_SHORT_YEAR) & unread.all(), f"does not name its century; {remedy}"
+        )
         if not unread.all():
             remedy += f"; {missing_advice(column, unread)}"
         table.refuse_first(column, unread, f"is not a date in the column's layout; {remedy}")

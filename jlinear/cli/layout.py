@@ -1,5 +1,6 @@
 """Where the table lies in a text: its separator, its header and its rows, among titles and notes."""
 
+import contextlib
 import csv
 import io
 import re
@@ -15,9 +16,13 @@ from .notation import MISSING, SAMPLE, is_figure
 _SEPARATORS = "\t;,| "
 _STRAY_QUOTE = 'remove it, or put the whole cell in quotes and double its own, as in """big"'
 _LONGEST_CELL = 2**31 - 1
+_TALLEST_HEADER = 20
+_YEARS = range(1600, 2200)
+# A row with this many more words than the table has columns reads as a sentence.
+_SPARE_WORDS = 3
 
 # Each row's cells, under its number as a spreadsheet shows it.
-Rows = dict[int, list[str]]
+Rows = dict[int, Sequence[str]]
 
 
 class Start(NamedTuple):
@@ -47,9 +52,7 @@ def find_start(lines: Sequence[str], separator: str | None, expected: Sequence[s
     wanted = {plain(name) for name in expected if not is_figure(name)}
     starts = []
     for rank, mark in enumerate(separator or _SEPARATORS):
-        # Each line is split alone, so that a quote mark in a title opens no cell.
-        split = {n: next(_reader(line, mark), []) for n, line in enumerate(lines)}
-        split = {n: cells for n, cells in split.items() if _filled(cells)}
+        split = {n: cells for n, cells in _split_lines(lines, mark) if _filled(cells)}
         widths = Counter(len(cells) for cells in split.values() if not cells[0].startswith("#"))
         found = [[], *split.values(), []]
         for n, above, cells, below in zip(split, found, found[1:], found[2:], strict=False):
@@ -73,7 +76,7 @@ def find_start(lines: Sequence[str], separator: str | None, expected: Sequence[s
 
 def split_text(
     source: str, text: str, separator: str | None, options: Namespace, expected: Sequence[str]
-) -> tuple[list[str] | None, Rows, str]:
+) -> tuple[Sequence[str] | None, Rows, str]:
     """The header if there is one, the rows below it, and the separator."""
     csv.field_size_limit(_LONGEST_CELL)
     lines = text.split("\n", options.skip_rows + SAMPLE)
@@ -87,10 +90,12 @@ def split_text(
     rows = dict(_records(source, "\n".join(lines[start.line :]), start))
     if not _is_header(source, start, options, expected):
         return None, rows, start.separator
-    header = rows.pop(start.line + 1)
-    if lines[start.line].count('"') % 2 == 0:  # Otherwise a name holds a line break.
-        header = start.cells
-    return header, rows, start.separator
+    del rows[start.line + 1]
+    # R's write.table quotes each row's name, and gives that column no name.
+    quoted = all(line.startswith('"') for line in lines[start.line : start.line + 2])
+    if quoted and start.separator in " \t" and len(start.below) == len(start.cells) + 1:
+        return ["", *start.cells], rows, start.separator
+    return start.cells, rows, start.separator
 
 
 def refuse_ragged(source: str, header: Sequence[str], rows: Rows) -> None:
@@ -119,15 +124,27 @@ def is_comment(cells: Sequence[str], width: int) -> bool:
     return spaced or len(cells) == 1
 
 
-def is_footnote(cells: Sequence[str], first_row: Sequence[str]) -> bool:
-    """Whether a last row is one piece of text, such as a source, and not a row that lacks values."""
-    note = cells[0]
-    if len(first_row) == 1 or _filled(cells) != [note] or is_figure(note):
-        return False
-    if is_figure(first_row[0]) or ": " in note:
-        return True
-    is_label = note[0].isalnum() and len(note.split()) < 4
-    return len(cells) == 1 and not is_label
+def footnotes(rows: Rows) -> list[int]:
+    """The last rows, if they are text such as a source, and not rows that lack values."""
+    first_row = next(iter(rows.values()), ())
+    if len(first_row) < 2:
+        return []
+    under_figures = is_figure(first_row[0])
+    found = []
+    for row in reversed(rows):
+        cells = rows[row]
+        note = cells[0].strip()
+        if is_figure(note) or note.lower() in MISSING:
+            break
+        is_prose = ": " in note or len(" ".join(cells).split()) >= len(first_row) + _SPARE_WORDS
+        if len(_filled(cells)) > 1:  # A note may hold separators.
+            is_note = under_figures and is_prose and (len(cells) != len(first_row) or ": " in note)
+        else:
+            is_note = under_figures or is_prose or (len(cells) == 1 and not note[0].isalnum())
+        if not is_note:
+            break
+        found.append(row)
+    return found
 
 
 def is_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
@@ -145,11 +162,27 @@ def is_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     return units
 
 
-def _reader(text: str, separator: str) -> Iterator[list[str]]:
+def _reader(text: str, separator: str, strict: bool = False) -> Iterator[list[str]]:
     if separator == " ":
         text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
+    elif '"' in text:  # The quote marks in a cell such as "Big" Ben are its own, and csv would drop them.
+        mark = re.escape(separator)
+        opens_quoted = rf'(?<![^\n{mark}])"[^"\n{mark}]+" *[^"\s{mark}][^\n{mark}]*'
+        text = re.sub(opens_quoted, lambda cell: '"' + cell[0].replace('"', '""') + '"', text)
     padded = separator == " " or f'{separator} "' in text
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=padded)
+    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=padded, strict=strict)
+
+
+def _split_lines(lines: Sequence[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each line's cells. A wrapped name may run on for a few lines, but a quote mark in a title may not."""
+    n = 0
+    while n < len(lines):
+        cells = next(_reader(lines[n], separator), [])
+        if lines[n].count('"') % 2:
+            with contextlib.suppress(csv.Error):
+                cells = next(_reader("\n".join(lines[n : n + _TALLEST_HEADER]), separator, strict=True))
+        yield n, cells
+        n += 1 + "".join(cells).count("\n")
 
 
 def _filled(cells: Sequence[str]) -> list[str]:
@@ -169,7 +202,7 @@ def _uncommented(cells: list[str], separator: str, wanted: set[str]) -> list[str
 
 
 def _is_header(source: str, start: Start, options: Namespace, expected: Sequence[str]) -> bool:
-    """Whether the table's first line names the columns. Names may be numbers, such as years."""
+    """Whether the table's first line names the columns. Names may be years, or pandas' 0, 1, 2."""
     if options.header is not None:
         return options.header
     figures = [cell for cell in start.cells if is_figure(cell)]
@@ -179,18 +212,19 @@ def _is_header(source: str, start: Start, options: Namespace, expected: Sequence
     )
     if start.names or word_above_figure or not figures:
         return True
-    if not set(map(plain, expected)) <= set(map(plain, figures)):
+    counts = [int(cell) for cell in figures if cell.strip().isdecimal()]
+    rising = len(counts) == len(figures) and counts == sorted(set(counts))
+    if not rising or not set(map(plain, expected)) <= set(map(plain, figures)):
         return False
-    if all(name.isdecimal() and 1 <= int(name) <= len(start.cells) for name in expected):
+    if all(1 <= int(name) <= len(start.cells) for name in expected):
         raise ValueError(
             f"{source}, row {start.line + 1}: these numbers may be the columns' names or their first values; "
             "pass --header or --no-header"
         )
-    counts = [int(cell) for cell in figures if cell.strip().isdecimal()]
-    return len(counts) == len(figures) and counts == list(range(counts[0], counts[0] + len(counts)))
+    return counts == list(range(len(counts))) or all(count in _YEARS for count in counts)
 
 
-def _records(source: str, text: str, start: Start) -> Iterator[tuple[int, list[str]]]:
+def _records(source: str, text: str, start: Start) -> Iterator[tuple[int, Sequence[str]]]:
     """The rows that are not blank, each with its number."""
     quoted = '"' in text
     # The blank line that is added here is the last row, unless an open quote takes it in.
@@ -198,7 +232,7 @@ def _records(source: str, text: str, start: Start) -> Iterator[tuple[int, list[s
         if quoted and _swallows_rows(cells, start.separator):
             raise ValueError(f"{source}, row {row}: a quote mark joins the cells after it; {_STRAY_QUOTE}")
         if "".join(cells).strip():
-            yield row, cells
+            yield row, tuple(cells)  # Millions of lists would keep the garbage collector busy.
     if cells:
         raise ValueError(f"{source}, row {row}: a quote mark opens a cell and never closes; {_STRAY_QUOTE}")
 

@@ -11,7 +11,7 @@ SAMPLE = 1000
 
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _ASCII = _FULL_WIDTH | str.maketrans("−–’\u00a0\u2009\u202f", "--'   ")
-_CURRENCY = "[A-Z]{0,2}[$€£¥₹₽₩]"
+_CURRENCY = "[A-Z]{0,2}[$€£¥₹₽₩]|USD|EUR|GBP|CHF|JPY"
 _UNIT = re.compile(rf"^[-+( ]*({_CURRENCY})|[\d.] ?({_CURRENCY}|[%‰°]|[°µμ]?[A-Za-z][A-Za-z/²³]*)[-) ]*$")
 _EXPONENT = "([eE][+-]?[0-9]+)?"
 _IN_THREES = "[1-9][0-9]{0,2}(%s[0-9]{3})+"
@@ -43,11 +43,17 @@ class Numerals:
     """
 
     def __init__(self, column: pd.Series) -> None:
-        text = text_of(column).fillna("")
-        foreign = text.str.contains("[^ -~]")
-        text = text.mask(foreign, text[foreign].str.translate(_ASCII))
-        units = text.head(SAMPLE).map(_unit_of)
-        self.unit = str(units.mode().iloc[0])
+        self.text = text_of(column).fillna("")
+        self.unit = ""
+        if not self.text.str.fullmatch("-?[0-9.,]*([eE]-?[0-9]+)?").all():
+            self._tidy()
+        self.readable = {mark: self.text.str.fullmatch(pattern) for mark, pattern in _NUMBER.items()}
+
+    def _tidy(self) -> None:
+        foreign = self.text.str.contains("[^ -~]")
+        text = self.text.mask(foreign, self.text[foreign].str.translate(_ASCII))
+        units = text[text.str.contains("[0-9]")].head(SAMPLE).map(_unit_of)
+        self.unit = min(units.mode(), default="")
         if self.unit:
             unit = re.escape(self.unit)
             bare = text.str.replace(rf"^([-+( ]*){unit} ?", r"\1", regex=True)
@@ -56,7 +62,6 @@ class Numerals:
         # Accountants write a negative number as (5) or 5-.
         text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
         self.text = text.str.replace(r"^(.*[0-9])-$", r"-\1", regex=True)
-        self.readable = {mark: self.text.str.fullmatch(pattern) for mark, pattern in _NUMBER.items()}
 
     @property
     def marks(self) -> list[str]:

@@ -21,6 +21,7 @@ from .terminal import say
 _NEARLY_A_NUMBER = (
     "[-+−(<>$€£¥ ]*[.,]?[0-9][0-9.,'’ \u00a0\u202f]*([eE][+-]?[0-9]+)?[-%)$€£¥ ]*( [A-Za-z]{1,3})?"
 )
+_DURATION = r"([0-9]+ days?,? )?[0-9]+:[0-9]{2}:[0-9]{2}(\.[0-9]+)?"
 
 
 @dataclass
@@ -97,12 +98,15 @@ def learn(table: Table, name: str, options: Namespace) -> Predictor:
     if layout := compact_layout(table, name):
         return Predictor(name, "date", layouts=[layout])
     readable = cells.as_numbers(text, table).notna()
-    lettered = Numerals(text).unit.isalpha()  # 70kg is a number, but the class 1A is not.
-    if (readable.any() and not lettered) or text.str.fullmatch(_NEARLY_A_NUMBER).mean() >= 0.5:
+    count = text_of(column).nunique()
+    if Numerals(text).unit.isalpha():  # 70.5kg is a number, but the class 1A is not.
+        measured = looks_unique(count, len(column)) or text.str.contains("[0-9][.,][0-9]| ").any()
+        readable &= bool(measured and readable.mean() > 0.5)
+    if readable.any() or text.str.fullmatch(_NEARLY_A_NUMBER).mean() >= 0.5:
         return Predictor(name)
-    if looks_unique(count := text_of(column).nunique(), len(column)):
-        if readable.all():
-            return Predictor(name)
+    if looks_unique(count, len(column)):
+        if text.str.fullmatch(_DURATION).all():
+            return Predictor(name, "duration")
         raise ValueError(
             f"{name!r} is text with {count:,} values in {len(column):,} rows, such as {text.iloc[0][:60]!r}; "
             f"{_without_it(options)}, or pass --date-format or --categorical {shlex.quote(name)}"

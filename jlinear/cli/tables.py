@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from . import formats, layout
 from .layout import plain
-from .notation import SAMPLE, Numerals, is_figure, shown_decimal
+from .notation import SAMPLE, Numerals, shown_decimal
 from .terminal import say
 
 _SUMMARY = re.compile(r"(?i)\s*((grand )?totals?|sum|average|mean):?\s*")
@@ -171,10 +171,11 @@ def _leave_out_notes(source: str, rows: layout.Rows, width: int, options: Namesp
         del rows[row]
     top = list(itertools.islice(rows, SAMPLE))
     if top and layout.is_units(rows[top[0]], [rows[row] for row in top[1:]]):
-        notes.append(top.pop(0))
-        del rows[notes[-1]]
-    while len(rows) > 1 and layout.is_footnote(next(reversed(rows.values())), rows[top[0]]):
-        notes.append(rows.popitem()[0])
+        notes.append(top[0])
+        del rows[top[0]]
+    for row in layout.footnotes(rows):
+        notes.append(row)
+        del rows[row]
     if notes:
         listed = ", ".join(map(str, sorted(notes)[:8])) + ", ..." * (len(notes) > 8)
         say(f"comments, units or notes are left out of {source}: row{'s' * (len(notes) > 1)} {listed}")
@@ -184,18 +185,18 @@ def _ends_in_totals(source: str, cells: pd.DataFrame, decimal: str) -> bool:
     """Whether the last row says that it is a total, and adds up. If it does only one, the user must say."""
     if len(cells) < 3:
         return False
-    labelled = False
+    last = list(cells.iloc[-1])
+    labels = [n for n, cell in enumerate(last) if _SUMMARY.fullmatch(cell)]
+    labelled = any((cells.iloc[:, n] == last[n]).sum() == 1 for n in labels)
+    if not labelled and all(last) and len(cells) > SAMPLE:  # Spare a large table the arithmetic.
+        return False
     sums = []
     for _, column in cells.items():
-        last = column.iloc[-1]
-        if _SUMMARY.fullmatch(last):
-            labelled = labelled or (column == last).sum() == 1
-        elif is_figure(last) and (labelled or all(sums) or len(cells) <= SAMPLE):
-            values = Numerals(column).values(decimal)
-            above = values.iloc[:-1]
-            if not math.isnan(values.iloc[-1]):
-                enough = labelled or (above.abs() > 0).sum() >= _ROWS_TO_TELL_A_SUM
-                sums.append(enough and math.isclose(values.iloc[-1], above.sum(), rel_tol=1e-3))
+        values = Numerals(column).values(decimal)
+        above = values.iloc[:-1]
+        if not math.isnan(values.iloc[-1]):
+            enough = labelled or (above.abs() > 0).sum() >= _ROWS_TO_TELL_A_SUM
+            sums.append(enough and math.isclose(values.iloc[-1], above.sum(), rel_tol=1e-3))
     if labelled and any(sums):
         return True
     if labelled or (sums and all(sums)):

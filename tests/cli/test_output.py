@@ -94,3 +94,8 @@ def test_the_oldest_compiled_code_goes_when_there_is_over_200_mb(tmp_path):
     command = [sys.executable, "-m", "jlinear", "fit", str(tmp_path / "none.csv"), "--target", "y"]
     subprocess.run(command, env=environment, capture_output=True, check=False)
     assert sorted(os.listdir(folder)) == ["middle-cache", "new-cache"]
+
+
+def test_quote_marks_inside_a_cell_are_copied(cli):
+    done = cli(f"{FIT} --predict in.csv", 'x\ty\tnote\n1\t2\t"Big" Ben\n2\t5\t"a ""b"" c"\n3\t6\t5" disk\n')
+    assert done.table()["note"].tolist() == ['"Big" Ben', 'a "b" c', '5" disk']

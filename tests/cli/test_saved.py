@@ -58,6 +58,10 @@ FORMS = {
     "units": f"{HEADER}\n,,$,mm\n{BODY}",
     "code fence": f"```csv\n{CLEAN}```\n",
     "footnotes": CLEAN + "\nSource: the agency,,,\n* provisional\n",
+    "a source with commas": CLEAN + "\nSource: the agency, 2024, page 3\n",
+    "wrapped name": "Prices\n" + CLEAN.replace("site", '"\nsite"'),
+    "R's write.table": TABLE.astype({"day": str}).rename(index=str).to_csv(sep=" ", quoting=2)[3:],
+    "attached units": spelled("price", "{}kg".format),
     "totals": CLEAN + TOTAL,
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "rare sep line": "sep=~\n" + CLEAN.replace(",", "~"),
@@ -73,6 +77,7 @@ FORMS = {
     "dollars": spelled("price", "${:,}".format),
     "negative dollars": spelled("y", lambda value: f"${value}".replace("$-", "-$")),
     "euros": spelled("price", lambda value: marked(".", ",")(value) + " €", ";", decimal=","),
+    "currency codes": spelled("price", "USD {}".format),
     "percent": spelled("y", "{}%".format),
     "kilograms": spelled("price", "{} kg".format),
     "brackets": spelled("y", lambda value: f"(${-value})" if value < 0 else f"${value}"),
@@ -186,6 +191,7 @@ def test_a_header_may_be_numbers(cli):
     assert estimates(cli("fit in.csv --target 2020 --json", "2019,2020\n1,2\n2,4\n4,8\n"))[
         "2019"
     ] == pytest.approx(2)
+    assert "--header" in refusal(cli("fit in.csv --target 20", "10,20\n1,2\n2,4\n4,8\n"))
     line = "fit in.csv --target 1 --json"
     assert "--header or --no-header" in refusal(cli(line, "0,1\n1,2\n2,4\n4,8\n"))
     assert estimates(cli(f"{line} --header"))["0"] == pytest.approx(2)
@@ -208,6 +214,7 @@ def test_a_header_may_be_numbers(cli):
         ("x,y\nJan 2020,oops\nFeb 2020,2\nMar 2020,4\n", "row 2, column 'y'"),
         ("a,b,c\nx,y,1\nx,n,2\nz,y,4\n", "has no column 'y', only 'a', 'b', 'c'"),
         ("x\n1\n2\n", "has no column 'y', only 'x'"),
+        ("x,y\n1/31/24,1\n2/15/24,2\n", "does not name its century"),
         (b"PK\x03\x04 cut short", "cannot be read as a workbook"),
     ],
 )
@@ -217,6 +224,8 @@ def test_a_row_that_may_be_misread_is_refused(cli, text, message):
 
 def test_rows_that_only_look_like_notes_are_kept(cli):
     text = "id,x,y\n#1,0,0\n# 2,1,5\n#N/A,2,4\n"
+    assert estimates(cli(f"{FIT} --x x", text))["x"] == pytest.approx(2)
+    text = "id,note,x,y\n1,a,0,0\n2,b,1,5\nA3,a note of very many words,2,4\n"
     assert estimates(cli(f"{FIT} --x x", text))["x"] == pytest.approx(2)
     assert estimates(cli(FIT, "# of rooms,y\n0,0\n1,5\n2,4\n"))["# of rooms"] == pytest.approx(2)
 
