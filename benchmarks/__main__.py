@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from . import report
+from .definitions import Workload
 from .measure import Failed, Job, describe_machine, in_fresh_process
 from .run import run
 from .workloads import discover
@@ -16,6 +17,7 @@ from .workloads import discover
 EXAMPLES = """examples:
   python -m benchmarks --list
   python -m benchmarks dense dense-8
+  python -m benchmarks everyday mapped     every workload of those modules
   python -m benchmarks dense --sizes 1000 10000 100000 --only jlinear PyKeOps
   python -m benchmarks --minutes 10        as much as the current device can do in that time
   python -m benchmarks --headline          the GPU's table, in under 8 minutes
@@ -27,6 +29,14 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError
     return int(text)
+
+
+def meant(given: str, known: dict[str, tuple[str, Workload]]) -> list[str]:
+    """The workload of that name, or else all those of the module of that name."""
+    family = [name for name, (module, _) in known.items() if module.rpartition(".")[2] == given]
+    if given in known or not family:
+        return [given]
+    return family
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -59,6 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.workloads = args.workloads or [name for name, (_, w) in known.items() if w.headline]
         args.minutes, args.device = 7.5 if args.minutes is None else args.minutes, args.device or "gpu"
     args.dtype = args.dtype or ("float32" if args.headline else "float64")
+    args.workloads = [name for given in args.workloads for name in meant(given, known)]
     if unknown := [name for name in args.workloads if name not in known]:
         parser.error(f"no workload is called {unknown[0]}; choose from {', '.join(known)}")
     chosen = [known[name] for name in dict.fromkeys(args.workloads or known)]

@@ -46,6 +46,7 @@ class Target:
     megabytes: float | None = None
     seconds: float | None = None  # its own warm time, for work that has no peer
     dtype: str = "float64"
+    first_call: float | None = None  # its first call takes at most this many times the quickest rival's
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,10 @@ def judge(target: Target, ours: Row, rows: list[Row]) -> list[Row]:
     if target.ratio is not None and rivals:
         fastest = min(rivals, key=lambda row: row["warm_s"])
         parts.append((f"ratio to {fastest['contender']}", fastest["ratio"], "at least", target.ratio))
+    if target.first_call is not None and rivals:
+        quickest = min(rivals, key=lambda row: row["first_s"])
+        ratio = ours["first_s"] / quickest["first_s"]
+        parts.append((f"first call over {quickest['contender']}'s", ratio, "at most", target.first_call))
     parts += [
         ("error", ours.get("error"), "at most", target.error),
         ("memory in MB", ours["host_mb"], "at most", target.megabytes),

@@ -16,6 +16,12 @@ def fit_one(xp, design, y, tau, query):
     return theta[0] + (theta[1:] * query).sum()
 
 
+def vmapped(X, y, queries, tau):
+    """That fit at all the queries at once, in JAX."""
+    design = jnp.column_stack([jnp.ones_like(y), X])
+    return jax.vmap(lambda query: fit_one(jnp, design, y, tau, query))(queries)
+
+
 def _design(X: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(X), X.dtype), X])
 

@@ -112,6 +112,19 @@ def test_a_trial_may_bring_its_own_clock_and_be_held_to_a_time(monkeypatch):
     assert [(t["measured"], t["met"]) for t in verdicts] == [(20, False), (20, True)]
 
 
+def test_a_first_call_may_be_held_to_a_rivals():
+    ours = {"workload": "toy", "contender": "own", "first_s": 3.0, "warm_s": 1.0, "host_mb": None}
+    rival = ours | {"contender": "plain", "first_s": 0.5}
+    verdicts = [report.judge(Target(["plain"], first_call=most), ours, [ours, rival])[0] for most in (5, 7)]
+    assert [(t["measured"], t["met"]) for t in verdicts] == [(6, False), (6, True)]
+
+
+def test_a_modules_name_stands_for_its_workloads(capsys):
+    command.main(["--list", "mapped", "dense"])
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()[::2]]
+    assert listed == ["mapped-queries", "mapped-responses", "dense"]
+
+
 def test_an_alarm_from_constant_folding_fails_a_compilation():
     with compiling.no_folding_alarm():
         os.write(2, b"Some other remark")
