@@ -15,7 +15,7 @@ from . import platforms, twofold
 from .checks import is_concrete
 from .compiled import jit, place
 from .in_place import ALIGNMENT, InPlace
-from .precision import Numbers, narrow
+from .precision import Numbers, check_digits, rounded
 from .sharding import AnyMesh, map_shards, reduce_shards
 from .threads import for_each, in_threads, thread_count
 from .twofold import Twofold
@@ -24,6 +24,10 @@ from .twofold import Twofold
 _PADDED_ENTRIES = 2**16
 # A thread is worth starting for this many entries.
 _THREAD_ENTRIES = 2**20
+
+
+# The arrays of `Rows` whose variation must survive narrowing.
+VARYING = ("X", "y")
 
 
 class Rows(NamedTuple):
@@ -156,11 +160,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def to_device(name: str, array: Any, dtype: np.dtype, count: int) -> Numbers:
     """An array of `dtype`. Host data get zero rows up to `count`, and stay on the host if they are few."""
     if not isinstance(array, np.ndarray):
-        return narrow(name, array, dtype)
-    if array.dtype.itemsize > dtype.itemsize:
-        array = np.asarray(narrow(name, array, dtype))
+        return rounded(array, dtype)
+    if name in VARYING:
+        check_digits(name, array, dtype)
     if len(array) == count and array.size >= _THREAD_ENTRIES and platforms.current().name == "gpu":
-        return narrow(name, array, dtype)
+        return rounded(array, dtype)
     copy = aligned_empty((count, *array.shape[1:]), dtype)
     copy[len(array) :] = 0
     if (parts := _parts(array.size)) == 1:

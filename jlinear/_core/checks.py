@@ -15,6 +15,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from . import platforms
 from .labels import check_number_columns, check_present, unmasked
+from .precision import check_digits
 
 with jax.core.eval_context():  # The first use of a name may import this under a trace.
     _UNTRACED = get_opaque_trace_state()
@@ -35,19 +36,28 @@ def is_concrete(*trees: Any) -> bool:
 
 
 def as_array(name: str, value: Any, ndim: tuple[int, ...]) -> Any:
-    """A real NumPy or JAX array with one of the given numbers of axes. Nothing is copied or narrowed."""
+    """A real NumPy or JAX array with one of the given numbers of axes. It is seldom copied."""
     if hasattr(value, "todense"):
         raise ValueError(f"{name} is sparse, and jlinear needs dense data; convert it with .toarray()")
     if not isinstance(value, jax.Array):
         check_number_columns(name, value)
         value = unmasked(name, value)
         try:
-            value = np.asarray(value)
-            value = value.astype(float) if value.dtype == object else value
+            value = native(np.asarray(value))
+            if value.dtype == object:
+                value = _objects_as_floats(value)
         except (TypeError, ValueError) as error:
             if isinstance(value, np.ndarray):
                 check_present(name, value)
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+        if value.dtype == np.longdouble:  # JAX has no such type.
+            check_digits(name, value, np.dtype(float))
+            value = value.astype(float)
+    if value.dtype.kind in "Mm":
+        raise ValueError(
+            f"{name} must hold real numbers, not {value.dtype}; count its times in a unit, as in "
+            "(t - t.min()) / numpy.timedelta64(1, 'D'), or use an estimator, which counts days"
+        )
     if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
         raise ValueError(f"{name} must hold real numbers, not {value.dtype}")
     if value.ndim not in ndim:
@@ -55,6 +65,19 @@ def as_array(name: str, value: Any, ndim: tuple[int, ...]) -> Any:
             f"{name} must have {' or '.join(map(str, ndim))} axes, but its shape is {value.shape}"
         )
     return value
+
+
+def native(array: np.ndarray) -> np.ndarray:
+    """The array in this machine's byte order, which files such as FITS and netCDF need not have."""
+    if array.dtype.isnative:
+        return array
+    return array.astype(array.dtype.newbyteorder("="))
+
+
+def _objects_as_floats(array: np.ndarray) -> np.ndarray:
+    if {np.datetime64, np.timedelta64} & set(map(type, array.flat)):
+        raise TypeError("it holds dates or durations")
+    return array.astype(float)
 
 
 def check_rows(X: Any, **others: Any) -> None:
@@ -124,6 +147,12 @@ def check_choice(name: str, value: Any, choices: Any) -> None:
     """A setting is one of its choices."""
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but it is {value!r}")
+
+
+def check_switch(name: str, value: Any) -> None:
+    """A setting is on or off. Text such as "no" would count as on."""
+    if np.ndim(value) or value not in (False, True):
+        raise ValueError(f"{name} must be True or False, but it is {value!r}")
 
 
 def positive_number(name: str, value: Any) -> float:

@@ -5,14 +5,15 @@ Converting to a plain array loses all of it, so it is read first. pandas and Pol
 
 import itertools
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
-
-from .status import warn
 
 Labels = tuple[Hashable, ...]
 
 _NOT_NUMBERS = ("categor", "dictionary", "enum", "date", "duration", "time", "period")
+# What pandas infers for an index of times.
+_TIMES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")
 
 
 def column_labels(table: object) -> Labels | None:
@@ -46,18 +47,64 @@ def check_labels(name: str, given: Labels | None, known: Labels | None, source: 
 
 
 def check_indexes(**arguments: object) -> None:
-    """Rows are paired by position. Warn where pandas, which pairs them by label, would do otherwise."""
-    found = {name: getattr(value, "index", None) for name, value in arguments.items()}
-    indexes = {name: index for name, index in found.items() if index is not None and hasattr(index, "isin")}
-    for (first, a), (second, b) in itertools.combinations(indexes.items(), 2):
-        alike = len(a) == len(b) and a.nlevels == b.nlevels
-        if alike and not a.equals(b) and a.isin(b).all() and b.isin(a).all():
-            warn(
-                f"the indexes of {first} and {second} hold the same labels in a different order, and rows "
-                f"are paired by position; pass {second}.loc[{first}.index] to pair them by label, or "
-                f"{second}.to_numpy() if position is meant"
+    """Rows are paired by position, so refuse indexes that would pair them otherwise.
+
+    Indexes that share no label say nothing of how to pair the rows.
+    """
+    for (first, a), (second, b) in itertools.combinations(_indexes(arguments).items(), 2):
+        if len(a) != len(b) or a.equals(b):
+            continue
+        if a.nlevels != b.nlevels:  # A groupby puts its keys in front of the rows' own labels.
+            a = a.get_level_values(-1)
+            b = b.get_level_values(-1)
+            if not (a.is_unique and b.is_unique):
+                continue
+        if not a.isin(b).any():
+            continue
+        differ = a.to_numpy(object) != b.to_numpy(object)
+        if differ.any():
+            row = int(np.argmax(differ))
+            raise ValueError(
+                f"the indexes of {first} and {second} differ, first in row {row}, which they label {a[row]} "
+                f"and {b[row]}; pass {second}.loc[{first}.index] to pair the rows by label, or "
+                f"{second}.to_numpy() to pair them by position"
             )
-            return
+
+
+def has_time_index(**arguments: object) -> bool:
+    return any(_times_in(index) is not None for index in _indexes(arguments).values())
+
+
+def time_order(**arguments: object) -> np.ndarray | None:
+    """The positions that put the rows in the order of an index of times. None if they need no sorting."""
+    for name, index in _indexes(arguments).items():
+        times = _times_in(index)
+        if times is None:
+            continue
+        refuse_rows(f"the index of {name}", times.isna(), "has missing dates")
+        if times.is_monotonic_increasing or times.is_monotonic_decreasing:
+            return None
+        if times.is_unique:
+            return times.argsort()
+        if index.is_monotonic_increasing:  # a panel, one series after another
+            return None
+        raise ValueError(
+            f"the dates in the index of {name} repeat and are out of order, so the order of the rows in time "
+            "is not known; sort the index, or drop it if the rows are in order as they stand"
+        )
+    return None
+
+
+def _times_in(index: Any) -> Any:
+    """The first level of an index that holds times, if any does."""
+    levels = (index.get_level_values(level) for level in range(index.nlevels))
+    return next((level for level in levels if level.inferred_type in _TIMES), None)
+
+
+def _indexes(arguments: dict[str, object]) -> dict[str, Any]:
+    """The index of each argument that is a pandas frame or series."""
+    found = {name: getattr(value, "index", None) for name, value in arguments.items()}
+    return {name: index for name, index in found.items() if hasattr(index, "isin")}
 
 
 def check_number_columns(name: str, table: object) -> None:

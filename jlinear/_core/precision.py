@@ -9,10 +9,12 @@ import numpy as np
 import scipy.special
 from jax import Array
 
-from .status import warn
-
 # A NumPy array where the values are at hand, since NumPy compiles nothing, and otherwise a JAX array.
 Numbers: TypeAlias = Any
+# A column's range must span this many steps of the float type.
+_LEAST_STEPS = 1e3
+# A range of this many steps of its own type is no variation.
+_ROUNDINGS = 16
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -43,16 +45,34 @@ def working_dtype(*arrays: Any) -> np.dtype:
 
 
 def narrow(name: str, array: Any, dtype: np.dtype) -> Array:
-    """`array` as a JAX array of `dtype`, with a warning if rounding blurs a column's variation."""
-    if isinstance(array, np.ndarray) and array.dtype.kind in "fiu":
-        if array.dtype.itemsize > dtype.itemsize and array.ndim and array.size:
-            spread, size = np.ptp(array, axis=0), np.max(np.abs(array), axis=0)
-            if np.any((spread > 0) & (spread < 1e3 * np.finfo(dtype).eps * size)):
-                setting = "" if working_dtype() == np.float64 else " with jax_enable_x64 on"
-                warn(
-                    f"{name} keeps under three digits of its variation in {dtype}. Subtract a typical value "
-                    f"from it, or pass every array as float64{setting}."
-                )
-        # NumPy converts first, because JAX would wrap int64 to int32 on the way.
+    """`array` as a JAX array of `dtype`, unless rounding would ruin a column's variation."""
+    check_digits(name, array, dtype)
+    return rounded(array, dtype)
+
+
+def rounded(array: Any, dtype: np.dtype) -> Array:
+    """As `narrow`, for weights, offsets and queries, which need no digits of their variation."""
+    if isinstance(array, np.ndarray):  # NumPy converts first: JAX would wrap int64 to int32 on the way.
         array = array.astype(dtype, copy=False)
     return jnp.asarray(array, dtype)
+
+
+def check_digits(name: str, array: Any, dtype: np.dtype) -> None:
+    """Each column of a NumPy array keeps three digits of its variation in `dtype`."""
+    if not isinstance(array, np.ndarray) or not array.ndim or not array.size:
+        return
+    if np.can_cast(array.dtype, dtype) or array.dtype.kind not in "fiu":
+        return
+    low = array.min(axis=0).astype(np.longdouble)
+    high = array.max(axis=0).astype(np.longdouble)
+    size = np.maximum(np.abs(low), np.abs(high))
+    noise = 0.0  # A column may be constant but for its own rounding.
+    if array.dtype.kind == "f":
+        noise = _ROUNDINGS * np.finfo(array.dtype).eps
+    with np.errstate(invalid="ignore"):
+        share = (high - low) / size
+    if np.any((share > noise) & (share < _LEAST_STEPS * np.finfo(dtype).eps)):
+        remedy = "subtract a typical value from it"
+        if dtype == np.float32:
+            remedy += ", or pass it as float64 with jax_enable_x64 on"
+        raise ValueError(f"{name} would keep under three digits of its variation in {dtype}; {remedy}")

@@ -19,7 +19,7 @@ from jax.typing import ArrayLike
 
 from .checks import as_array, check_rows
 from .labels import check_indexes
-from .precision import narrow, working_dtype
+from .precision import check_digits, rounded, working_dtype
 
 AnyMesh = Mesh | AbstractMesh
 
@@ -94,14 +94,16 @@ def distribute(
             "X must have the same columns and float type in every process, and all or none must give an "
             f"offset; (columns, bytes a number, has offset) by process: {layouts[:, 1:].tolist()}"
         )
+    check_digits("X", X, dtype)
+    check_digits("y", y, dtype)
     extra = layouts[:, 0].max() * devices - len(X)
 
-    def join(name: str, array: Any) -> Array:
-        local = np.pad(narrow(name, array, dtype), [(0, extra)] + [(0, 0)] * (array.ndim - 1))
+    def join(array: Any) -> Array:
+        local = np.pad(rounded(array, dtype), [(0, extra)] + [(0, 0)] * (array.ndim - 1))
         return jax.make_array_from_process_local_data(NamedSharding(mesh, P(mesh.axis_names)), local)
 
     arrays = {"X": X, "weights": np.ones(len(X), dtype)} | vectors
-    return {name: join(name, array) for name, array in arrays.items()}
+    return {name: join(array) for name, array in arrays.items()}
 
 
 def _place(array: Any, mesh: AnyMesh, spec: P) -> Array:

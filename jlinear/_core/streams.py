@@ -14,19 +14,24 @@ from .blocks import Rows, Table, Totals
 from .checks import as_array, check_finite, check_rows, check_weights
 from .compiled import jit
 from .labels import check_indexes, check_labels, column_labels
-from .precision import working_dtype
+from .limits import memory_limit
+from .precision import check_digits, working_dtype
 from .sharding import AnyMesh, shard
 
 _FORMS = "(X, y), (X, y, weights) or (X, y, weights, offset)"
-# A memory-mapped array is read about this many entries at a time.
+# A memory-mapped array is an array like any other, up to this share of the limit on memory.
+_MAPPED_SHARE = 1 / 8
+# A larger one is read about this many entries at a time.
 _MAPPED_ENTRIES = 2**22
 # How many pieces the reading may run ahead of the sums. More would only fill memory.
 _AHEAD = 3
 
 
 def is_stream(X: Any, y: Any) -> bool:
-    """Whether X is to be read piece by piece: it is memory-mapped, or is a source that holds y too."""
-    return isinstance(X, np.memmap) or (y is None and isinstance(X, Iterable) and not hasattr(X, "shape"))
+    """Whether X is to be read piece by piece: it is a large memory map, or a source that holds y too."""
+    if isinstance(X, np.memmap):
+        return X.nbytes > _MAPPED_SHARE * memory_limit()
+    return y is None and isinstance(X, Iterable) and not hasattr(X, "shape")
 
 
 class Stream:
@@ -84,6 +89,7 @@ class Stream:
         chunks, self._begun = self._begun or self._read(), None
         self._passes += 1
         count, weighted = 0, False
+        extremes: dict[str, np.ndarray] = {}
         with tqdm(
             desc=f"pass {self._passes}",
             total=self.count or None,
@@ -98,6 +104,8 @@ class Stream:
                     self._check(chunk)
                 except ValueError as error:
                     raise ValueError(f"in {place}: {error}") from None
+                if not self.count:
+                    self._widen(extremes, chunk)
                 count += len(chunk.X)
                 weighted = weighted or chunk.weights is None or bool(chunk.weights.any())
                 yield chunk
@@ -109,7 +117,17 @@ class Stream:
             )
         if not weighted:
             check_weights(np.zeros(1))
+        for name, ends in extremes.items():
+            check_digits(name, ends, self.dtype)
         self.count = count
+
+    def _widen(self, extremes: dict[str, np.ndarray], chunk: Rows) -> None:
+        """Note the least and the greatest entry so far of each column that will be narrowed."""
+        for name in blocks.VARYING:
+            array = getattr(chunk, name)
+            if not np.can_cast(array.dtype, self.dtype):
+                ends = np.stack([array.min(axis=0), array.max(axis=0), *extremes.get(name, ())])
+                extremes[name] = np.stack([ends.min(axis=0), ends.max(axis=0)])
 
     def _read(self) -> Iterator[tuple[str, Rows]]:
         """Each chunk that has rows, with its position in words."""
@@ -149,6 +167,8 @@ class Stream:
                 )
         if self.count:  # An earlier pass has checked the values.
             return
+        if working_dtype(*chunk, *self.first) != self.dtype:
+            raise ValueError(f"it holds wider floats than the first chunk's {self.dtype}; give all one type")
         check_finite(X=chunk.X, weights=chunk.weights, offset=chunk.offset)
         self._check_y(chunk.y)
         if chunk.weights is not None and chunk.weights.any():

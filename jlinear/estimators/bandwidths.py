@@ -7,11 +7,8 @@ import numpy as np
 import pandas as pd
 
 from .._core.labels import check_labels, check_present, row_labels, unmasked
-from .._core.status import warn
 from ..frames.encoding import Column, Encoding
 from ..local.settings import check_tau, column_scales
-
-_DAY = np.timedelta64(1, "D")
 
 
 def _encoded_columns(argument: str, given: list, encoding: Encoding) -> list[int]:
@@ -24,7 +21,10 @@ def _encoded_columns(argument: str, given: list, encoding: Encoding) -> list[int
         if isinstance(column, bool) or not isinstance(column, Hashable) or column not in positions:
             raise ValueError(f"{argument} names {column!r}, but the columns of X are {names}")
         if labels.get(column, positions[column]) != positions[column]:
-            warn(f"{column!r} in {argument} is taken as a position; for that name, give '{column}'")
+            raise ValueError(
+                f"{column!r} in {argument} is the name of one column and the position of another; give the "
+                f"name as text, such as '{column}'"
+            )
     return [int(j) for column in given for j in np.flatnonzero(encoding.sources == positions[column])]
 
 
@@ -78,7 +78,7 @@ def read_tau(tau: object, encoding: Encoding, measured: np.ndarray, scales: np.n
             f"{len(entries)} entries"
         )
 
-    numbers, bare = [], []
+    numbers = []
     for entry, column, scale in zip(
         entries, columns, np.ones(len(columns)) if scales is None else scales, strict=True
     ):
@@ -89,7 +89,6 @@ def read_tau(tau: object, encoding: Encoding, measured: np.ndarray, scales: np.n
             )
         if not isinstance(entry, datetime.timedelta | np.timedelta64):
             numbers.append(entry)
-            bare += [column] if column.unit and scales is None else []
         elif column.unit:
             numbers.append(column.ticks(entry) / scale)
         else:
@@ -97,25 +96,20 @@ def read_tau(tau: object, encoding: Encoding, measured: np.ndarray, scales: np.n
                 f"tau is a duration for {column.name!r}, which holds no dates or durations; give a list "
                 "with a duration for each column of times, and a number for each other column"
             )
-    found = np.array(
-        check_tau(numbers[0] if lone and len(set(map(repr, numbers))) == 1 else numbers, len(columns)), float
-    )
-    if bare:
-        units = " and ".join(f"{column.unit_name} for {column.name!r}" for column in bare)
-        warn(f"tau is a bare number, so it counts {units}; give a duration, such as pandas.Timedelta(days=7)")
-    return found
+    if lone and len(set(map(repr, numbers))) == 1:
+        return np.array(check_tau(numbers[0], len(columns)), float)
+    return np.array(check_tau(numbers, len(columns)), float)
 
 
 def time_metric(columns: Sequence[Column], at: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
     """What each column counts as a distance of 1, if one bandwidth must serve times and other columns.
 
-    The unit in which times are stored is an accident, so they are given the other columns' spread.
+    A day is no natural match for their units, so times are given the other columns' spread.
     """
     timed = np.array([bool(column.unit) for column in columns])
     if len(columns) == 1 or not timed.any():
         return None
-    days = np.array([column.ticks(_DAY) if column.unit else 1.0 for column in columns])
     spread, varies = column_scales(at, weights, "std"), np.ptp(at[weights > 0], axis=0) > 0
     if not (others := spread[varies & ~timed]).size:
-        return days / days[0] if timed.all() else days
-    return np.where(timed & varies, spread / np.sqrt(np.mean(others**2)), days)
+        return None
+    return np.where(timed & varies, spread / np.sqrt(np.mean(others**2)), 1.0)

@@ -16,6 +16,26 @@ class Unavailable(AttributeError, ValueError):
     """This fit has no such result, so `hasattr` is false."""
 
 
+class Learned:
+    """An attribute that a fit sets, and that passes through `show(estimator, value)` when it is read."""
+
+    def __init__(self, show: Callable[[Any, Any], Any]) -> None:
+        self._show = show
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, estimator: Any, value: Any) -> None:
+        vars(estimator)[self._name] = value
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Any:
+        if estimator is None:
+            return self
+        if self._name not in vars(estimator):
+            raise AttributeError(f"{type(estimator).__name__} has no {self._name} until it is fitted")
+        return self._show(estimator, vars(estimator)[self._name])
+
+
 class Estimator(BaseEstimator):
     """An estimator whose properties may take long to compute."""
 

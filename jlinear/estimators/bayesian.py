@@ -12,7 +12,7 @@ from ..inference.paths import best_strength
 from ..models.linear import linear
 from ..models.priors import Prior
 from .base import fitting
-from .boundary import Regressor, query_data, query_weights, regression_data, run, warn, warn_statuses
+from .boundary import Regressor, query_data, query_weights, run, warn, warn_statuses
 from .linear_base import LinearEstimator, key_of
 from .summary import Summary, tabulate
 
@@ -55,7 +55,7 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the posterior."""
-        X, y, weights = regression_data(self, X, y, sample_weight)
+        X, y, weights, _ = self._read(X, y, sample_weight)
         options = {"weights": weights, "intercept": self._constant, "noise_variance": self.noise_variance}
         self.prior_: Any = self.prior
         if self.prior is None:
@@ -109,7 +109,7 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         about = {"model": "bayesian linear", "status": self.status_.name, "level": level}
         notes = [] if self.status_ == Status.OK else [f"{self.status_.name}: {_IMPROPER}."]
         title = f"Bayesian linear regression, {100 * level:g}% credible intervals"
-        return tabulate(title, about, self._names, columns, facts, notes)
+        return self._explained(tabulate(title, about, self._names, columns, facts, notes))
 
     @property
     def _posterior(self) -> Posterior:

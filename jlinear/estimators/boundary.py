@@ -6,47 +6,58 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from .._core.checks import check_rows, check_weights
-from .._core.labels import (
-    check_indexes,
-    check_labels,
-    check_present,
-    column_labels,
-    unmasked,
-)
-from .._core.precision import narrow
+from .._core.blocks import Rows
+from .._core.checks import check_rows
+from .._core.labels import check_indexes, refuse_rows
 from .._core.pure import on_host
 from .._core.status import Status, warn
 from ..frames import formula
-from ..frames.encoding import FLOATS, MAX_LEVELS, Column, Encoding, learn
-from ..frames.tables import Table, finite, is_plain, read_table, refuse_blanks, time_columns
-
-_ANY_ROWS = {"ensure_2d": False, "ensure_min_samples": 0}
+from ..frames.encoding import Column, Encoding, learn
+from ..frames.responses import (
+    Target,
+    are_proportions,
+    class_labels,
+    find_classes,
+    places,
+    responses,
+    row_values,
+    row_weights,
+    two_classes,
+)
+from ..frames.tables import Table, declared_order, read_table
+from .base import Learned
+from .callers import is_scorer_calling
 
 
 class Regressor(RegressorMixin):
     """A regressor whose `score` reads its arguments as `fit` does."""
 
-    _target: dict[str, Any]
+    _target: Target
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R² on these rows."""
-        y = response_of(self, X, y)
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        predicted, y = self.predict(X), responses(y, self._target)[0]
+        predicted = self.predict(X)
+        y = responses(response_of(self, X, y), self._target)[0]
         check_rows(predicted, y=y)
         return r2_score(y, predicted, sample_weight=row_weights(sample_weight, predicted))
+
+
+def _as_shown(classifier: "Classifier", classes: np.ndarray) -> np.ndarray:
+    return classes[classifier._shown_order()]
 
 
 class Classifier(ClassifierMixin):
     """A classifier that has a `decision_function`."""
 
     _many_classes = False  # whether it takes more than two, and proportions
+    _takes_labels = True
+    classes_ = Learned(_as_shown)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -55,20 +66,57 @@ class Classifier(ClassifierMixin):
 
     def predict(self, X: Any, **options: Any) -> np.ndarray:
         """The second class where the decision function is at least 0, as in the lectures."""
-        z = self.decision_function(X, **options)
-        return self.classes_[(z >= 0).astype(int) if z.ndim == 1 else z.argmax(axis=1)]
+        return self._likeliest(self._scores(X, **options))
+
+    def _likeliest(self, z: np.ndarray) -> np.ndarray:
+        undetermined = np.isnan(z).reshape(len(z), -1).any(axis=1)
+        refuse_rows("X", undetermined, "has rows whose class the data do not determine")
+        classes = vars(self)["classes_"]
+        if z.ndim == 1:
+            return classes[(z >= 0).astype(int)]
+        return classes[z.argmax(axis=1)]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of these rows whose class is predicted."""
         return self._accuracy(X, y, sample_weight)
 
+    def _scores(self, X: Any, **options: Any) -> np.ndarray:
+        """The second class's score, (rows,), or with more classes each one's, (rows, classes)."""
+        raise NotImplementedError
+
+    def _decisions(self, X: Any, **options: Any) -> np.ndarray:
+        """`_scores`, in the order that `classes_` shows."""
+        z = self._scores(X, **options)
+        order = self._shown_order()
+        if z.ndim > 1:
+            return z[:, order]
+        if order[0] == 1:
+            return -z
+        return z
+
+    def _log_probabilities(self, X: Any, **options: Any) -> np.ndarray:
+        z = self._decisions(X, **options)
+        if z.ndim == 1:
+            return np.column_stack([log_expit(-z), log_expit(z)])
+        return log_softmax(z, axis=1)
+
+    def _shown_order(self) -> np.ndarray:
+        """Ordered labels keep their order. But scikit-learn's metrics take classes to be sorted, and
+        would score one class's probability against another's labels, so its scorers see them sorted."""
+        classes = vars(self)["classes_"]
+        ranks = np.argsort(classes)
+        places = np.arange(len(classes))
+        if (ranks != places).any() and is_scorer_calling():
+            return ranks
+        return places
+
     def _accuracy(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> float:
-        y = response_of(self, X, y)
-        check_indexes(X=X, y=y, sample_weight=sample_weight)
-        predicted, y = self.predict(X, **options), class_labels("y", y)
+        check_indexes(X=X, y=y, sample_weight=sample_weight, **options)
+        predicted = self.predict(X, **options)
+        y = class_labels("y", response_of(self, X, y))
         check_rows(predicted, y=y)
         weights = row_weights(sample_weight, np.empty(len(y)))
-        if self._many_classes and _are_proportions(y) and self.classes_.tolist() == [0, 1]:
+        if self._many_classes and are_proportions(y) and self.classes_.tolist() == [0, 1]:
             return float(np.average(np.where(predicted, y, 1 - y), weights=weights))
         return accuracy_score(y, predicted, sample_weight=weights)
 
@@ -93,22 +141,23 @@ def regression_data(
     reset: bool = True,
     **options: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Encoded X, y and weights in one float type: float32 if X is, and otherwise float64.
+    """Encoded X, y and weights in one float type: float32 if all are, and otherwise float64.
 
     Among the `options`, `copy=True` suits an estimator that keeps X, `ensure_all_finite=False` one whose
     solver finds NaN on its own pass, and `partial=True` one that will get more rows.
     """
-    X, y, learned = _features(estimator, X, y, sample_weight, reset, **options)
-    y, target = responses(y, None if reset else estimator._target)
-    y = y if multi_output or y.ndim == 1 else column_or_1d(y, warn=True)
+    X, y = _features(estimator, X, y, sample_weight, reset, **options)
+    if not reset:
+        target = estimator._target
+    elif getattr(estimator, "_takes_labels", False):
+        target = two_classes(y)
+    else:
+        target = None
+    y, estimator._target = responses(y, target)
+    if y.ndim > 1 and not multi_output:
+        y = column_or_1d(y, warn=True)
     check_rows(X, y=y)
-    # `narrow` warns when float32 cannot hold y's variation.
-    y = run(narrow, "y", y, X.dtype) if y.itemsize > X.itemsize else y.astype(X.dtype)
-    weights = row_weights(sample_weight, X)
-    if learned:
-        _remember(estimator, *learned)
-        estimator._target = target
-    return X, y, weights
+    return widened(Rows(X, y.copy(), row_weights(sample_weight, X)))[:3]
 
 
 def class_data(
@@ -122,20 +171,31 @@ def class_data(
     **options: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """As `regression_data`, for labels. Sets `classes_`; y comes back as each label's place among them."""
-    X, y, learned = _features(estimator, X, y, sample_weight, reset, **options)
-    y = class_labels("y", y)
+    X, given = _features(estimator, X, y, sample_weight, reset, **options)
+    y = class_labels("y", given)
     check_rows(X, y=y)
-    if estimator._many_classes and _are_proportions(y):
-        classes, codes = np.arange(2), y
+    if estimator._many_classes and are_proportions(y):
+        estimator.classes_ = np.arange(2)
+        codes = y.copy()
     else:
-        given = y if classes is None else class_labels("classes", classes)
-        classes = _classes(given, estimator._many_classes)
-        codes = _places(y, classes)
-    weights = row_weights(sample_weight, X)
-    if learned:
-        _remember(estimator, *learned)
-    estimator.classes_ = classes
-    return X, codes.astype(X.dtype), weights
+        if reset and classes is None:
+            estimator.classes_ = find_classes(y, declared_order(given))
+        elif reset:
+            order = declared_order(classes) or declared_order(given)
+            estimator.classes_ = find_classes(class_labels("classes", classes), order)
+        codes = places(y, estimator.classes_).astype(y.dtype if y.dtype.kind == "f" else X.dtype)
+    if len(estimator.classes_) > 2 and not estimator._many_classes:
+        raise ValueError(
+            f"Only binary classification is supported. y has {len(estimator.classes_)} classes; "
+            "wrap the estimator in scikit-learn's OneVsRestClassifier"
+        )
+    return widened(Rows(X, codes, row_weights(sample_weight, X)))[:3]
+
+
+def widened(rows: Rows) -> Rows:
+    """All the arrays in the widest of their float types."""
+    dtype = np.result_type(*(array.dtype for array in rows if array is not None))
+    return jax.tree.map(lambda array: array.astype(dtype, copy=False), rows)
 
 
 def query_data(estimator: Any, X: Any, **options: bool) -> np.ndarray:
@@ -156,61 +216,19 @@ def query_weights(sample_weight: Any, X: Any, rows: np.ndarray) -> np.ndarray:
         return np.ones(len(rows), rows.dtype)
     if (weights <= 0).any():
         raise ValueError(f"sample_weight must be above 0, but row {np.argmax(weights <= 0)} is not")
-    return weights
-
-
-def responses(y: Any, target: dict[str, Any] | None) -> tuple[np.ndarray, dict[str, Any]]:
-    """y as numbers, and its column names and ticks. If those are given, y is held to them."""
-    numbers = _numbers("y", y)
-    labels = None if numbers.size == len(numbers) else column_labels(y)
-    times = time_columns("y", y) if numbers.size else {}
-    if target is None:
-        meanings = {j: Column("y", c.kind, c.unit, zone=c.zone)._asdict() for j, c in times.items()}
-        target = {"labels": labels, "times": meanings}
-    check_labels("y", labels, target["labels"])
-    if shared := times.keys() & target["times"].keys():
-        columns = numbers.astype(float).reshape(len(numbers), -1)
-        for j in shared:
-            columns[:, j] = Column(**target["times"][j]).encode(times[j])[:, 0]
-        numbers = columns.reshape(numbers.shape)
-    return numbers, target
-
-
-def class_labels(name: str, labels: Any) -> np.ndarray:
-    """One axis of labels, none of which is missing."""
-    if is_plain(labels, "?ilf") and labels.ndim == 1:
-        return finite(name, labels)
-    labels = unmasked(name, labels)
-    # In a list of text, NumPy would spell NaN as a label.
-    array = np.array(labels, object) if isinstance(labels, list | tuple) else np.asarray(labels)
-    check_present(name, array)
-    labels = check_array(column_or_1d(labels, warn=True), dtype=None, ensure_all_finite=False, **_ANY_ROWS)
-    refuse_blanks(name, labels)
-    return finite(name, labels) if labels.dtype.kind == "f" else labels
-
-
-def row_values(name: str, values: Any, X: np.ndarray) -> np.ndarray | None:
-    """One finite number for each row of X, as a new array in X's float type. One number serves all rows."""
-    if values is None:
-        return None
-    lone = np.isscalar(values) or getattr(values, "shape", None) == ()
-    values = _numbers(name, np.full(len(X), unmasked(name, values)) if lone else values)
-    if values.ndim != 1:
-        raise ValueError(f"{name} must have one number for each row, but its shape is {values.shape}")
-    check_rows(X, **{name: values})
-    return values.astype(X.dtype)
-
-
-def row_weights(sample_weight: Any, X: np.ndarray) -> np.ndarray | None:
-    """`row_values` that are not negative, and not all zero."""
-    weights = row_values("sample_weight", sample_weight, X)
-    check_weights(weights, "sample_weight")
-    return weights
+    return weights.astype(rows.dtype)
 
 
 def encoding_of(estimator: Any) -> Encoding:
     """What each column meant at `fit`."""
     return Encoding([Column(**column) for column in estimator._columns], estimator._labels)
+
+
+def input_columns(estimator: Any) -> list[Column]:
+    """The columns of X that the fit read. They differ from the encoding's where a formula makes terms."""
+    if terms := terms_of(estimator):
+        return [Column(**column) for column in terms.columns]
+    return list(encoding_of(estimator).columns)
 
 
 def feature_names(estimator: Any) -> list[str]:
@@ -260,11 +278,11 @@ def response_of(estimator: Any, X: Any, y: Any, known: dict[str, Any] | None = N
 
 def _features(
     estimator: Any, X: Any, y: Any, sample_weight: Any, reset: bool, partial: bool = False, **options: bool
-) -> tuple[np.ndarray, Any, tuple[Table, Encoding, Any] | None]:
-    """X encoded, y, and what was learned. That is kept only once all the input has proved sound."""
+) -> tuple[np.ndarray, Any]:
+    """X encoded, and y. With `reset`, the estimator learns what the columns mean."""
     check_indexes(X=X, y=y, sample_weight=sample_weight)
     if not reset:
-        return query_data(estimator, X, **options), response_of(estimator, X, y), None
+        return query_data(estimator, X, **options), response_of(estimator, X, y)
     intercept = bool(getattr(estimator, "fit_intercept", True))
     known: dict[str, Any] = {"response": None}
     if (text := getattr(estimator, "formula", None)) is not None:
@@ -277,7 +295,8 @@ def _features(
         X = terms.matrix(terms.values(X))
     table, shift = read_table("X", X), not getattr(estimator, "_needs_origin", False)
     encoding = learn(table, intercept=intercept, shift=shift, unused=partial)
-    return encoding.encode(table, **options), y, (table, encoding, known if "terms" in known else None)
+    _remember(estimator, table, encoding, known if "terms" in known else None)
+    return encoding.encode(table, **options), y
 
 
 def _remember(estimator: Any, table: Table, encoding: Encoding, known: Any) -> None:
@@ -302,53 +321,3 @@ def _check_names(estimator: Any, table: Table, reset: bool) -> None:
         return
     shown = pd.DataFrame(columns=table.labels) if named else np.empty((0, count))
     validate_data(estimator, shown, reset=reset, skip_check_array=True)
-
-
-def _numbers(name: str, values: Any) -> np.ndarray:
-    if is_plain(values) and values.size:
-        return finite(name, values)
-    values = unmasked(name, values)
-    if not hasattr(values, "todense"):
-        check_present(name, np.asarray(values))
-    try:
-        array = check_array(values, dtype=FLOATS, ensure_all_finite=False, input_name=name, **_ANY_ROWS)
-    except ValueError as error:
-        raise ValueError(f"{name} must hold real numbers: {error}") from None
-    return finite(name, array, column_labels(values))
-
-
-def _are_proportions(y: np.ndarray) -> bool:
-    return y.dtype.kind == "f" and bool((y * (1 - y)).any()) and 0 <= y.min() <= y.max() <= 1
-
-
-def _places(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    codes = np.full(len(y), -1, np.int16)
-    for place, label in enumerate(classes):
-        codes += np.int16(place + 1) * (y == label)
-    if (codes < 0).any():
-        raise ValueError(
-            f"y holds {y[codes < 0].tolist()[0]!r}, which is not among the classes {classes.tolist()}"
-        )
-    return codes
-
-
-def _classes(labels: np.ndarray, many: bool) -> np.ndarray:
-    try:
-        classes = np.sort(pd.unique(labels))  # Hashing first spares sorting every row.
-    except TypeError:
-        raise ValueError("y mixes labels of different types") from None
-    # Numbers that are not whole are a regression target. A few suffice, and many would draw a warning.
-    if classes.dtype.kind not in "biu":
-        check_classification_targets(classes[:20])
-    if len(classes) > MAX_LEVELS:
-        raise ValueError(
-            f"y has {len(classes):,} classes, and the most is {MAX_LEVELS:,}; merge the rare ones"
-        )
-    if len(classes) > 2 and not many:
-        raise ValueError(
-            f"Only binary classification is supported. y has {len(classes)} classes; "
-            "wrap the estimator in scikit-learn's OneVsRestClassifier"
-        )
-    if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}, and a classifier needs two")
-    return classes

@@ -11,6 +11,7 @@ import pandas as pd
 from .._core.checks import check_choice
 from .._core.labels import check_indexes
 from .._core.status import warn
+from ..frames.responses import row_weights
 from ..inference import likelihood
 from ..inference.delta import Estimate, JointTest
 from ..inference.student import check_level
@@ -18,7 +19,6 @@ from .boundary import (
     encoding_of,
     feature_names,
     query_data,
-    row_weights,
     run,
     terms_of,
 )
@@ -67,7 +67,7 @@ class DerivingEstimator(LikelihoodEstimator):
         """
         check_level(level)
         rows, inference, terms = query_data(self, X), self._uncertain(lambda theta: theta), terms_of(self)
-        check_indexes(X=X, sample_weight=sample_weight)
+        check_indexes(X=X, sample_weight=sample_weight, offset=offset)
         rows, weights = rows.astype(inference.theta.dtype), row_weights(sample_weight, rows)
         shared = (
             self._offsets(offset, X, rows),

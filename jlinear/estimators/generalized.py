@@ -11,14 +11,16 @@ from .._core.blocks import Rows
 from .._core.checks import check_rows
 from .._core.labels import check_indexes
 from .._core.status import Status
+from ..frames.responses import responses, row_weights
 from ..inference.baseline import baseline
+from ..models import binomial
 from ..models.chain_rule import weigh
 from ..models.model import Model
 from ..models.poisson import poisson
 from ..models.priors import Prior
 from ..solvers.inputs import check_model, read_model
 from .base import fitting
-from .boundary import regression_data, response_of, responses, row_values, row_weights, run
+from .boundary import regression_data, response_of, run
 from .derived import DerivingEstimator
 from .linear_base import WANTS_OFFSET
 
@@ -78,18 +80,23 @@ class GeneralizedLinearRegression(RegressorMixin, DerivingEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """D², the share of the null deviance that is explained. For a model with no deviance, it is R²."""
-        check_indexes(X=X, y=(y := response_of(self, X, y)), sample_weight=sample_weight)
-        z, y = self._shifted(X, offset).astype(float), responses(y, self._target)[0].ravel()
+        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
+        z = self._shifted(X, offset).astype(float)
+        y = responses(response_of(self, X, y), self._target)[0].ravel()
         check_rows(z, y=y)
         model, weights = self._model, row_weights(sample_weight, z)
         if model.saturated is None:
             return r2_score(y, run(jax.vmap(model.h), z), sample_weight=weights)
         run(model.check_targets, y)
         weights = np.ones(len(y)) if weights is None else weights
-        rows = Rows(None, y.astype(float), weights, row_values("offset", offset, z))
+        rows = Rows(None, y.astype(float), weights, self._offsets(offset, X, z))
         base, cost = run(baseline, model, rows, True), run(weigh, model.loss, z.T, rows.y, weights).sum()
         null = base.null_cost - base.least_cost
         return float(1 - (cost - base.least_cost) / null) if null > 0 else np.nan
+
+    @property
+    def _takes_labels(self) -> bool:
+        return self.model is not None and self.model.allows is binomial.allows
 
     def _remedies(self) -> dict[Status, str]:
         slow = "the solver did not converge; give a start nearer the answer, or rescale y"

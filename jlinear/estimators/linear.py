@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from .._core.blocks import Rows
-from .._core.labels import check_indexes
 from .._core.status import Status
 from ..inference.baseline import Baseline, baseline, merge
 from ..inference.resampling import fit_many
+from ..inference.sandwich import read_errors
 from ..models.linear import linear
 from ..models.priors import Prior
 from ..solvers.compress import compress, rows_of, stack
@@ -17,7 +17,7 @@ from ..solvers.fit import fit
 from ..solvers.inputs import read_prior
 from ..solvers.optimum import Fit
 from .base import fitting
-from .boundary import Regressor, query_data, query_weights, regression_data, run, warn_statuses
+from .boundary import Regressor, query_data, query_weights, run, warn_statuses
 from .derived import DerivingEstimator
 
 
@@ -50,16 +50,16 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit one response, or one for each column of y."""
-        check_indexes(**{"X": X} if hasattr(X, "iloc") else {"y": y}, groups=groups)
-        X, y, weights = self._data(X, y, sample_weight, multi_output=True, ensure_all_finite=False)
+        rows = self._training_rows(X, y, sample_weight, None, groups, multi_output=True)
         self._seen = None
-        if y.ndim == 1:
-            self._learn(Rows(X, y, weights), groups)
-        elif y.shape[1] == 1:
-            self._learn(Rows(X, y[:, 0], weights), groups)
+        if rows.y.ndim == 1:
+            self._learn(rows, groups)
+        elif rows.y.shape[1] == 1:
+            self._learn(rows._replace(y=rows.y[:, 0]), groups)
             self._keep(self._fit["theta"][None], self.status_)
         else:
-            fits = run(fit_many, linear, X, y, weights=weights, **self._options())
+            read_errors(self.errors, groups, self.lags, rows)
+            fits = run(fit_many, linear, rows.X, rows.y, weights=rows.weights, **self._options())
             self._keep(fits.theta, fits.status)
             self._fit, self.n_iter_ = None, int(fits.steps.max())
             self.__dict__.pop("_inference", None)
@@ -72,7 +72,9 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
         first = not hasattr(self, "coef_")
         if self.errors != "classical":
             raise ValueError(f"errors={self.errors!r} needs all the rows at once; use fit")
-        X, y, weights = self._data(X, y, sample_weight, reset=first, partial=True)
+        given = self._read(X, y, sample_weight, reset=first, partial=True)
+        read_errors(self.errors, None, self.lags, given)
+        X, y, weights = given[:3]
         intercept = self._constant
         design = np.hstack([np.ones((len(X), int(intercept))), X])
         rows = Rows(design, y.astype(float), None if weights is None else weights.astype(float))
@@ -98,13 +100,10 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of an interval: for the mean, or for a new row ("prediction")."""
         rows = query_data(self, X)
-        if self._penalised:
+        if self._fitted_with["prior"] is not None:
             raise ValueError("a fit with a prior has no confidence intervals; use BayesianLinearRegression")
         inference = self._inference if self._level is None else self._infer(lambda theta: theta)
         return run(inference.predict_interval, rows, level, kind, query_weights(sample_weight, X, rows))
-
-    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
-        return regression_data(self, X, y, sample_weight, **options)
 
     def _rows_so_far(self) -> Rows:
         if self._seen is not None:

@@ -11,8 +11,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.blocks import Rows
+from .._core.checks import check_switch
 from .._core.labels import check_indexes
 from .._core.status import Status, warn
+from ..frames.responses import Target, row_values
+from ..frames.tables import finite, series_order
 from ..inference import likelihood, paths, resampling
 from ..inference.baseline import Baseline, baseline
 from ..inference.sandwich import read_errors, sandwich
@@ -22,25 +25,38 @@ from ..models.model import Model
 from ..solvers.fit import fit
 from ..solvers.inputs import read_start
 from ..solvers.optimum import Fit
-from .base import Estimator, Unavailable
+from .base import Estimator, Learned, Unavailable
 from .boundary import (
     encoding_of,
     feature_names,
+    input_columns,
     query_data,
-    row_values,
+    regression_data,
     run,
     terms_of,
     warn_statuses,
+    widened,
 )
+from .callers import refuse_selectors
 from .effects import restricted
 from .summary import Summary, summarise
 
 # An offset is part of the model, so wherever one is routed it is wanted.
 WANTS_OFFSET = {"offset": True}
+CLUSTERED = ("cluster", "CR1")
 
 
 def key_of(random_state: Any) -> jax.Array:
     return jax.random.key(int(check_random_state(random_state).randint(2**31 - 1)))
+
+
+def _for_each_column(estimator: "LinearEstimator", coefficients: np.ndarray) -> np.ndarray:
+    """`coef_`, unless a feature selector would pair it with the wrong columns."""
+    count = coefficients.shape[-1]
+    spread = any(len(column.get("levels", ())) > 2 for column in estimator._columns)
+    if spread or estimator._formula is not None or count != estimator.n_features_in_:
+        refuse_selectors(count, estimator.n_features_in_)
+    return coefficients
 
 
 class LinearEstimator(Estimator):
@@ -49,7 +65,41 @@ class LinearEstimator(Estimator):
     fit_intercept: bool
     _model: Model
     _level: Any  # the intercept at the encoder's origins, if it has moved any
+    _formula: Any
+    _columns: list[dict[str, Any]]
+    _target: Target
     formula: str | None
+    coef_ = Learned(_for_each_column)
+
+    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+        """X, y and the weights as numbers."""
+        return regression_data(self, X, y, sample_weight, **options)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any = None, **options: Any) -> Rows:
+        """The rows to fit, in one float type. The options are those of `regression_data`."""
+        check_switch("fit_intercept", self.fit_intercept)
+        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
+        if not options.get("reset", True):
+            self._check_unchanged()
+        rows = Rows(*self._data(X, y, sample_weight, **options))
+        return widened(rows._replace(offset=row_values("offset", offset, rows.X)))
+
+    def _check_unchanged(self) -> None:
+        """`partial_fit` goes on with the columns that the first rows made."""
+        text = None if self._formula is None else self._formula["text"]
+        if self.formula != text or (text is None and bool(self.fit_intercept) != self._intercept):
+            raise ValueError("formula or fit_intercept changed after the first rows; start again with fit")
+
+    def _explained(self, summary: Summary) -> Summary:
+        """The summary, with what its coefficients mean."""
+        return summary.with_meanings(input_columns(self), self._outcomes, self._intercept)
+
+    @property
+    def _outcomes(self) -> list[Any]:
+        """The classes, if y holds labels."""
+        if hasattr(self, "classes_"):
+            return self.classes_.tolist()
+        return list(self._target.get("classes", ()))
 
     @property
     def _constant(self) -> bool:
@@ -118,20 +168,31 @@ class LikelihoodEstimator(LinearEstimator):
     _clusters: Any
     _lags: int | None
 
-    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
-        raise NotImplementedError
+    def get_metadata_routing(self) -> Any:
+        """As scikit-learn's, but `fit` asks for `groups` only if its errors are clustered."""
+        routing = super().get_metadata_routing()
+        if routing.fit.requests["groups"] is None:
+            routing.fit.add_request(param="groups", alias=self.errors in CLUSTERED)
+        return routing
 
     def _options(self) -> dict[str, Any]:
         return {"prior": self.prior, "intercept": self._constant}
 
-    def _training_rows(self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any) -> Rows:
-        rows = Rows(*self._data(X, y, sample_weight, ensure_all_finite=False))
-        check_indexes(X=X, offset=offset, groups=groups)
-        if not hasattr(X, "iloc"):
-            check_indexes(y=y, offset=offset, groups=groups)
-        offset = row_values("offset", offset, rows.X)
-        self._had_offset = offset is not None and bool(offset.any())
-        return rows._replace(offset=offset)
+    def _training_rows(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any, **options: Any
+    ) -> Rows:
+        """The rows of a fit. HAC errors take them in the order of their dates."""
+        given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
+        check_indexes(**given, groups=groups)
+        rows = self._read(X, y, sample_weight, offset, ensure_all_finite=False, **options)
+        self._had_offset = offset is not None and bool(rows.offset.any())
+        if self.errors != "HAC":
+            return rows
+        finite("X", rows.X)  # The solver would name a row by its place after sorting.
+        order = series_order(**given)
+        if order is None:
+            return rows
+        return jax.tree.map(lambda array: array[order], rows)
 
     def _start(self, rows: Rows) -> np.ndarray | None:
         """The first θ, with its intercept at the encoder's origins."""
@@ -257,9 +318,10 @@ class LikelihoodEstimator(LinearEstimator):
                 else np.nan
             )
             inference = inference._replace(f_statistic=f)
-        return summarise(
+        summary = summarise(
             self._model, self._names, self._intercept, inference, bounds, level, errors, note, facts
         )
+        return self._explained(summary)
 
     def path(
         self, X: Any, y: Any, strengths: Any, sample_weight: Any = None, *, offset: Any = None
@@ -289,7 +351,7 @@ class LikelihoodEstimator(LinearEstimator):
         With a label for each row in `groups`, whole groups are drawn.
         """
         check_level(level)
-        check_indexes(X=X, groups=groups)
+        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
         if groups is None and self.errors in ("cluster", "HAC"):
             raise ValueError(
                 f"errors={self.errors!r} says that rows are correlated, so drawing them singly would "
@@ -310,8 +372,8 @@ class LikelihoodEstimator(LinearEstimator):
         """The rows as an unfitted copy reads them, and that copy."""
         other = clone(self)
         other._fitted_with = other.get_params(deep=False)
-        rows = Rows(*other._data(X, y, sample_weight))
-        return other, rows._replace(offset=self._offsets(offset, X, rows.X))
+        self._require_offset(offset)
+        return other, other._read(X, y, sample_weight, offset)
 
     def _shifted(self, X: Any, offset: Any) -> np.ndarray:
         """θᵀx plus the offset."""
@@ -322,11 +384,15 @@ class LikelihoodEstimator(LinearEstimator):
         return z if offset is None else z + offset
 
     def _offsets(self, offset: Any, X: Any, rows: np.ndarray) -> np.ndarray | None:
-        """The offset of each row. To leave it out after a fit that had one is most often a slip."""
-        if offset is None and self._had_offset:
-            warn(
-                "the model was fitted with an offset and this call has none; pass offset=, or offset=0 if "
-                "none is meant. In scikit-learn's searches, enable metadata routing and leave scoring=None"
-            )
+        """The offset of each row."""
+        self._require_offset(offset)
         check_indexes(X=X, offset=offset)
         return row_values("offset", offset, rows)
+
+    def _require_offset(self, offset: Any) -> None:
+        if offset is None and self._had_offset:
+            raise ValueError(
+                "the model was fitted with an offset and this call has none; pass offset=, or offset=0 if "
+                "none is meant. In scikit-learn's searches, write offset(...) in a formula, or enable "
+                "metadata routing and leave scoring=None"
+            )

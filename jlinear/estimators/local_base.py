@@ -38,7 +38,7 @@ class LocalEstimator(Estimator):
     scale: str | None
     coordinates: Any
     _metric: np.ndarray | None  # what a span divides each coordinate by, where some are times
-    _criterion: str
+    _criterion = "loo"
 
     @property
     def status_(self) -> Status:

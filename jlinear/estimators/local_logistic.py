@@ -58,9 +58,16 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log-odds of the second class. It is NaN where there are no neighbours."""
+        return self._decisions(X)
+
+    def _scores(self, X: Any, **options: Any) -> np.ndarray:
         fit = self._fit_at(points := self._queries(X))
         self._warn(fit.status, points)
         return fit.value
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        return self._log_probabilities(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
@@ -69,9 +76,9 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
 
     def predict(self, X: Any) -> np.ndarray:  # type: ignore[override]
         """The likelier class. Where there are no neighbours, the commoner one."""
-        z = self.decision_function(X)
+        z = self._scores(X)
         overall = np.average(self._y, weights=self._weights) - 0.5
-        return self.classes_[(np.where(np.isnan(z), overall, z) >= 0).astype(int)]
+        return self._likeliest(np.where(np.isnan(z), overall, z))
 
     def predict_interval(
         self,

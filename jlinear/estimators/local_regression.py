@@ -24,7 +24,7 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
     """Locally weighted regression, which with a `span` is R's `loess(surface="direct")`.
 
     Args:
-        tau: A fixed bandwidth: one number, or one for each column, and for dates a duration. "each" tunes one
+        tau: A fixed bandwidth: one number, or one for each column. Dates count days. "each" tunes one
             for each predictor. With neither `tau` nor `span`, one τ is chosen by the criterion.
         span: The share of rows in each neighbourhood, or "auto" to choose it.
         degree: 0, 1 or 2.
@@ -38,7 +38,7 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         method: As in `lwr`.
 
     Attributes:
-        tau_, span_: The one in use. The other is None. For dates, τ is in the column's ticks.
+        tau_, span_: The one in use. The other is None. For dates, τ is in days.
         curve_: The criterion at each candidate, if the smoothing was chosen.
         irrelevant_: With `tau="each"`, whether the fit is as good without each predictor.
 

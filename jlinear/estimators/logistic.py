@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 from scipy.special import softmax as normalised
 
+from .._core.checks import check_switch
 from .._core.status import Status
 from ..inference.bayes import check_noise, mean_probability
 from ..inference.decisions import Decision, decide
@@ -34,6 +35,7 @@ class LogisticRegression(Classifier, DerivingEstimator):
     _many_classes = True
     __metadata_request__fit = __metadata_request__score = __metadata_request__predict = WANTS_OFFSET
     __metadata_request__predict_proba = __metadata_request__decision_function = WANTS_OFFSET
+    __metadata_request__predict_log_proba = WANTS_OFFSET
 
     def __init__(
         self,
@@ -65,8 +67,12 @@ class LogisticRegression(Classifier, DerivingEstimator):
         return self._accuracy(X, y, sample_weight, offset=offset)
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
-        """The log-odds of the second class, or with more classes each one's against the first."""
-        return self._shifted(X, offset)
+        """The log-odds of the second class. With more classes, each one's log-probability less their mean."""
+        return self._decisions(X, offset=offset)
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
+        return self._log_probabilities(X, offset=offset)
 
     def predict_proba(self, X: Any, offset: Any = None, *, posterior: bool = False) -> np.ndarray:
         """The probability of each class, in the order of `classes_`.
@@ -96,7 +102,15 @@ class LogisticRegression(Classifier, DerivingEstimator):
         """`jl.decide` on `predict_proba(X, **options)`. The loss matrix's rows follow `classes_`."""
         return run(decide, self.predict_proba(X, **options), loss, reject=reject)
 
+    def _scores(self, X: Any, **options: Any) -> np.ndarray:
+        z = self._shifted(X, **options)
+        if z.ndim == 1:
+            return z
+        # Against the first class, that class's own score would be 0 in every row, and could rank none.
+        return z - z.mean(axis=1, keepdims=True)
+
     def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+        check_switch("firth", self.firth)
         data = class_data(self, X, y, sample_weight, **options)
         if self.firth and len(self.classes_) > 2:
             raise ValueError(f"firth=True is for two classes, and y has {len(self.classes_)}; use a prior")

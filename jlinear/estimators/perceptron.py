@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.checks import check_count, positive_number
+from .._core.checks import check_count, check_switch, positive_number
 from .._core.status import Status
 from ..models.perceptron import perceptron
 from ..solvers.fit import fit
@@ -49,9 +49,9 @@ class Perceptron(Classifier, LinearEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from θ = 0. A row's weight multiplies its step."""
         check_count("max_epochs", self.max_epochs)
-        data = class_data(self, X, y, sample_weight, ensure_all_finite=False)
+        rows = self._read(X, y, sample_weight, ensure_all_finite=False)
         self.n_iter_ = self.updates_ = 0
-        self._learn(*data, None, self.max_epochs)
+        self._learn(*rows[:3], None, self.max_epochs)
         warn_statuses(self.status_, messages={Status.MAX_STEPS: self._unfinished()})
         return self
 
@@ -61,19 +61,17 @@ class Perceptron(Classifier, LinearEstimator):
         if self.rule != "last":
             raise ValueError(f"rule={self.rule!r} needs all the rows at once; use fit")
         first = not hasattr(self, "coef_")
-        if not first and classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+        if not first and classes is not None and set(classes) != set(self.classes_):
             raise ValueError(f"classes is {classes}, but the classes so far are {self.classes_.tolist()}")
-        data = class_data(
-            self, X, y, sample_weight, classes=classes if first else self.classes_, reset=first, partial=True
-        )
+        rows = self._read(X, y, sample_weight, classes=classes, reset=first, partial=True)
         if first:
             self.n_iter_ = self.updates_ = 0
-        self._learn(*data, None if first else self._theta, 1)
+        self._learn(*rows[:3], None if first else self._theta, 1)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
         """θᵀx for each row."""
-        return self._margins(X)
+        return self._decisions(X)
 
     def summary(self, level: float = 0.95) -> Summary:
         """A table of the coefficients. There is no likelihood, so `level` has no effect."""
@@ -81,7 +79,15 @@ class Perceptron(Classifier, LinearEstimator):
         about = {"model": "perceptron", "status": self.status_.name}
         facts = {"epochs": self.n_iter_, "updates": self.updates_}
         notes = [] if self.status_ == Status.OK else [f"{self.status_.name}: {self._unfinished()}."]
-        return tabulate("Perceptron", about, self._names, {"estimate": self._theta}, facts, notes)
+        summary = tabulate("Perceptron", about, self._names, {"estimate": self._theta}, facts, notes)
+        return self._explained(summary)
+
+    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+        check_switch("shuffle", self.shuffle)
+        return class_data(self, X, y, sample_weight, **options)
+
+    def _scores(self, X: Any, **options: Any) -> np.ndarray:
+        return self._margins(X)
 
     def _unfinished(self) -> str:
         other = "use logistic regression"

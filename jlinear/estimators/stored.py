@@ -85,3 +85,5 @@ def _to_format_3(cls: type, state: State) -> None:
     if "_fit" in state:
         state.setdefault("_clusters", None)
         state.setdefault("_lags", None)
+    if state.get("_formula"):
+        state["_formula"] = state["_formula"] | {"text": state["formula"]}

@@ -7,6 +7,8 @@ import numpy as np
 from scipy.special import fdtrc
 
 from .._core.status import Status
+from ..frames.encoding import Column
+from ..frames.times import word_for
 from ..inference.groups import FEW_GROUPS
 from ..inference.likelihood import Inference
 from ..models.model import Model
@@ -19,6 +21,31 @@ class Summary(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+    def with_meanings(self, columns: Sequence[Column], classes: Sequence[Any], intercept: bool) -> "Summary":
+        """With the class that the coefficients are for, and the unit and the origin of each time."""
+        about: dict[str, Any] = {}
+        lines = []
+        if classes:
+            about["classes"] = [str(label) for label in classes]
+            others = ", ".join(map(repr, classes[1:]))
+            lines.append(f"The coefficients are for {others} against {classes[0]!r}.")
+        for column in columns:
+            if not column.unit:
+                continue
+            unit = word_for(column.unit)
+            meaning = about.setdefault("times", {})[column.name] = {"unit": unit}
+            line = f"The slope of {column.name!r} is per {unit}"
+            if column.kind == "date":
+                meaning["origin"] = column.start_name
+                line += ", and the intercept is at " if intercept else ", counted from "
+                line += column.start_name
+            lines.append(line + ".")
+        if not lines:
+            return self
+        summary = Summary("\n".join([self, "", *lines]))
+        summary.data = self.data | about
+        return summary
 
 
 def summarise(

@@ -1,41 +1,30 @@
 """The encoder: it learns what each column means, and turns that column of any later table into numbers.
 
-Numbers stay as they are. Dates and durations become ticks of the unit that they first had. Text and
+Numbers stay as they are. Dates and durations become days, whatever unit they are stored in. Text and
 categories become indicators. The estimators, `lowess`, the plots and the command line all use it.
 """
 
 import datetime
 from collections.abc import Hashable, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_array
 
 from .._core.labels import Labels, check_labels, refuse_rows
 from .._core.limits import check_memory
-from .._core.status import warn
-from .tables import Cells, Kind, Table, as_numbers, finite, is_plain, lone_column, read_cells
-from .times import blur_of, count_ticks, is_huge, less
+from . import times
+from .tables import Cells, Kind, Table, as_floats, as_numbers, finite, is_plain, lone_column, read_cells
 
-# Anything else, such as integers, booleans or float16, becomes the first of these.
-FLOATS = (np.float64, np.float32)
 MAX_LEVELS = 1000
 # Text such as "1", "2" and "3" names groups if it has no more values than this, and they repeat.
 _MOST_CODES = 20
+# A column gets an origin if float64 would round it by this share of its shortest step.
+_NOTICEABLE_BLUR = 1e-9
+# With no origin, it is refused if float64 would round it by this share of its range.
+_RUINOUS_BLUR = 1e-3
 
-_UNITS = {
-    "Y": "years",
-    "M": "months",
-    "W": "weeks",
-    "D": "days",
-    "h": "hours",
-    "m": "minutes",
-    "s": "seconds",
-    "ms": "milliseconds",
-    "us": "microseconds",
-    "ns": "nanoseconds",
-}
 Duration = datetime.timedelta | np.timedelta64
 
 
@@ -43,21 +32,23 @@ class Column(NamedTuple):
     """What one input column means.
 
     Attributes:
-        unit: The tick of dates or durations, as NumPy writes it.
-        origin: The tick or whole number that is encoded as 0. It is 0, which for dates is the start of 1970
-            in UTC, unless float64 could not then tell the values well apart.
+        unit: What dates or durations are counted in, as NumPy writes it. A new fit counts days.
+        origin: A value that is subtracted during a fit, where float64 could not otherwise tell the values
+            well apart. The intercept is reported as if it had not been.
         zone: The dates' time zone, if they had one.
         levels: The categories.
         baseline: Whether the first level goes without an indicator.
+        start: The date from which dates are counted, in nanoseconds since 1970 began in UTC.
     """
 
     name: str
     kind: Kind = "number"
     unit: str = ""
-    origin: int = 0
+    origin: float = 0
     zone: str | None = None
     levels: tuple[Hashable, ...] = ()
     baseline: bool = True
+    start: int = 0
 
     @property
     def names(self) -> list[str]:
@@ -68,49 +59,60 @@ class Column(NamedTuple):
 
     @property
     def unit_name(self) -> str:
-        """The ticks, in words."""
-        return _UNITS.get(self.unit, f"steps of {self.unit}")
+        """Such as "days"."""
+        return times.word_for(self.unit) + "s"
+
+    @property
+    def start_name(self) -> str:
+        """The date that counts as 0, in ISO 8601."""
+        start = times.as_dates([self.start])[0]
+        if self.zone is None:
+            return str(np.datetime_as_string(start, unit="auto"))
+        return str(np.datetime_as_string(start, unit="auto")) + " UTC"
 
     def ticks(self, duration: Duration) -> float:
-        """A length of time in this column's ticks."""
+        """A length of time in this column's unit."""
         if not self.unit:
             raise ValueError(f"{duration!r} is a duration, but {self.name!r} holds no dates or durations")
-        lengths = read_cells("the duration", np.array([duration]))
+        lengths = read_cells(repr(duration), np.array([duration]))
         if lengths.kind != "duration":
             raise ValueError(f"{duration!r} is not a duration, such as pandas.Timedelta(days=7)")
-        if lengths.unit == "generic":
-            raise ValueError(f"{duration!r} has no unit; give one, as in numpy.timedelta64(7, 'D')")
-        return float(count_ticks(lengths.values, self.unit, 0)[0])
+        return float(times.elapsed(lengths.values, self.unit)[0])
 
     def encode(self, cells: Cells) -> np.ndarray:
         """The cells as numbers, with a column for each of `names`."""
         if self.kind == "category":
-            return self._indicators(cells)
+            codes = self.codes(cells)
+            return codes[:, None] == np.arange(self.baseline, len(self.levels))
         if self.unit and cells.kind == "category":
             cells = read_cells(cells.where, cells.values)
-        if cells.kind in ("date", "duration"):
-            if cells.kind != self.kind:
-                raise ValueError(f"{cells.where} holds {cells.kind}s, but the fit had {self.kind}s there")
-            if {cells.zone, self.zone} != {None, "UTC"} and (cells.zone is None) != (self.zone is None):
-                warn(
-                    f"{cells.where} has {_zone(cells.zone)} and the fit had {_zone(self.zone)}, so the dates "
-                    "without one are taken as UTC; give both a time zone, or neither"
-                )
-            return count_ticks(cells.values, self.unit, self.origin)[:, None]
+        if self.unit or cells.kind in ("date", "duration"):
+            self._check_times(cells)
+            return times.elapsed(cells.values, self.unit, self._zero)[:, None]
         numbers, unread = as_numbers(cells)
-        cells.refuse_first(unread, f"is not a {self.kind}; convert the column to the type it had in the fit")
+        cells.refuse_first(unread, "is not a number; convert the column to the type it had in the fit")
         finite(cells.where, numbers)
-        if self.unit:
-            warn(
-                f"{cells.where} holds numbers where the fit had {self.kind}s, so they are taken as "
-                f"{self.unit_name}{' since 1970' * (self.kind == 'date')}; pass {self.kind}s"
-            )
-        elif not self.origin:
+        if not self.origin:
             return numbers[:, None]
-        whole = cells.values.dtype.kind in "iu"
-        return (less(cells.values, self.origin) if whole else numbers.astype(float) - self.origin)[:, None]
+        if cells.values.dtype.kind in "iu":
+            return times.less(cells.values, int(self.origin))[:, None]
+        return (numbers.astype(float) - self.origin)[:, None]
 
-    def _indicators(self, cells: Cells) -> np.ndarray:
+    def decode(self, numbers: np.ndarray) -> Any:
+        """The values that `encode` turns into these numbers, for a column that holds no categories."""
+        if not self.unit:
+            return numbers + self.origin
+        length = float(times.nanoseconds_in(self.unit))
+        zero = int(self._zero)
+        dates = times.as_dates([zero + round(number * length) for number in numbers.tolist()])
+        if self.kind == "duration":
+            return dates - np.datetime64(0, "D")
+        if self.zone is None:
+            return dates
+        return pd.DatetimeIndex(dates, tz="UTC")
+
+    def codes(self, cells: Cells) -> np.ndarray:
+        """Each cell's position among the levels."""
         levels = pd.Index(self.levels, dtype=object, tupleize_cols=False)
         if cells.kind in ("date", "duration"):  # The levels must be in UTC too.
             levels = pd.Index(read_cells(cells.where, levels).values).astype(object)
@@ -119,7 +121,28 @@ class Column(NamedTuple):
             refuse_rows(cells.where, np.isnan(cells.values), "holds NaN")
         known = ", ".join(map(repr, self.levels[:8])) + ", ..." * (len(self.levels) > 8)
         cells.refuse_first(codes < 0, f"is a level that the fit has not seen; it knows {known}")
-        return codes[:, None] == np.arange(self.baseline, len(self.levels))
+        return codes
+
+    @property
+    def _zero(self) -> Fraction:
+        """The time that is encoded as 0, in nanoseconds."""
+        return self.start + Fraction(self.origin) * times.nanoseconds_in(self.unit)
+
+    def _check_times(self, cells: Cells) -> None:
+        if cells.values.dtype == object:
+            cells.refuse_first(
+                np.ones(1, bool), f"is not a {self.kind}; convert the column to the type it had in the fit"
+            )
+        if cells.kind != self.kind:
+            raise ValueError(
+                f"{cells.where} holds {cells.kind}s, but the fit had {self.kind}s there; convert the column"
+            )
+        zones = {cells.zone, self.zone}
+        if None in zones and zones - {None, "UTC"}:
+            raise ValueError(
+                f"{cells.where} has {_zone(cells.zone)} and the fit had {_zone(self.zone)}; give both a time "
+                "zone, or neither"
+            )
 
 
 class Encoding(NamedTuple):
@@ -159,7 +182,7 @@ class Encoding(NamedTuple):
         if table.numeric and all(column.kind == "number" and not column.origin for column in self.columns):
             X = table.data
             if copy or not is_plain(X):
-                X = check_array(X, dtype=FLOATS, copy=copy, ensure_all_finite=False)
+                X = as_floats(table.name, X, copy=copy)
             return finite(table.name, X, table.labels) if ensure_all_finite or table.labels else X
         return self.join(table.columns())
 
@@ -178,7 +201,7 @@ def learn(table: Table, *, intercept: bool = True, shift: bool = True, unused: b
     """What the table's columns mean.
 
     Args:
-        intercept: Whether the model has one, which stands for each first level and absorbs an origin.
+        intercept: Whether the model has one. It stands for each first level, and lies at each first date.
         shift: Whether the model's answers are the same from any origin.
         unused: Keep the levels that a column declares and no row has, since later rows may.
     """
@@ -189,7 +212,7 @@ def learn(table: Table, *, intercept: bool = True, shift: bool = True, unused: b
         return Encoding([Column(name) for name in names], table.labels)
     parts = table.columns()
     columns = [
-        _learn(name, cells, intercept and shift, unused, table.labels is not None)
+        learn_column(name, cells, intercept, shift, unused, table.labels is not None)
         for name, cells in zip(names, parts, strict=True)
     ]
     numbers = (as_numbers(cells)[0] for c, cells in zip(columns, parts, strict=True) if c.kind == "number")
@@ -220,26 +243,28 @@ def encode_vectors(**vectors: Any) -> tuple[Column, list[Any]]:
     return column, [encoded.get(name) for name in vectors]
 
 
-def learn_times(name: str, cells: Cells, shift: bool, unit: str | None = None) -> Column:
-    """A column of dates or durations, in its own ticks unless a `unit` is given."""
-    column = Column(name, cells.kind, unit or cells.unit, zone=cells.zone)
+def learn_times(name: str, cells: Cells, shift: bool, unit: str = times.DAY) -> Column:
+    """A column of dates or durations. With `shift`, dates count from the first, and otherwise from 1970."""
+    column = Column(name, cells.kind, unit, zone=cells.zone)
     counts = cells.values.astype(np.int64)
-    blur = blur_of(counts)
-    if shift and blur > 1e-9:
-        # Through a float, so that whoever adds it back can do so exactly.
-        return column._replace(origin=int(count_ticks(cells.values.min(keepdims=True), column.unit, 0)[0]))
-    if blur > 1e-3 and (unit or is_huge(counts)):
-        _warn_blurred(cells, "time")
+    if not shift:
+        _refuse_blurred(cells, counts, "time")
+    elif cells.kind == "date":
+        return column._replace(start=times.earliest(cells.values))
+    elif times.blur_of(counts) > _NOTICEABLE_BLUR:
+        return column._replace(origin=float(times.elapsed(cells.values.min(keepdims=True), unit)[0]))
     return column
 
 
 def learn_numbers(name: str, cells: Cells, shift: bool) -> Column:
     """A column of numbers. Whole ones that float64 would round, such as nanoseconds, get an origin."""
-    blur = blur_of(cells.values) if is_huge(cells.values) else 0.0
-    if shift and blur > 1e-9:
+    if not times.is_huge(cells.values):
+        return Column(name)
+    if not shift:
+        _refuse_blurred(cells, cells.values, "number")
+    elif times.blur_of(cells.values) > _NOTICEABLE_BLUR:
+        # Through a float, so that whoever adds it back can do so exactly.
         return Column(name, origin=int(float(cells.values.min())))
-    if blur > 1e-3:
-        _warn_blurred(cells, "number")
     return Column(name)
 
 
@@ -253,21 +278,37 @@ def looks_unique(levels: int, rows: int) -> bool:
     return levels > max(10, rows / 2)
 
 
-def _learn(name: str, cells: Cells, shift: bool, unused: bool, framed: bool) -> Column:
-    if cells.kind in ("date", "duration"):
-        return learn_times(name, cells, shift)
-    if cells.levels is not None:
-        present = set(cells.levels if unused else pd.unique(cells.values))
-        levels = tuple(level for level in cells.levels if level in present)
-    elif _holds_numbers(cells, framed):
-        return learn_numbers(name, cells, shift)
-    else:
-        levels = tuple(sorted(pd.unique(cells.values), key=str))
-        if looks_unique(len(levels), len(cells.values)):
+def learn_column(
+    name: str, cells: Cells, intercept: bool, shift: bool, unused: bool = False, framed: bool = True
+) -> Column:
+    """What one column means. The options are those of `learn`, and whether it has a name in a frame."""
+    if cells.kind == "date":
+        return learn_times(name, cells, intercept)
+    if cells.kind == "duration":
+        return learn_times(name, cells, intercept and shift)
+    if cells.levels is None and _holds_numbers(cells, framed):
+        return learn_numbers(name, cells, intercept and shift)
+    if cells.levels is None:
+        values = pd.unique(cells.values)
+        if looks_unique(len(values), len(cells.values)):
             raise ValueError(
-                f"{cells.where} is text with {len(levels):,} values in {len(cells.values):,} rows, such as "
-                f"{str(levels[0])[:60]!r}; drop it, or convert it to dates, numbers or categories"
+                f"{cells.where} is text with {len(values):,} values in {len(cells.values):,} rows, such as "
+                f"{str(values[0])[:60]!r}; drop it, or convert it to dates, numbers or categories"
             )
+    return learn_levels(name, cells, unused)
+
+
+def learn_levels(name: str, cells: Cells, unused: bool = False) -> Column:
+    """A column as categories, whatever it holds."""
+    present = pd.Series(cells.values).drop_duplicates()
+    if cells.levels is not None:
+        kept = set(cells.levels if unused else present)
+        levels = tuple(level for level in cells.levels if level in kept)
+    elif cells.values.dtype == object:
+        levels = tuple(sorted(present, key=str))
+    else:
+        refuse_rows(cells.where, pd.isna(cells.values), "holds NaN")
+        levels = tuple(sorted(present))
     if len(levels) > MAX_LEVELS:
         raise ValueError(
             f"{cells.where} has {len(levels):,} levels, and the most is {MAX_LEVELS:,}; merge the rare ones"
@@ -275,11 +316,11 @@ def _learn(name: str, cells: Cells, shift: bool, unused: bool, framed: bool) -> 
     return Column(name, "category", levels=levels)
 
 
-def _warn_blurred(cells: Cells, noun: str) -> None:
-    if (cells.values != cells.values[0]).any():
-        warn(
-            f"{cells.where} has {noun}s so close that float64 keeps under three digits of the steps between "
-            f"them; subtract the first {noun} from the column"
+def _refuse_blurred(cells: Cells, counts: np.ndarray, noun: str) -> None:
+    if times.blur_of(np.array([counts.min(), counts.max()])) > _RUINOUS_BLUR:
+        raise ValueError(
+            f"{cells.where} has {noun}s so close that float64 keeps under three digits of their range; "
+            f"subtract the first {noun} from the column"
         )
 
 
@@ -293,11 +334,18 @@ def _holds_numbers(cells: Cells, framed: bool) -> bool:
     cells.refuse_first(unread, "is not a number as most are; mend it, or convert the column to categories")
     if not framed or pd.api.types.infer_dtype(cells.values) != "string":
         return True
-    if not all(text.strip().isdigit() for text in cells.values):
-        return True
-    if len(np.unique(numbers)) <= min(_MOST_CODES, len(numbers) / 2):
+    texts = pd.unique(cells.values)
+    values = len(np.unique(numbers))
+    whole = all(text.strip().isdigit() for text in texts)
+    few = len(texts) <= min(_MOST_CODES, len(numbers) / 2)
+    if whole and few:
         return False
-    warn(f"{cells.where} is text that is read as numbers; convert it to numbers, or to categories")
+    # Postcodes are whole, and versions such as 1.1 and 1.10 would merge.
+    if whole or (few and values < len(texts)):
+        raise ValueError(
+            f"{cells.where} is text, such as {texts[0]!r}, that may be numbers or labels; convert it to "
+            "numbers, or to categories"
+        )
     return True
 
 

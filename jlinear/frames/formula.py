@@ -145,7 +145,7 @@ def learn_formula(text: Any, X: Any, intercept: bool) -> dict[str, Any]:
     """Both sides, in plain containers, so that a pickle names none of the classes here."""
     sides = parse(text, column_names(X), intercept)
     response = sides.target or (tuple(_learn_side(sides.response, X)) if sides.response else None)
-    return {"response": response, "terms": tuple(_learn_side(sides.terms, X))}
+    return {"text": text, "response": response, "terms": tuple(_learn_side(sides.terms, X))}
 
 
 def _learn_side(terms: Any, X: Any) -> Side:

@@ -1,7 +1,7 @@
 """Frames, arrays and lists as columns that are free of the library that held them."""
 
 import datetime
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any, Literal, NamedTuple
 
 import narwhals as nw
@@ -10,11 +10,22 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.utils.validation import check_array
 
-from .._core.labels import Labels, check_present, column_labels, refuse_rows, unmasked
-from .._core.status import warn
+from .._core.checks import native
+from .._core.labels import (
+    Labels,
+    check_present,
+    column_labels,
+    has_time_index,
+    refuse_rows,
+    time_order,
+    unmasked,
+)
+from .._core.precision import check_digits
 from .times import is_huge, unit_of
 
 Kind = Literal["number", "date", "duration", "category"]
+# Anything else, such as integers, booleans or float16, becomes the first of these.
+_FLOATS = (np.float64, np.float32, np.longdouble)
 
 
 class Cells(NamedTuple):
@@ -30,11 +41,6 @@ class Cells(NamedTuple):
         """What its type says. Text counts as numbers until it has been read."""
         times: dict[str, Kind] = {"M": "date", "m": "duration"}
         return "category" if self.levels is not None else times.get(self.values.dtype.kind, "number")
-
-    @property
-    def unit(self) -> str:
-        """The tick of its dates or durations."""
-        return unit_of(self.values)
 
     def refuse_first(self, bad: np.ndarray, problem: str) -> None:
         if bad.any():
@@ -80,6 +86,7 @@ def read_table(name: str, X: Any) -> Table:
     if nw.dependencies.is_polars_lazyframe(X):
         raise ValueError(f"{name} is a lazy frame; pass {name}.collect()")
     if isinstance(X, pd.DataFrame):
+        X = _native_frame(X)
         table = Table(name, X, column_labels(X), all(dtype.kind in "biufc" for dtype in X.dtypes))
     elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
         frame = nw.from_native(X, eager_only=True)
@@ -109,23 +116,66 @@ def read_cells(where: str, column: Any) -> Cells:
     values = _array(where, column)
     if values.dtype.kind in "biufMm":
         check_present(where, values)
-        uneven = (
-            values.dtype.kind == "M" and unit_of(values)[-1] in "YM"
-        )  # Months and years differ in length.
-        return Cells(where, values.astype("M8[D]") if uneven else values)
+        if values.dtype.kind == "m" and unit_of(values) == "generic":
+            raise ValueError(f"{where} has no unit; give one, as in numpy.timedelta64(7, 'D')")
+        if values.dtype.kind == "M" and unit_of(values)[-1] in "YM":  # Months and years differ in length.
+            values = values.astype("M8[D]")
+        return Cells(where, values)
     return _from_pandas(where, pd.Series(values.astype(object), dtype=object))
+
+
+def columns_of(name: str, given: Any) -> list[Cells]:
+    """The columns of a table, or a vector as one column."""
+    if column_labels(given) is not None or np.ndim(given) == 2:
+        return read_table(name, given).columns()
+    return [read_cells(name, given)]
 
 
 def time_columns(name: str, given: Any) -> dict[int, Cells]:
     """The columns of a vector or a table that hold dates or durations, by position."""
-    if getattr(getattr(given, "dtype", None), "kind", "O") in "biuf":
+    if getattr(getattr(given, "dtype", None), "kind", "O") in "biufc" or hasattr(given, "todense"):
         return {}
-    if column_labels(given) is not None or _array(name, given).ndim == 2:
-        table = read_table(name, given)
-        columns: Sequence[Cells | None] = [] if table.numeric else table.columns()
+    array = _array(name, given)
+    if array.dtype.kind not in "MmO" or array.ndim not in (1, 2) or not array.size:
+        return {}
+    columns = enumerate(columns_of(name, given))
+    return {j: cells for j, cells in columns if cells.kind in ("date", "duration")}
+
+
+def series_order(X: Any, **others: Any) -> np.ndarray | None:
+    """The positions that put the rows in the order of an index of dates. None if they need no sorting.
+
+    With no such index, the rows are taken as they stand, unless X's own dates say that they are shuffled.
+    """
+    if has_time_index(X=X, **others):
+        return time_order(X=X, **others)
+    dates = {}
+    if column_labels(X) is not None and not isinstance(X, np.ndarray):
+        frame = nw.from_native(X, eager_only=True)
+        dates = {name: frame[name] for name, dtype in frame.schema.items() if dtype in (nw.Date, nw.Datetime)}
+    distinct = {name: column for name, column in dates.items() if column.n_unique() == len(column)}
+    in_order = (column.is_sorted() or column.is_sorted(descending=True) for column in dates.values())
+    if distinct and not any(in_order):
+        raise ValueError(
+            f"the rows are not in the order of the dates in {next(iter(distinct))!r}, and HAC errors pair "
+            "each row with its neighbours; sort the rows, or give them an index of the times that order them"
+        )
+    return None
+
+
+def declared_order(labels: Any) -> list[Hashable] | None:
+    """The levels of one column, if its type says that they are ordered."""
+    if column_labels(labels) is not None:
+        labels = nw.from_native(labels, eager_only=True)[:, 0].to_native()
+    dtype = getattr(labels, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype):
+        ordered = dtype.ordered
     else:
-        columns = [lone_column(name, given)]
-    return {j: c for j, c in enumerate(columns) if c is not None and c.kind in ("date", "duration")}
+        series = nw.from_native(labels, series_only=True, pass_through=True)
+        ordered = isinstance(series, nw.Series) and nw.is_ordered_categorical(series)
+    if not ordered:
+        return None
+    return list(read_cells("y", labels).levels or ()) or None
 
 
 def refuse_blanks(where: str, values: np.ndarray) -> None:
@@ -138,7 +188,20 @@ def refuse_blanks(where: str, values: np.ndarray) -> None:
 
 def is_plain(array: Any, kinds: str = "f") -> bool:
     """Whether scikit-learn's checks, which take longer than a small fit, would return the array as it is."""
-    return type(array) is np.ndarray and array.dtype.char in kinds.replace("f", "fd") and 0 < array.ndim < 3
+    if type(array) is not np.ndarray or not array.dtype.isnative:
+        return False
+    return array.dtype.char in kinds.replace("f", "fd") and 0 < array.ndim < 3
+
+
+def as_floats(name: str, given: Any, **options: Any) -> np.ndarray:
+    """Numbers as float32 if they are, and otherwise as float64. The options are those of `check_array`."""
+    if isinstance(given, np.ndarray):
+        given = native(given)
+    array = check_array(given, dtype=_FLOATS, ensure_all_finite=False, input_name=name, **options)
+    if array.dtype == np.longdouble:
+        check_digits(name, array, np.dtype(float))
+        return array.astype(float)
+    return array
 
 
 def finite(name: str, array: np.ndarray, labels: Labels | None = None) -> np.ndarray:
@@ -165,8 +228,18 @@ def as_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
         raise TypeError(f"{cells.where} holds neither numbers, dates, durations nor text: {error}") from None
 
 
+def _native_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    """pandas can hold columns in either byte order, but can work only on the machine's own."""
+    for j, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, np.dtype) and not dtype.isnative:
+            frame = frame.copy(deep=False)
+            frame.isetitem(j, native(frame.iloc[:, j].to_numpy()))
+    return frame
+
+
 def _array(name: str, given: Any) -> np.ndarray:
-    array = np.asarray(given := unmasked(name, given))
+    given = unmasked(name, given)
+    array = native(np.asarray(given))
     # NumPy makes everything in a list text, or a duration, if one entry is.
     mixed = isinstance(given, list | tuple) and array.dtype.kind in ("US" if array.ndim == 1 else "USm")
     return np.array(given, object) if mixed else array
@@ -214,9 +287,9 @@ def _from_pandas(where: str, column: pd.Series) -> Cells:
         zones = [getattr(cell, "tzinfo", None) for cell in each]
         zone = next((zone for zone in zones if zone is not None), None)
         if None in zones and {str(zone) for zone in zones} - {"None", "UTC"}:
-            warn(
-                f"{where} mixes dates with and without a time zone, so those without one are taken as UTC, "
-                f"first in row {zones.index(None)}; give all a time zone, or none"
+            raise ValueError(
+                f"{where} mixes dates with and without a time zone, first without in row "
+                f"{zones.index(None)}; give all a time zone, or none"
             )
         times = pd.to_datetime(column, utc=True).dt.tz_localize(None)
         return Cells(where, times.to_numpy(), None if zone is None else str(zone))
@@ -226,4 +299,6 @@ def _from_pandas(where: str, column: pd.Series) -> Cells:
         raise ValueError(f"Complex data not supported, and {where} holds some")
     if held == "string":
         refuse_blanks(where, column.to_numpy())
-    return Cells(where, (column.infer_objects() if held == "integer" else column).to_numpy())
+    if held == "integer":
+        column = column.infer_objects()
+    return Cells(where, native(column.to_numpy()))

@@ -151,8 +151,8 @@ def bootstrap(
     With a label for each row in `groups`, whole groups are drawn. `options` are those of `fit_many`.
     Replicate i depends on the key and on i alone.
     """
+    check_indexes(X=X, y=y, weights=weights, offset=options.get("offset"), groups=groups)
     given = read_rows(X, y, weights, options.pop("offset", None))
-    check_indexes(X=X, y=y, groups=groups)
     groups = None if groups is None else read_groups(groups, given)
     task, rows, settings = _prepare(model, given, _resampled, **options)
     return _run(task._replace(near=True), rows, settings, _keys(key, replicates, settings), given, groups)

@@ -26,7 +26,7 @@ from .._core.checks import (
 )
 from .._core.fingerprint import fingerprint, trace
 from .._core.labels import check_indexes
-from .._core.precision import Numbers, narrow, working_dtype
+from .._core.precision import Numbers, narrow, rounded, working_dtype
 from . import chain_rule, storing
 from .chain_rule import OfRow, shielded, weigh
 
@@ -258,7 +258,7 @@ class Model:
         (X, z), y = _margins(theta, X, dtype), narrow("y", y, dtype)
         if weights is None:
             return X, z, y, jnp.ones_like(y)
-        return X, *shielded(self.loss, z, y, narrow("weights", weights, dtype))
+        return X, *shielded(self.loss, z, y, rounded(weights, dtype))
 
 
 def _margins(theta: Any, X: Any, dtype: np.dtype) -> tuple[Array, Array]:

@@ -3,12 +3,14 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib import dates
 
 from .._core.checks import as_array
 from .._core.labels import check_indexes, check_labels, column_labels, unmasked
-from ..estimators.boundary import encoding_of
+from ..estimators.boundary import input_columns
 from ..frames.tables import read_table
+from ..frames.times import elapsed
 
 
 class Column(NamedTuple):
@@ -45,10 +47,11 @@ def read_columns(argument: str, table: Any, count: int, names: Any) -> list[Colu
         array = np.atleast_1d(part)
         if array.size == 0:
             raise ValueError(f"{argument} is empty")
+        if array.dtype.kind == "m":
+            array = elapsed(array)
         is_date = array.dtype.kind == "M" or hasattr(array[0], "toordinal")
         shown = dates.date2num(array) if is_date else as_array(argument, array, (1,)).astype(float)
-        values = array.astype(float) if array.dtype.kind == "M" else shown
-        columns.append(Column(str(getattr(part, "name", None) or default), values, shown, is_date))
+        columns.append(Column(str(getattr(part, "name", None) or default), shown, shown, is_date))
     return columns
 
 
@@ -65,9 +68,24 @@ def read_predictors(model: Any, X: Any, count: int, shown: Any) -> list[Column]:
     return [label._replace(values=column.values) for label, column in zip(labels, columns, strict=True)]
 
 
+def as_fitted(model: Any, points: np.ndarray) -> Any:
+    """Values of the predictors as the model was given them: under their names, and times as times."""
+    names = getattr(model, "feature_names_in_", None)
+    meanings = input_columns(model) if hasattr(model, "_columns") else []
+    if any(meaning.unit for meaning in meanings):
+        frame = pd.DataFrame({j: meaning.decode(points[:, j]) for j, meaning in enumerate(meanings)})
+    elif names is None:
+        return points
+    else:
+        frame = pd.DataFrame(points)
+    if names is None:
+        return frame
+    return frame.set_axis(names, axis=1)
+
+
 def _encoded(model: Any, X: Any, count: int) -> list[Column]:
-    """X in the model's own ticks, if it was fitted on dates or durations. Otherwise nothing."""
-    meanings = encoding_of(model).columns if hasattr(model, "_columns") else []
+    """X in the model's own days, if it was fitted on dates or durations. Otherwise nothing."""
+    meanings = input_columns(model) if hasattr(model, "_columns") else []
     if grouped := [meaning.name for meaning in meanings if meaning.kind == "category"]:
         raise ValueError(f"{grouped[0]!r} holds categories, which have no axis; use jl.plot.residuals")
     if len(meanings) != count or not any(meaning.unit for meaning in meanings):
@@ -75,9 +93,10 @@ def _encoded(model: Any, X: Any, count: int) -> list[Column]:
     columns = []
     table = read_table("X", X if np.ndim(X) == 2 else np.asarray(X)[:, None])
     for meaning, cells in zip(meanings, table.columns(), strict=True):
-        values, is_date = meaning.encode(cells)[:, 0].astype(float) + meaning.origin, cells.kind == "date"
+        values, is_date = meaning.encode(cells)[:, 0].astype(float), cells.kind == "date"
         name = f"{meaning.name} ({meaning.unit_name})" if meaning.kind == "duration" else meaning.name
-        columns.append(Column(name, values, dates.date2num(cells.values) if is_date else values, is_date))
+        shown = dates.date2num(cells.values) if is_date else values + meaning.origin
+        columns.append(Column(name, values, shown, is_date))
     return columns
 
 
@@ -85,10 +104,11 @@ def read_target(model: Any, y: Any, X: Any) -> Column:
     """y as numbers. For a classifier it is 1 for the second class, else 0."""
     check_indexes(X=X, y=y)
     y = unmasked("y", y)
-    if hasattr(model, "classes_"):
-        if not np.isin(y, model.classes_).all():
-            raise ValueError(f"y holds labels other than the model's classes, {model.classes_.tolist()}")
-        (column,) = read_columns("y", np.asarray(y) == model.classes_[1], 1, [f"P({model.classes_[1]})"])
+    classes = list(getattr(model, "_outcomes", getattr(model, "classes_", ())))
+    if classes:
+        if not np.isin(y, classes).all():
+            raise ValueError(f"y holds labels other than the model's classes, {np.array(classes).tolist()}")
+        (column,) = read_columns("y", np.asarray(y) == classes[1], 1, [f"P({classes[1]})"])
     else:
         (column,) = read_columns("y", y, 1, ["y"])
     check_length("y", column, X)

@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
 from .._core.checks import check_choice
+from .._core.labels import check_indexes
 from .._core.status import FitWarning
-from .columns import check_length, read_columns, read_predictors, read_target
+from .columns import as_fitted, check_length, read_columns, read_predictors, read_target
 from .drawing import PLAIN, axes, dot_size, dots, label_axes, legend, over_grid
 
 _CURVE_POINTS, _MOST_COLOURED_ROWS = 4096, 5000
@@ -50,7 +51,7 @@ def smooth(
     corrected, column = interval.get("correct_bias"), interval.get("derivative")
     slope = column is not None and column is not False
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        named, level = _named(model, grid[:, None]), interval.pop("level", 0.95)
+        named, level = as_fitted(model, grid[:, None]), interval.pop("level", 0.95)
         if band is not None and hasattr(model, "_band") and (corrected or slope):
             curve, _, *limits = map(np.ravel, model._band(named, level, band, **interval))
         elif band is None and (corrected or slope):
@@ -153,7 +154,7 @@ def decision_boundary(model: Any, X: Any, y: Any, *, shown: Any = None, ax: Axes
     graded = hasattr(model, "predict_proba")
 
     def score(points: np.ndarray) -> np.ndarray:
-        return _response(model, points) - 0.5 if graded else model.decision_function(_named(model, points))
+        return _response(model, points) - 0.5 if graded else model.decision_function(as_fitted(model, points))
 
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         a, b, values = over_grid(score, across.values, up.values, 0.05)
@@ -175,6 +176,7 @@ def decision_boundary(model: Any, X: Any, y: Any, *, shown: Any = None, ax: Axes
 
 def residuals(model: Any, X: Any, y: Any, *, against: Any = None, ax: Axes | None = None) -> Axes:
     """y minus the fit, against the fit or against any one column, such as dates."""
+    check_indexes(X=X, y=y, against=against)
     target, fitted = read_target(model, y, X), _predict(model, X)
     (x,) = read_columns(
         "against", fitted if against is None else against, 1, ["fit" if against is None else "x"]
@@ -209,15 +211,6 @@ def coefficients(source: Any, *, level: float = 0.95, ax: Axes | None = None) ->
     return label_axes(ax, label, "")
 
 
-def _named(model: Any, points: np.ndarray) -> Any:
-    """The points under the column names that the model was fitted with, which scikit-learn checks."""
-    if not hasattr(model, "feature_names_in_"):
-        return points
-    import pandas as pd
-
-    return pd.DataFrame(points, columns=model.feature_names_in_)
-
-
 def _predict(model: Any, X: Any) -> np.ndarray:
     if len(getattr(model, "classes_", ())) > 2:
         raise ValueError(f"this plot shows two classes, and the model has {len(model.classes_)}")
@@ -225,4 +218,4 @@ def _predict(model: Any, X: Any) -> np.ndarray:
 
 
 def _response(model: Any, points: np.ndarray) -> np.ndarray:
-    return _predict(model, _named(model, points))
+    return _predict(model, as_fitted(model, points))

@@ -11,7 +11,7 @@ from jax import Array
 
 from .._core.checks import as_array
 from .._core.labels import check_indexes, unmasked
-from .._core.precision import namespace, narrow, working_dtype
+from .._core.precision import namespace, narrow, rounded, working_dtype
 from .descent import Data
 
 
@@ -38,6 +38,8 @@ def prepare(theta: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Data]:
         whole = not jnp.issubdtype(array.dtype, jnp.floating)
         if whole and (isinstance(array, jax.Array) or np.abs(array).max() < 2**31):
             return jnp.asarray(array)
+        if array is arrays.get("weights"):
+            return rounded(array, dtype)
         return narrow(name, array, dtype)
 
     theta = jax.tree.map(lambda leaf: jnp.asarray(unmasked("theta", leaf), dtype), theta)

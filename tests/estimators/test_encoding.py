@@ -71,7 +71,7 @@ def test_dates_in_any_form_predict_alike(form):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS[1:], ids=repr)
 def test_every_estimator_reads_dates_and_categories(estimator):
-    expected = fitted(estimator, beside(STEPS * 86_400))(beside(STEPS * 86_400))
+    expected = fitted(estimator, beside(STEPS))(beside(STEPS))
     assert_allclose(fitted(estimator, DATES["seconds"])(DATES["nanoseconds"]), expected, atol=1e-8)
     frame, plain = pd.DataFrame({"g": LETTERS, "a": A}), np.c_[CODES == 2, CODES == 3, A]
     assert_allclose(fitted(estimator, frame)(frame), fitted(estimator, plain)(plain), atol=1e-12)
@@ -85,26 +85,25 @@ def test_durations_and_months_are_converted():
     column, (fit, new) = encode_vectors(
         x=np.array(["1970-02", "1970-05"], "M8[M]"), queries=[datetime.datetime(1970, 4, 16)]
     )
-    assert (column.unit_name, fit.tolist(), new.tolist()) == ("days", [31, 120], [105])
+    assert (column.unit_name, fit.tolist(), new.tolist()) == ("days", [0, 89], [74])
     (column, *_) = encoding_of(model).columns
-    assert column.ticks(pd.Timedelta(days=2)) == column.ticks(np.timedelta64(48, "h")) == 172_800
+    assert column.ticks(pd.Timedelta(days=2)) == column.ticks(np.timedelta64(48, "h")) == 2
 
 
-def test_zones_name_instants_and_a_missing_zone_warns():
+def test_zones_name_instants_and_a_missing_zone_is_refused():
     tokyo = DAYS.tz_localize("Asia/Tokyo")
     model = L().fit(beside(tokyo), Y)
     elsewhere = pl.from_pandas(beside(tokyo.tz_convert("America/Lima")))
     assert_allclose(model.predict(elsewhere), least_squares(STEPS, A, B), atol=1e-11)
-    with pytest.warns(jl.FitWarning, match="no time zone and the fit had the time zone Asia/Tokyo"):
+    with pytest.raises(ValueError, match="no time zone and the fit had the time zone Asia/Tokyo"):
         model.predict(beside(DAYS))
 
 
-def test_nanoseconds_keep_their_digits_and_the_intercept_stays_at_1970():
+def test_nanoseconds_keep_their_digits_and_the_intercept_is_at_the_first():
     first = 1_709_251_200_123_456_789
     X = beside((first + 3 * np.arange(60)).astype("M8[ns]"))
     near = smf.ols("y ~ t + a + b", beside(3 * STEPS).assign(y=Y)).fit()
-    move = np.eye(4)
-    move[0, 1] = -first
+    move = np.diag([1, 86_400e9, 1, 1])
     model = L().fit(X, Y)
     assert_allclose(model.predict(X), near.fittedvalues, atol=1e-12)
     assert_allclose(model.predict_interval(X), near.get_prediction().conf_int().T, atol=1e-12)
@@ -114,25 +113,25 @@ def test_nanoseconds_keep_their_digits_and_the_intercept_stays_at_1970():
     flat = jl.BayesianLinearRegression(prior=jl.Prior(0.0)).fit(X, Y)
     assert_allclose(flat.predict_interval(X), model.predict_interval(X), atol=1e-12)
     assert flat.summary().data["coefficients"][0]["estimate"] == pytest.approx(model.intercept_)
-    with pytest.warns(jl.FitWarning, match="under three digits"):
+    with pytest.raises(ValueError, match="under three digits"):
         L(fit_intercept=False).fit(X, Y)
 
 
 def test_dates_and_numbers_do_not_pass_for_each_other():
     model = L().fit(DATES["seconds"], Y)
-    assert model.coef_[0] * 86_400 == pytest.approx(L().fit(beside(STEPS), Y).coef_[0])
-    with pytest.warns(jl.FitWarning, match="taken as seconds since 1970"):
-        assert_allclose(model.predict(beside(DAYS.as_unit("s").asi8)), least_squares(STEPS, A, B), atol=1e-11)
+    assert model.coef_[0] == pytest.approx(L().fit(beside(STEPS), Y).coef_[0])
+    with pytest.raises(ValueError, match="'t' of X holds numbers, but the fit had dates"):
+        model.predict(beside(DAYS.as_unit("s").asi8))
     with pytest.raises(ValueError, match="'t' of X holds durations, but the fit had dates"):
         model.predict(beside(DAYS - DAYS[0]))
     with pytest.raises(ValueError, match="'t' of X holds dates, but the fit had numbers"):
         L().fit(beside(STEPS), Y).predict(DATES["seconds"])
 
 
-def test_a_response_of_durations_is_scored_in_the_ticks_of_the_fit():
+def test_a_response_of_durations_is_scored_in_days():
     waits = pd.Series(pd.to_timedelta(np.round(100 * Y), "s"))
     model = L().fit(beside(STEPS), waits.dt.as_unit("s"))
-    expected = model.score(beside(STEPS), np.round(100 * Y))
+    expected = model.score(beside(STEPS), np.round(100 * Y) / 86_400)
     assert model.score(beside(STEPS), waits.dt.as_unit("ns")) == pytest.approx(expected)
 
 
@@ -192,6 +191,9 @@ def test_text_is_not_turned_into_categories_by_a_slip():
     assert_allclose(L().fit(beside(W.astype(str)), Y).predict(beside(W)), least_squares(W, A, B))
     with pytest.raises(ValueError, match=r"column 't' of X holds '\?' in row 7"):
         L().fit(beside(np.where(STEPS == 7, "?", W.astype(str))), Y)
+    for labels in (10_000 + STEPS.astype(int)).astype(str), ["1.1", "1.10", "1.2"] * 20:
+        with pytest.raises(ValueError, match="may be numbers or labels"):
+            L().fit(beside(labels), Y)
     with pytest.raises(ValueError, match="'t' of X is text with 60 values in 60 rows"):
         L().fit(beside(DAYS.astype(str)), Y)
 
@@ -268,26 +270,3 @@ def test_pure_functions_refuse_what_only_a_frame_can_say():
         jl.fit(jl.linear, [(X, Y), (X.iloc[:, ::-1], Y)])
     with pytest.raises(ValueError, match="column 'd' of X has the type category"):
         jl.fit(jl.linear, X.assign(d=pd.Categorical(CODES)), Y)
-
-
-def test_indexes_in_another_order_warn_and_rows_pair_by_position():
-    X, y = beside(STEPS), pd.Series(Y, np.arange(60)[::-1])
-    with pytest.warns(jl.FitWarning, match="indexes of X and y hold the same labels in a different order"):
-        model = L().fit(X, y)
-    assert_allclose(model.predict(X), least_squares(STEPS, A, B))
-    L().fit(X, y.set_axis(y.index + 100))
-    for name, call in [
-        ("y", lambda: model.score(X, y)),
-        ("y", lambda: jl.fit(jl.linear, X, y, intercept=True)),
-        ("sample_weight", lambda: L().fit(X, Y, abs(y))),
-        ("offset", lambda: jl.LogisticRegression().fit(X, LABELS, offset=y)),
-    ]:
-        with pytest.warns(jl.FitWarning, match=f"indexes of X and {name}"):
-            call()
-
-
-def test_a_refused_refit_leaves_the_model_as_it_was():
-    model = L().fit(DATES["seconds"], Y)
-    with pytest.raises(ValueError, match="y has 5 rows"):
-        model.fit(DATES["nanoseconds"], Y[:5])
-    assert_allclose(model.predict(DATES["seconds"]), least_squares(STEPS, A, B), atol=1e-11)

@@ -29,7 +29,7 @@ def test_several_responses_are_scored_in_any_unit(kind):
         model = jl.LinearRegression().fit(T[:, None], fitted)
         for given in (y, y.astype(f"{kind}[ns]"), mixed, pl.from_pandas(mixed)):
             assert model.score(T[:, None], given) == pytest.approx(1)
-    assert_allclose(model.coef_[:, 0], [60, 7000])
+    assert_allclose(86_400 * model.coef_[:, 0], [60, 7])
 
 
 def test_lowess_keeps_the_digits_of_huge_integers():
@@ -54,7 +54,7 @@ def test_estimators_keep_the_digits_of_huge_integers(X):
     assert_allclose(model.intercept_, -model.coef_[0] * HUGE[0])
     local = jl.LocalRegression(4.0).fit(T[:, None], Y).predict(T[:, None])
     assert_allclose(jl.LocalRegression(4.0).fit(X, Y).predict(X), local, atol=1e-9)
-    with pytest.warns(jl.FitWarning, match="subtract the first number"):
+    with pytest.raises(ValueError, match="subtract the first number"):
         jl.LinearRegression(fit_intercept=False).fit(X, Y)
 
 
@@ -68,10 +68,10 @@ def test_months_and_years_count_in_days(unit):
     assert_allclose(jl.LinearRegression().fit(days[:, None], dates).coef_, 1)
 
 
-def test_a_column_that_mixes_zones_warns():
+def test_a_column_that_mixes_zones_is_refused():
     tokyo = datetime.timezone(datetime.timedelta(hours=9))
     times = [datetime.datetime(2024, 3, 1 + i % 9, tzinfo=tokyo if i else None) for i in range(48)]
-    with pytest.warns(jl.FitWarning, match="with and without a time zone.*row 0"):
+    with pytest.raises(ValueError, match=r"with and without a time zone.*row 0"):
         jl.LinearRegression().fit(pd.DataFrame({"day": times}), Y)
 
 

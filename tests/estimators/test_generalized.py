@@ -20,10 +20,11 @@ def test_many_classes_beside_close_dates():
         {"t": pd.Timestamp("2024-01-01").as_unit("ns") + pd.to_timedelta(ticks), "x": X[:, 2]}
     )
     expected = sm.MNLogit(y, np.c_[X[:, 0], ticks, X[:, 2]]).fit(tol=1e-13, disp=0)
+    per_day = [86_400e9, 1]
     model = pickle.loads(pickle.dumps(jl.LogisticRegression().fit(frame, names)))
     assert_allclose(model.predict_proba(frame), expected.predict(), atol=1e-10)
-    assert_allclose(model.coef_, np.vstack([[0, 0], expected.params[1:].T]), rtol=1e-8)
-    assert_allclose(model.stderr_[:, 1:], expected.bse[1:].T, rtol=1e-8)
+    assert_allclose(model.coef_, np.vstack([[0, 0], expected.params[1:].T * per_day]), rtol=1e-8)
+    assert_allclose(model.stderr_[:, 1:], expected.bse[1:].T * per_day, rtol=1e-8)
     assert model.score(frame, names) == np.mean(expected.predict().argmax(axis=1) == y)
     row = model.summary().data["coefficients"][-1]
     assert (row["name"], row["stderr"]) == ("oak: x", pytest.approx(expected.bse[2, 1]))
@@ -50,7 +51,7 @@ def test_poisson_with_an_exposure():
     assert_allclose(model.score(X[:, 1:], y, offset=offset), 1 - expected.deviance / expected.null_deviance)
     facts = [model.summary().data[key] for key in ("deviance", "null_deviance", "aic")]
     assert_allclose(facts, [expected.deviance, expected.null_deviance, expected.aic])
-    with pytest.warns(jl.FitWarning, match="fitted with an offset"):
+    with pytest.raises(ValueError, match="fitted with an offset"):
         model.predict(X[:, 1:])
 
 

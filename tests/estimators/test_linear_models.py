@@ -138,7 +138,7 @@ def test_the_perceptron_carries_on_from_chunk_to_chunk():
 
 
 def test_float32_stays_float32():
-    model = jl.LinearRegression().fit(X.astype("float32"), Y)
+    model = jl.LinearRegression().fit(X.astype("float32"), Y.astype("float32"))
     assert model.coef_.dtype == model.stderr_.dtype == np.float32
     assert_allclose(model.coef_, newton("linear", DESIGN, Y)[1:], rtol=1e-6)
 
@@ -158,7 +158,7 @@ def test_the_offset_reaches_scores_searches_and_paths():
     with config_context(enable_metadata_routing=True):
         routed = cross_val_score(clone(model), X, LABELS, cv=[(rows, rows)], params={"offset": offset})
     assert routed == [model.score(X, LABELS, offset=offset)] != [model.score(X, LABELS, offset=0)]
-    with pytest.warns(jl.FitWarning, match="fitted with an offset and this call has none"):
+    with pytest.raises(ValueError, match="fitted with an offset and this call has none"):
         model.score(X, LABELS)
 
 

@@ -57,9 +57,10 @@ def test_a_tau_that_does_not_suit_the_columns_is_refused(tau, message):
         jl.LocalRegression(tau).fit(frame("day", "x"), Y)
 
 
-def test_a_bare_number_counts_ticks_and_warns():
-    with pytest.warns(jl.FitWarning, match="milliseconds for 'day'"):
-        model = jl.LocalRegression(7 * 86_400e3).fit(frame("day", unit="ms"), Y)
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_a_bare_number_counts_days(unit):
+    model = jl.LocalRegression(7).fit(frame("day", unit=unit), Y)
+    assert model.tau_ == 7
     assert_allclose(model.predict(frame("day")), textbook.values(T, Y, T, tau=7), atol=1e-8)
 
 
@@ -73,7 +74,7 @@ def test_a_date_beside_a_number_counts_the_same_in_any_unit(options):
     models = [jl.LocalRegression(**options).fit(frame("day", "x", unit=unit), y) for unit in ("s", "ns")]
     first, second = (pickle.loads(pickle.dumps(model)).predict(frame("day", "x")) for model in models)
     assert_allclose(first, second, atol=1e-6)
-    model, numbers = models[0], np.c_[T * 86_400, X1]
+    model, numbers = models[0], np.c_[T, X1]
     at = numbers if model.span_ is None else numbers / numbers.std(axis=0)
     assert_allclose(first, textbook.values(at, y, at, tau=model.tau_, span=model.span_), atol=1e-7)
     assert np.std(first - y) < 0.3
@@ -97,8 +98,8 @@ def test_a_category_can_be_a_coordinate():
 @pytest.mark.parametrize("estimator", [jl.LocalRegression, jl.LocalLogisticRegression])
 def test_theta_is_about_the_users_origin(estimator):
     ticks = 1_700_000_000 * 10**9 + 1000 * np.arange(90)
-    rows = pd.DataFrame({"time": ticks.astype("M8[ns]")})
-    fit = estimator(pd.Timedelta(20, "us")).fit(rows, LEVEL > 0).local_fit(rows)
+    rows = pd.DataFrame({"time": ticks})
+    fit = estimator(20e3).fit(rows, LEVEL > 0).local_fit(rows)
     plain = estimator(20e3).fit(1000 * T[:, None], LEVEL > 0).local_fit(1000 * T[:, None])
     assert_allclose(fit.value, plain.value, atol=1e-10)
     assert_allclose(fit.theta, np.c_[plain.value - plain.slope[:, 0] * ticks, plain.slope], rtol=1e-8)

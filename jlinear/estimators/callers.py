@@ -1,0 +1,37 @@
+"""Two of scikit-learn's tools assume what an estimator cannot declare, and would misread it in silence.
+
+Its scorers take classes to be sorted. `RFE` and `SelectFromModel` take `coef_` to have one entry for each
+column of X. Neither tells the estimator that it is asking, so the estimator looks for it on the call stack.
+It looks only where the assumption is false.
+"""
+
+import inspect
+import traceback
+from typing import Any
+
+from sklearn.metrics import get_scorer
+
+
+def is_scorer_calling() -> bool:
+    return bool(_callers(type(get_scorer("roc_auc"))))
+
+
+def refuse_selectors(coefficients: int, columns: int) -> None:
+    """Stop a feature selector that would pair these coefficients with the columns of X."""
+    from sklearn.feature_selection import RFE, SelectFromModel  # slow to load
+
+    for selector in _callers(RFE, SelectFromModel):
+        if not callable(selector.importance_getter):
+            raise ValueError(
+                f"{type(selector).__name__} needs one coefficient for each column of X, but categories or a "
+                f"formula make {coefficients} coefficients of {columns} columns; encode them first, as with "
+                "pandas.get_dummies, or use SequentialFeatureSelector"
+            )
+
+
+def _callers(*kinds: type) -> list[Any]:
+    """The objects of these kinds whose methods are running."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    methods = (frame for frame in frames if "self" in frame.f_code.co_varnames[:1])
+    owners = (frame.f_locals.get("self") for frame in methods)
+    return [owner for owner in owners if isinstance(owner, kinds)]
