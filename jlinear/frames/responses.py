@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from sklearn.utils.multiclass import check_classification_targets
@@ -101,7 +102,7 @@ def class_labels(name: str, labels: Any) -> np.ndarray:
     labels = check_array(column_or_1d(labels, warn=True), dtype=None, ensure_all_finite=False, **_ANY_ROWS)
     labels = native(labels)
     refuse_blanks(name, labels)
-    if labels.dtype.kind == "f":
+    if jnp.issubdtype(labels.dtype, jnp.floating):
         return finite(name, as_floats(name, labels, **_ANY_ROWS))
     return labels
 

@@ -139,9 +139,9 @@ def test_labels_in_lwr_and_lowess():
         jl.lwr([(X, y)], None, X[[2021, 2020]], tau=1.0)
     with pytest.raises(ValueError, match=r"column 0 of coordinates\[1\]"):
         jl.lwr(y, y, y, tau=1.0, coordinates=(X, X[[2021, 2020]]))
-    with pytest.warns(jl.FitWarning, match="indexes of X and y"):
+    with pytest.raises(ValueError, match="indexes of X and y"):
         jl.lwr(X, y.sort_values(), X, tau=1.0)
-    with pytest.warns(jl.FitWarning, match="indexes of x and y"):
+    with pytest.raises(ValueError, match="indexes of x and y"):
         jl.lowess(X[2020], y.sort_values())
 
 

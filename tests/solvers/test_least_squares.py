@@ -192,5 +192,5 @@ def test_bad_shapes_and_options_are_named(change, message):
 
 
 def test_narrowing_that_does_damage_warns():
-    with jax.enable_x64(False), pytest.warns(jl.FitWarning, match="X keeps under three digits"):
+    with jax.enable_x64(False), pytest.raises(ValueError, match="X would keep under three digits"):
         jl.add_intercept(1.7e9 + np.arange(1000.0))
