@@ -21,7 +21,10 @@ def ours(problem: LocalProblem) -> Trial:
 def with_bands(problem: LocalProblem) -> Trial:
     X, y, queries, tau = problem
     estimator = jl.LocalRegression(tau)
-    return Trial(lambda: estimator.fit(X, y).predict_interval(queries), lambda ends: np.mean(ends, axis=0))
+    as_in_r = {"correct_bias": False, "variance": "constant"}
+    return Trial(
+        lambda: estimator.fit(X, y).predict_interval(queries, **as_in_r), lambda ends: np.mean(ends, axis=0)
+    )
 
 
 def band(name: str, **options) -> Contender:
@@ -94,10 +97,10 @@ WORKLOADS = [
         lambda size, dtype: uniform(size, size, 1, 0.05, dtype),
         [
             band("jlinear", correct_bias=True, simultaneous=True),
-            band("jlinear, plain"),
+            band("jlinear, plain", correct_bias=False, variance="constant"),
             band("jlinear, corrected", correct_bias=True),
             band("jlinear, slope", correct_bias=True, simultaneous=True, derivative=True),
-            band("jlinear, correlated", variance="correlated"),
+            band("jlinear, correlated", correct_bias=False, variance="correlated"),
         ],
         target=Target(["jlinear, plain"], 1 / 5),
     ),

@@ -48,7 +48,7 @@ def lowess_reference(problem: LocalProblem) -> np.ndarray:
 
 
 def loess(problem: LocalProblem) -> Trial:
-    estimator = jl.LocalRegression(span=problem.tau, degree=2)
+    estimator = jl.LocalRegression(span=problem.tau, degree=2, scale=None)
     return Trial(lambda: estimator.fit(*problem[:2]).predict(problem.X))
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 _SMOOTH = """examples:
-  jlinear smooth co2.csv --x date --y co2 --criterion correlated --band --output fit.csv --plot fit.png
-  jlinear smooth trial.csv --x dose --y response --by site --correct-bias --simultaneous --plot sites.png
-  jlinear smooth crash.csv --x time --y force --span 0.3 --degree 2 --band confidence --variance robust
+  jlinear smooth co2.csv --x date --y co2 --band --output fit.csv --plot fit.png
+  jlinear smooth trial.csv --x dose --y response --by site --simultaneous --plot sites.png
+  jlinear smooth crash.csv --x time --y force --span 0.3 --degree 2 --band prediction
   jlinear smooth soil.parquet --x east north --y zinc --tau each --plot surface.png
   cat data.tsv | jlinear smooth - --x dose --y response --tau 2.5"""
 _FIT = """examples:
@@ -172,12 +172,17 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
         help="default: gaussian, or tricube with a span",
     )
     add("--robust-passes", type=_whole(0), metavar="N", help="refits that discount outliers (default: 0)")
-    add("--scale", choices=["std", "trimmed"], help="put the predictors on one scale first")
+    add(
+        "--scale",
+        choices=["auto", "none", "std", "trimmed"],
+        help="what divides each predictor, for distances (default: auto, which is trimmed unless you give "
+        "--tau or --coordinates)",
+    )
     add("--coordinates", nargs="+", default=[], metavar="COL", help="weigh rows by distance in these columns")
     add(
         "--criterion",
-        choices=["loo", "gcv", "aicc", "correlated"],
-        help="for choosing; correlated suits a time series (default: loo)",
+        choices=["auto", "loo", "gcv", "aicc", "correlated"],
+        help="for choosing (default: auto, which is correlated where a series shows such noise, else loo)",
     )
     add("--curve", type=_picture, metavar="FILE", help="draw the criterion against tau or span")
     add(
@@ -187,7 +192,11 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument_group("uncertainty").add_argument
     _add_band(add, "stderr, lower and upper")
-    add("--correct-bias", action="store_true", help="allow for the bias of smoothing")
+    add(
+        "--correct-bias",
+        action=argparse.BooleanOptionalAction,
+        help="the band allows for the bias of smoothing by default; this flag also adds its centre",
+    )
     add("--simultaneous", action="store_true", help="cover the whole curve, and not each point alone")
     add(
         "--derivative",
@@ -198,9 +207,9 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--variance",
-        choices=["constant", "robust", "correlated"],
-        help="the noise: robust lets its size vary (default: correlated with that criterion, robust with "
-        "--correct-bias, else constant)",
+        choices=["auto", "constant", "robust", "correlated"],
+        help="the noise: constant is R's, and robust lets its size vary (default: auto, which is robust or "
+        "correlated, as the data show)",
     )
     group = parser.add_argument_group("other smoothers")
     add = group.add_mutually_exclusive_group().add_argument

@@ -77,7 +77,8 @@ def _settle_smooth(args: Namespace) -> None:
         (args.chooses and not tau) or not args.curve,
         "--curve needs one value to choose; drop --tau, or pass --span auto",
     )
-    args.band = args.band or ("confidence" if any(vars(args)[name] for name in _OF_A_BAND.split()) else None)
+    if args.correct_bias is not None or any(vars(args)[name] for name in _OF_A_BAND.split()):
+        args.band = args.band or "confidence"
     _require(
         args.band != "prediction" or not (args.logistic or args.simultaneous or args.derivative),
         "--band prediction does not go with --logistic, --simultaneous or --derivative",

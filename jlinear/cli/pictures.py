@@ -49,9 +49,11 @@ def fit(
     figure, axes = _panels([smooth[0] for smooth, _ in panels], (7, 5.5) if surface else (9, 4.2))
     for ax, ((_, model, X, y, weights), response) in zip(axes, panels, strict=False):
         if y.shape[1] > 1:
-            model = clone(model).set_params(tau=model.tau_, span=model.span_).fit(X, y[response], weights)
+            alone = clone(model).set_params(tau=model.tau_, span=model.span_).fit(X, y[response], weights)
+            alone._for_band = model._for_band  # The picture's band is then the table's.
+            model = alone
         if has_axes and len(kinds) == 1:
-            plot.smooth(model, X, y[response], band=args.band, ax=ax, **band)
+            plot.smooth(model, X, y[response], band=args.band or "auto", ax=ax, **band)
         elif surface:
             plot.surface(model, X, y[response], ax=ax)
         else:

@@ -127,9 +127,10 @@ def _fit(X: pd.DataFrame, y: pd.DataFrame, weights: Any, args: Namespace) -> Any
     }
     options |= {"tau": tau, "coordinates": list(X.columns[len(args.x) :]) or None}
     estimator: Any = LocalLogisticRegression if args.logistic else LocalRegression
-    return estimator(**{name: value for name, value in options.items() if value is not None}).fit(
-        X, target, weights
-    )
+    options = {name: value for name, value in options.items() if value is not None}
+    if args.scale == "none":
+        options["scale"] = None
+    return estimator(**options).fit(X, target, weights)
 
 
 def _columns(
@@ -172,7 +173,7 @@ def _report(title: str, model: Any, rows: int, args: Namespace) -> None:
     columns = [(name, column.kind in ("date", "duration")) for column in measured for name in column.names]
 
     def bandwidth(tau: float, dated: bool) -> str:
-        return f"{tau:.4g}" + (" SD" if args.scale else " days" if dated else "")
+        return f"{tau:.4g}" + (" SD" if args.scale in ("std", "trimmed") else " days" if dated else "")
 
     if model.span_ is not None:
         line = f"span {model.span_:.4g}"
@@ -182,7 +183,7 @@ def _report(title: str, model: Any, rows: int, args: Namespace) -> None:
     else:
         line = "tau " + bandwidth(model.tau_, all(dated for _, dated in columns))
     if args.chooses:
-        line += f", chosen by {_CRITERIA[args.criterion or 'loo']}"
+        line += f", chosen by {_CRITERIA[model.curve_.criterion]}"
     if args.band and not args.logistic:
         scales = ", ".join(f"{scale:.4g}" for scale in np.atleast_1d(model.residual_scale_))
         line += f"; {model.effective_df_:.1f} effective degrees of freedom; residual scale {scales}"

@@ -2,13 +2,78 @@
 
 import datetime
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .._core.labels import check_labels, check_present, row_labels, unmasked
 from ..frames.encoding import Column, Encoding
+from ..local.geometry import Points
 from ..local.settings import check_tau, column_scales
+
+
+class Distances(NamedTuple):
+    """The axes along which a local fit measures distance.
+
+    Each encoded column in `measured` is an axis. A category of three or more levels gains an axis for its
+    first level, which has no indicator, so that every two levels are 1 apart however they are ordered.
+    """
+
+    columns: int  # how many encoded columns there are
+    coordinates: np.ndarray  # those that the user set apart for distances, if any
+    categories: Sequence[Sequence[int]] = ()  # for each such category, the axes of its indicators
+
+    @property
+    def measured(self) -> np.ndarray:
+        """The encoded columns in which distance is measured."""
+        return self.coordinates if len(self.coordinates) else np.arange(self.columns)
+
+    @property
+    def predictors(self) -> np.ndarray:
+        """The encoded columns of the local polynomial."""
+        return np.delete(np.arange(self.columns), self.coordinates)
+
+    @property
+    def axes(self) -> np.ndarray:
+        """For each axis, the entry of `measured` whose bandwidth it has."""
+        return np.array([*range(len(self.measured)), *(group[0] for group in self.categories)])
+
+    @property
+    def owners(self) -> np.ndarray:
+        """A number from 0 up for each axis, which the axes of one category share."""
+        owners = self.axes
+        for group in self.categories:
+            owners[group] = group[0]
+        return np.unique(owners, return_inverse=True)[1]
+
+    def points(self, X: np.ndarray) -> Points:
+        """The rows' predictors and coordinates."""
+        if not len(self.coordinates) and not self.categories:
+            return Points(X, None)
+        at = X[:, self.measured]
+        first_levels = [1 - at[:, group].sum(axis=1) for group in self.categories]
+        at = np.column_stack([at, *first_levels])
+        at[:, np.bincount(self.owners)[self.owners] > 1] *= np.sqrt(0.5)
+        return Points(X[:, self.predictors], at)
+
+    def scales(self, at: np.ndarray, weights: np.ndarray, scale: str | None) -> np.ndarray:
+        """What each axis is divided by. Those of a category share the root of their total variance."""
+        scales = column_scales(at, weights, scale)
+        if scale is None or not self.categories:
+            return scales
+        owners = self.owners
+        variances = np.average((at - np.average(at, 0, weights)) ** 2, 0, weights)
+        totals = np.bincount(owners, variances)[owners]
+        shared = (np.bincount(owners)[owners] > 1) & (totals > 0)
+        return np.where(shared, np.sqrt(totals), scales).astype(at.dtype)
+
+
+def find_categories(encoding: Encoding, measured: np.ndarray) -> list[list[int]]:
+    """For each column that has several indicators, their places in `measured`."""
+    sources = encoding.sources[measured]
+    groups = (np.flatnonzero(sources == source).tolist() for source in np.unique(sources))
+    return [group for group in groups if len(group) > 1]
 
 
 def _encoded_columns(argument: str, given: list, encoding: Encoding) -> list[int]:
@@ -98,7 +163,10 @@ def read_tau(tau: object, encoding: Encoding, measured: np.ndarray, scales: np.n
             )
     if lone and len(set(map(repr, numbers))) == 1:
         return np.array(check_tau(numbers[0], len(columns)), float)
-    return np.array(check_tau(numbers, len(columns)), float)
+    found = np.array(check_tau(numbers, len(columns)), float)
+    if any(np.ptp(found[group]) for group in find_categories(encoding, measured)):
+        raise ValueError("tau differs among the indicators of one category; give one for each column of X")
+    return found
 
 
 def time_metric(columns: Sequence[Column], at: np.ndarray, weights: np.ndarray) -> np.ndarray | None:

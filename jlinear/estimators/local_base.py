@@ -11,20 +11,21 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.checks import BOOLEANS, check_choice, positive_number
 from .._core.status import Status
 from ..local import selection
-from ..local.bands import critical_values, for_band, path_length
+from ..local.bands import critical_values, for_band, path_length, undetermined
+from ..local.copies import Copies, find_copies
 from ..local.geometry import Points
 from ..local.regression import LocalFit, Regression
 from ..local.robust import Passes
-from ..local.serial import FEWEST_SITES, Serial, measure_serial
-from ..local.settings import check_settings, column_scales
+from ..local.serial import FEWEST_SITES, Series, measure_series
+from ..local.settings import check_settings
 from ..local.smoother import Smoother
-from .bandwidths import find_coordinates, find_slope, read_tau, time_metric
+from .bandwidths import Distances, find_categories, find_coordinates, find_slope, read_tau, time_metric
 from .base import Estimator
 from .boundary import encoding_of, query_data, run, warn, warn_statuses
 
 _REMEDIES = {
     "largest": "so a global fit describes these data as well, or there are too few rows to tell",
-    "smallest": "so the data may be free of noise, or have repeated or correlated rows; set it yourself",
+    "smallest": "so the data may be free of noise, or nearby rows may share theirs; set it yourself",
 }
 
 
@@ -37,8 +38,13 @@ class LocalEstimator(Estimator):
     kernel: Any
     scale: str | None
     coordinates: Any
-    _metric: np.ndarray | None  # what a span divides each coordinate by, where some are times
-    _criterion = "loo"
+    tau_: Any
+    span_: Any
+    curve_: selection.Curve | None
+    _metric: np.ndarray | None  # what a span divides each coordinate by, if `scale` names no way
+    _categories: list[list[int]]  # as in `Distances`
+    _for_band: float  # the τ or span of a bias-corrected band, over the fit's
+    _criterion: str
 
     @property
     def status_(self) -> Status:
@@ -55,7 +61,8 @@ class LocalEstimator(Estimator):
 
     def _once(self, name: str, compute: Callable[[], Any]) -> Any:
         """Something that follows from the training set, found when it is first needed."""
-        check_is_fitted(self)
+        if not hasattr(self, "_X"):
+            check_is_fitted(self)
         if name not in self._derived:
             self._derived[name] = run(compute)
         return self._derived[name]
@@ -63,41 +70,62 @@ class LocalEstimator(Estimator):
     def _fit_at(self, points: Points) -> LocalFit:
         raise NotImplementedError
 
-    def _learn(
-        self, X: np.ndarray, y: np.ndarray, weights: Any, criterion: str = "loo", **options: Any
-    ) -> None:
+    def _learn(self, X: np.ndarray, y: np.ndarray, weights: Any, criterion: str, **options: Any) -> None:
         """Keep the rows, and settle the neighbourhood."""
         check_choice("criterion", criterion, selection.CRITERIA)
-        self._X, self._y, self._weights = X, y, np.ones(len(X), X.dtype) if weights is None else weights
-        self._coordinate_columns = find_coordinates(self.coordinates, encoding := encoding_of(self))
-        self._options = {"degree": self.degree, "kernel": self.kernel, "scale": self.scale, **options}
+        check_choice("scale", self.scale, ("auto", None, "std", "trimmed"))
+        encoding = encoding_of(self)
+        self._X = X
+        self._y = y
+        self._weights = np.ones(len(X), X.dtype) if weights is None else weights
+        self._derived: dict[str, Any] = {}
+        self._coordinate_columns = find_coordinates(self.coordinates, encoding)
+        measured = Distances(X.shape[1], self._coordinate_columns).measured
+        self._categories = find_categories(encoding, measured)
+        scale = None if self.scale == "auto" else self.scale
+        self._options = {"degree": self.degree, "kernel": self.kernel, "scale": scale, **options}
         self._check_settings(self.tau, self.span)
         self._criterion = criterion
-        if criterion == "correlated":
-            self._warn_of_spacing()
         self.tau_ = self.span_ = self.curve_ = self.irrelevant_ = None
-        at, measured = self._points(X).at, self._points(np.arange(X.shape[1])[None, :]).at[0]
-        columns = [encoding.columns[j] for j in encoding.sources[measured]]
-        shared = self.scale is None and self.tau is None
-        self._metric = time_metric(columns, at, self._weights) if shared else None
+        self._for_band = 1.0
+        self._metric = self._find_metric() if scale is None and self.tau is None else None
         if isinstance(self.span, str):
             check_choice("span", self.span, ("auto",))
-            self._choose("span", selection.choose_span, criterion)
+            self._choose("span", selection.choose_span)
         elif self.span is not None:
             self.span_ = positive_number("span", self.span)
-        elif self.tau is None or (isinstance(self.tau, str) and self.tau == "each"):
-            each = self.tau and criterion != "correlated"
-            self._choose("tau", selection.choose_each_tau if each else selection.choose_tau, criterion)
+        elif self.tau is None:
+            self._choose("tau", selection.choose_tau)
+        elif isinstance(self.tau, str) and self.tau == "each":
+            self._choose("tau", selection.choose_each_tau)
         else:
-            scales = None if self.scale is None else column_scales(at, self._weights, self.scale)
+            scales = None if scale is None else self._scales(self._points(X), None)[: len(measured)]
             tau = read_tau(self.tau, encoding, measured, scales)
             self.tau_ = tau if tau.ndim else float(tau)
-        self._derived: dict[str, Any] = {"regression": run(self._build)}
+        if criterion == "correlated":
+            self._need_series()
+        self._derived["regression"] = run(self._build)
 
-    def _choose(self, name: str, choose: Any, criterion: str) -> None:
+    def _find_metric(self) -> np.ndarray | None:
+        """What each axis counts as a distance of 1, where one bandwidth must serve them all."""
+        distances = self._distances
+        if len(distances.axes) == 1:
+            return None
+        at = self._points(self._X).at
+        if self.scale == "auto" and not len(distances.coordinates):
+            return distances.scales(at, self._copies.weights, "trimmed")
+        encoding = encoding_of(self)
+        columns = [encoding.columns[j] for j in encoding.sources[distances.measured[distances.axes]]]
+        return time_metric(columns, at, self._weights)
+
+    def _choose(self, name: str, choose: Callable[[selection.Trial], selection.Choice]) -> None:
+        """Set `tau_` or `span_` by the criterion, which sees one of each row's copies."""
         setattr(self, f"{name}_", 1.0)
-        smoother, weights, y = self._smoother(), self._weights, self._y.reshape(len(self._X), -1)
+        smoother = self._smoother()
+        distances = self._distances
         scale = self._scales(smoother.points, self._metric)
+        weights = self._copies.weights
+        y = self._y.reshape(len(self._X), -1)
         self._check_size(len(y))
         with jax.enable_x64(True):
             # The passes' own y has no outlier so huge that its square overflows.
@@ -106,57 +134,76 @@ class LocalEstimator(Estimator):
             for again in range(2 if smoother.settings.robust_passes else 1):
                 robust = self._build().robust if again else None
                 weights = weights if robust is None else weights * robust
-                noise = self._serial(robust, y) if criterion == "correlated" else ()
-                choice = choose(trial := selection.Trial.of(smoother, scale, y, weights, criterion, noise))
-                in_ticks = name == "tau" and self._metric is not None
-                setattr(
-                    self,
-                    f"{name}_",
-                    self._scales(smoother.points, self._metric) * choice.value if in_ticks else choice.value,
-                )
-            suspect = criterion != "correlated" and hasattr(self, "criterion") and choice.end != "largest"
-            serial = trial.misled_by(name, float(np.max(choice.value))) if suspect else None
-        self.curve_, self.irrelevant_ = choice.curve, choice.irrelevant
-        if serial:
-            warn(
-                f"the noise looks serially correlated (ρ = {serial.rho:.2f}), so the chosen {name} "
-                "follows it and the bands are too narrow; use criterion='correlated'"
-            )
-        elif choice.end:
+                criterion, noise = self._criterion_for(robust, y)
+                if noise and name == "tau":  # A series has one predictor.
+                    choose = selection.choose_tau
+                layout = distances.owners, not len(distances.coordinates)
+                choice = choose(selection.Trial.of(smoother, scale, y, weights, criterion, noise, *layout))
+                value = choice.value
+                if name == "tau" and self._metric is not None:
+                    value = value * self._metric
+                setattr(self, f"{name}_", self._of_columns(value))
+        self.curve_ = choice.curve
+        self.irrelevant_ = self._of_columns(choice.irrelevant)
+        self._for_band = choice.for_band
+        if choice.end:
             warn(f"the best {name} is the {choice.end}, at the end of the range, {_REMEDIES[choice.end]}")
 
-    def _serial(self, robust: np.ndarray | None, y: np.ndarray | None = None) -> list[Serial]:
-        """Each response's serially correlated noise, without the rows that robust passes all but dropped."""
+    def _of_columns(self, values: Any) -> Any:
+        """An array with an entry for each axis, less those of the categories' first levels."""
+        return values[: len(self._distances.measured)] if np.ndim(values) else values
+
+    def _criterion_for(self, robust: np.ndarray | None, y: np.ndarray) -> tuple[str, list[Series]]:
+        """The criterion in force, and the noise if that is the correlated one."""
+        if self._criterion == "correlated":
+            self._need_series()
+        elif self._criterion != "auto":
+            return self._criterion, []
+        noise = self._measure_series(robust, y)
+        if noise and (self._criterion == "correlated" or any(series.evident for series in noise)):
+            return "correlated", noise
+        return "loo", []
+
+    def _need_series(self) -> None:
         if self._X.shape[1] > 1:
             raise ValueError(
                 f"correlated noise runs along one predictor, but X has {self._X.shape[1]} columns"
             )
-        weights = self._weights if robust is None else self._weights * (robust > 0.05)
-        noise = measure_serial(self._X[:, 0], self._y.reshape(len(weights), -1) if y is None else y, weights)
-        if not noise:
+        if len(np.unique(self._X[self._weights > 0])) < FEWEST_SITES:
             raise ValueError(
                 f"correlated noise takes at least {FEWEST_SITES} different values of X to measure"
             )
-        return noise
 
-    def _warn_of_spacing(self) -> None:
-        """One ρ from each row to the next cannot describe both rows that are close and rows that are far."""
-        self._serial(None)
-        quarters = np.array_split(np.diff(np.unique(self._X[self._weights > 0, 0])), 4)
-        if max(steps := list(map(np.median, quarters))) > 4 * min(steps) and len(quarters[-1]) >= 20:
-            warn(
-                "the rows are much closer in one part of X than in another, and the noise is given one "
-                "correlation, so bands may be too narrow where they are close; fit the parts separately"
-            )
+    def _measure_series(self, robust: np.ndarray | None, y: np.ndarray) -> list[Series]:
+        """Each response's noise, if the rows are a series, less those that robust passes all but dropped."""
+        if self._X.shape[1] > 1:
+            return []
+        weights = self._copies.weights
+        if robust is not None:
+            weights = weights * (robust > 0.05)
+        return measure_series(self._X[:, 0], y, weights)
+
+    @property
+    def _series(self) -> list[Series]:
+        rows = self._regression
+        return self._once("series", lambda: self._measure_series(rows.robust, rows.y))
+
+    @property
+    def _copies(self) -> Copies:
+        return self._once(
+            "copies", lambda: find_copies(self._X, self._y.reshape(len(self._X), -1), self._weights)
+        )
 
     def _band_smoother(self, correct_bias: bool, simultaneous: bool, derivative: Any) -> Smoother:
         """The smoother behind a band with these options."""
         check_is_fitted(self)
         check_choice("correct_bias", correct_bias, BOOLEANS)
         check_choice("simultaneous", simultaneous, BOOLEANS)
-        encoding = encoding_of(self)
-        predictors = self._points(np.arange(len(encoding.sources))[None, :]).x[0]
-        return for_band(self._regression.smoother, correct_bias, find_slope(derivative, encoding, predictors))
+        target = find_slope(derivative, encoding_of(self), self._distances.predictors)
+        smoother = self._regression.smoother
+        if correct_bias and self._for_band != 1:
+            smoother = self._smoother(self._for_band)
+        return for_band(smoother, correct_bias, target)
 
     def _critical(
         self, level: float, df: np.ndarray, smoother: Smoother | None, points: Points
@@ -165,37 +212,44 @@ class LocalEstimator(Estimator):
         path = None if smoother is None else run(path_length, smoother, self._weights, points)
         return critical_values(level, df, path)
 
-    def _warn_of_band(self, status: np.ndarray, points: Points, smoother: Smoother) -> None:
-        """`_warn`, but a correction's own want of neighbours is named as that."""
-        short = status == Status.RANK_DEFICIENT
-        if smoother.settings.degree == self._options["degree"] or not short.any():
-            return self._warn(status, points)
-        self._warn(np.where(short, self._fit_at(points).status, status), points)
-        # A column of two values has no curvature to correct.
-        if all(len(np.unique(column)) > smoother.settings.degree for column in smoother.points.x.T):
+    def _unbounded(self, status: np.ndarray, points: Points, smoother: Smoother) -> np.ndarray:
+        """The queries at which a band has no ends. It also warns of what is wrong with the fit itself."""
+        corrected = smoother.settings.degree > self._options["degree"]
+        self._warn(self._fit_at(points).status if corrected and status.any() else status, points)
+        if not (corrected or smoother.geometry.target):
+            return np.zeros(len(status), bool)
+        unbounded = run(undetermined, smoother, self._fit_weights, points, status)
+        if unbounded.any():
             warn(
-                f"{short.sum()} of {len(short)} queries have too few different neighbours to correct all "
-                f"of the bias; {self._widen}"
+                f"{unbounded.sum()} of {len(status)} queries have too few different neighbours to bound the "
+                f"curve, so the band is infinite there; {self._widen}"
             )
+        return unbounded
 
     def _check_settings(self, tau: Any, span: Any) -> Any:
-        points = self._points(self._X[:1])
-        return check_settings(points.x.shape[1], points.at.shape[1], tau=tau, span=span, **self._options)
+        distances = self._distances
+        return check_settings(
+            len(distances.predictors), len(distances.measured), tau=tau, span=span, **self._options
+        )
 
-    def _smoother(self) -> Smoother:
-        points, settings = self._points(self._X), self._check_settings(self.tau_, self.span_)
-        settings = settings if self.span_ is None else settings.with_span(self.span_, *points.x.shape)
-        scales = self._scales(points, None if self.span_ is None else self._metric)
-        return Smoother.of(points, settings, scales, self.tau_)
+    def _smoother(self, factor: float = 1.0) -> Smoother:
+        """The rows with their neighbourhood, whose τ or span is multiplied by `factor`."""
+        points = self._points(self._X)
+        settings = self._check_settings(self.tau_, self.span_)
+        if self.span_ is not None:
+            settings = settings.with_span(factor * self.span_, *points.x.shape)
+            return Smoother.of(points, settings, self._scales(points, self._metric), None)
+        tau = self.tau_[self._distances.axes] if np.ndim(self.tau_) else self.tau_
+        return Smoother.of(points, settings, self._scales(points, None), factor * tau)
 
     def _scales(self, points: Points, metric: np.ndarray | None) -> np.ndarray:
-        return column_scales(points.at, self._weights, self._options["scale"]) if metric is None else metric
+        if metric is not None:
+            return metric
+        return self._distances.scales(points.at, self._weights, self._options["scale"])
 
     def _check_size(self, queries: int) -> None:
-        settings, predictors = (
-            self._check_settings(self.tau_, self.span_),
-            self._points(self._X[:1]).x.shape[1],
-        )
+        settings = self._check_settings(self.tau_, self.span_)
+        predictors = len(self._distances.predictors)
         settings.check_size(queries, predictors, self._y[0].size, self._X.dtype)
 
     def _build(self) -> Regression:
@@ -205,10 +259,24 @@ class LocalEstimator(Estimator):
     def _regression(self) -> Regression:
         return self._once("regression", self._build)
 
+    @property
+    def _fit_weights(self) -> np.ndarray:
+        """The rows' weights after any robust passes."""
+        rows = self._regression
+        return rows.weights if rows.robust is None else rows.weights * rows.robust
+
+    @property
+    def _distances(self) -> Distances:
+        return Distances(self._X.shape[1], self._coordinate_columns, self._categories)
+
+    @property
+    def _has_indicators(self) -> bool:
+        """Whether one of several predictors has two values. A neighbourhood may well hold only one."""
+        x = self._regression.smoother.points.x
+        return x.shape[1] > 1 and any(len(np.unique(column)) == 2 for column in x.T)
+
     def _points(self, X: np.ndarray) -> Points:
-        if not len(self._coordinate_columns):
-            return Points(X, None)
-        return Points(np.delete(X, self._coordinate_columns, axis=1), X[:, self._coordinate_columns])
+        return self._distances.points(X)
 
     def _queries(self, X: Any) -> Points:
         rows = query_data(self, X)
@@ -217,7 +285,7 @@ class LocalEstimator(Estimator):
 
     def _unshifted(self, points: Points) -> np.ndarray:
         """The predictors from the user's origin, about which θ is reported."""
-        origins = self._points(encoding_of(self).origins[None, :]).x
+        origins = encoding_of(self).origins[None, self._distances.predictors]
         return points.x + origins if origins.any() else points.x
 
     @property
@@ -226,6 +294,10 @@ class LocalEstimator(Estimator):
 
     def _warn(self, status: np.ndarray, points: Points) -> None:
         """One warning for the queries that are not OK, with remedies for this neighbourhood."""
+        short = status == Status.RANK_DEFICIENT
+        if short.any() and self._has_indicators:  # A value needs no term for a level that is far away.
+            harmed = run(undetermined, self._regression.smoother, self._fit_weights, points, status)
+            status = np.where(short & ~harmed, Status.OK, status)
         lower = " or lower the degree" * (self._options["degree"] > 0)
         messages = {
             Status.RANK_DEFICIENT: "the neighbours are too few, tied or collinear to determine every term; "
@@ -242,7 +314,7 @@ class LocalEstimator(Estimator):
 
     def _why_empty(self, queries: np.ndarray) -> str:
         rows = self._regression
-        weights = rows.weights if rows.robust is None else rows.weights * rows.robust
+        weights = self._fit_weights
         lost = "robust passes left the nearest rows no weight"
         if self.span_ is None:
             also = "" if rows.robust is None else f", or {lost}"

@@ -22,8 +22,8 @@ from .local_base import LocalEstimator
 class LocalLogisticRegression(Classifier, LocalEstimator):
     """At each query, logistic regression on the rows weighted by their distance from it.
 
-    The arguments are those of `LocalRegression`. A bandwidth that is not given is chosen by the leave-one-out
-    error of a local least-squares fit to the labels. The work is done in float64.
+    The arguments are those of `LocalRegression`. A bandwidth that is not given is chosen as for a local
+    least-squares fit to the labels. The work is done in float64.
 
     Args:
         ridge: The penalty on ‖θ‖² / 2, beside the neighbours' mean loss. It keeps the probability finite
@@ -36,7 +36,7 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
         span: Any = None,
         degree: int = 1,
         kernel: Any = None,
-        scale: str | None = None,
+        scale: str | None = "auto",
         *,
         ridge: float = 1e-6,
         coordinates: Any = None,
@@ -48,8 +48,8 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Keep the rows, and choose the smoothing if it was not given. Weights are counts."""
         self._ridge = positive_number("ridge", self.ridge)
-        data = class_data(self, X, y, sample_weight)
-        self._learn(*jax.tree.map(lambda array: array.astype(float), data))
+        X, y, weights = jax.tree.map(lambda array: array.astype(float), class_data(self, X, y, sample_weight))
+        self._learn(X, y, weights, "auto")
         return self
 
     def local_fit(self, X: Any) -> LocalFit:
@@ -86,7 +86,7 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
         level: float = 0.95,
         kind: str = "confidence",
         *,
-        correct_bias: bool = False,
+        correct_bias: bool = True,
         simultaneous: bool = False,
         derivative: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +102,7 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
         X: Any,
         level: float,
         kind: str = "confidence",
-        correct_bias: bool = False,
+        correct_bias: bool = True,
         simultaneous: bool = False,
         derivative: Any = None,
     ) -> Band:
@@ -110,17 +110,28 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
         check_choice("kind", kind, ("confidence",))
         smoother, points = self._band_smoother(correct_bias, simultaneous, derivative), self._queries(X)
         found, status = self._solve(smoother, points, errors=True)
-        self._warn_of_band(status, points, smoother)
+        unbounded = self._unbounded(status, points, smoother)
         target, empty = smoother.geometry.target, status == Status.NO_NEIGHBOURS
         z, stderr = np.where(empty, np.nan, found[:, target].T)
+        stderr = stderr * np.sqrt(self._inflation(smoother))
         # Where the ridge sets the fit, the data put no bound on it that a standard error could show.
-        unbounded = np.isin(status, (Status.ONE_CLASS, Status.SEPARATED, Status.MAX_STEPS))
-        unbounded |= (status == Status.RANK_DEFICIENT) & (target > 0)
+        unbounded |= np.isin(status, (Status.ONE_CLASS, Status.SEPARATED, Status.MAX_STEPS))
+        if target and not self._has_indicators:
+            unbounded |= status == Status.RANK_DEFICIENT
         critical = self._critical(level, np.full(len(z), np.inf), smoother if simultaneous else None, points)
         half = np.where(unbounded, np.inf, critical * stderr)
         if target:
             return Band(z, stderr, z - half, z + half)
         return Band(expit(z), expit(z) * expit(-z) * stderr, expit(z - half), expit(z + half))
+
+    def _inflation(self, smoother: Smoother) -> float:
+        """How many times the binomial variance is too small, for rows that are copies or in runs."""
+        inflation = float(self._copies.counts.mean())
+        for series in self._series:
+            if series.evident:
+                noise = run(self._regression._replace(smoother=smoother.for_values()).noise)
+                inflation *= series.inflation(noise.leverage.sum() / 2)
+        return inflation
 
     def _solve(
         self, smoother: Smoother, points: Points, errors: bool = False

@@ -4,20 +4,22 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin
+from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_choice
 from ..inference.student import check_level
-from ..local.bands import Band, local_df
+from ..local.bands import Band, local_df, row_variances
 from ..local.geometry import Points
 from ..local.regression import LocalFit
-from ..local.serial import Serial
 from ..local.smoother import Smoother
 from ..local.uncertainty import Noise, residual_df
 from .base import fitting
 from .boundary import Regressor, query_weights, regression_data, run, warn
 from .local_base import LocalEstimator
 
-_VARIANCES = "constant", "robust", "correlated"
+_VARIANCES = "auto", "constant", "robust", "correlated"
+# For the usual kernels, tr LLᵀ is at least this share of tr L.
+_SQUARED_SHARE = 0.7
 
 
 class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
@@ -31,15 +33,17 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         kernel: "gaussian" (the default with `tau`), "tricube" (the default with `span`), "epanechnikov",
             "triangular", "uniform", a `Kernel`, or a JAX function of the distance in bandwidths.
         robust_passes: How many times to refit with outliers weighted down. R's "symmetric" family is 3.
-        scale: Divide each column by its SD ("std"), or by R's trimmed SD ("trimmed"), for distances.
+        scale: What each column is divided by, for distances: its SD ("std"), R's trimmed SD ("trimmed"), or
+            nothing (None). "auto" is "trimmed", unless you give `tau` or `coordinates`.
         criterion: "loo", "gcv", "aicc", or "correlated" for a series whose noise is serially correlated.
+            "auto" is "correlated" where the data show such noise, and otherwise "loo".
         coordinates: Names or positions of the columns in which distance is measured. The other columns are
             then the predictors, whose coefficients vary over the coordinates.
         method: As in `lwr`.
 
     Attributes:
         tau_, span_: The one in use. The other is None. For dates, τ is in days.
-        curve_: The criterion at each candidate, if the smoothing was chosen.
+        curve_: The criterion that was used, and its score at each candidate, if the smoothing was chosen.
         irrelevant_: With `tau="each"`, whether the fit is as good without each predictor.
 
     `status_`, `leverage_`, `effective_df_`, `residual_df_` and `residual_scale_` are computed when read.
@@ -52,9 +56,9 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         degree: int = 1,
         kernel: Any = None,
         robust_passes: int = 0,
-        scale: str | None = None,
+        scale: str | None = "auto",
         *,
-        criterion: str = "loo",
+        criterion: str = "auto",
         coordinates: Any = None,
         method: str = "auto",
     ) -> None:
@@ -75,9 +79,9 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         A `variance`, as for `predict_interval`, adds standard errors and effective sample sizes.
         """
         check_choice("variance", variance, (None, *_VARIANCES))
-        return self._fit_at(self._queries(X), variance)
+        return self._fit_at(self._queries(X), variance and self._variance(variance))
 
-    def predict(self, X: Any, return_std: bool = False, *, variance: str | None = None) -> Any:
+    def predict(self, X: Any, return_std: bool = False, *, variance: str | None = "auto") -> Any:
         """The fit at each row of X, and with `return_std` its standard error."""
         variance, points = self._variance(variance), self._queries(X)
         fit = self._fit_at(points, variance if return_std else None, theta=False)
@@ -91,17 +95,17 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         level: float = 0.95,
         kind: str = "confidence",
         *,
-        variance: str | None = None,
+        variance: str | None = "auto",
         sample_weight: Any = None,
-        correct_bias: bool = False,
+        correct_bias: bool = True,
         simultaneous: bool = False,
         derivative: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of a band: for the curve, or for a new row ("prediction").
 
         Args:
-            variance: "constant", "robust" if the size of the noise varies, or "correlated". By default it is
-                "correlated" with that criterion, else "robust" with `correct_bias`, else "constant".
+            variance: "constant" as in R, "robust" if the size of the noise may vary, or "correlated" if it is
+                also serially correlated. "auto" chooses between the last two by the data.
             sample_weight: Each new row's precision.
             correct_bias: Allow for the bias of smoothing, without which a band misses peaks and troughs.
             simultaneous: Cover the whole curve over the range of X, and not each point alone.
@@ -115,54 +119,72 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         X: Any,
         level: float,
         kind: str = "confidence",
-        variance: str | None = None,
+        variance: str | None = "auto",
         sample_weight: Any = None,
-        correct_bias: bool = False,
+        correct_bias: bool = True,
         simultaneous: bool = False,
         derivative: Any = None,
     ) -> Band:
         check_level(level)
         check_choice("kind", kind, ("confidence", "prediction"))
         smoother = self._band_smoother(correct_bias, simultaneous, derivative)
-        variance, target = self._variance(variance, correct_bias), smoother.geometry.target
+        variance, target = self._variance(variance), smoother.geometry.target
         if kind == "prediction" and (simultaneous or target):
             raise ValueError(
                 "a prediction band is for one new row, so it is neither simultaneous nor for a slope"
             )
         points = self._queries(X)
-        weights, fit = query_weights(sample_weight, X, points.x), self._fit_with(smoother, points, variance)
-        self._warn_of_band(fit.status, points, smoother)
+        weights = query_weights(sample_weight, X, points.x)
+        fit = self._fit_with(smoother, points, variance)
+        unbounded = self._unbounded(fit.status, points, smoother)
         self._warn_of_no_noise(fit)
-        df = self._degrees_of_freedom(
-            smoother, points, variance, fit, plain=not (correct_bias or simultaneous or target)
-        )
+        plain = not (correct_bias or simultaneous or target)
+        df = self._degrees_of_freedom(smoother, points, variance, fit, plain)
         critical = self._critical(level, df, smoother if simultaneous else None, points)
-        # A slope that was given up is 0, with no variance.
-        stderr = np.where((fit.status[:, None] > 0) & (fit.stderr == 0) & (target > 0), np.nan, fit.stderr)
+        stderr = np.where(unbounded[:, None], np.inf, fit.stderr)
         spread = stderr if kind == "confidence" else np.hypot(stderr, fit.noise / np.sqrt(weights)[:, None])
-        centre, half = fit.coefficients[:, target], (spread * critical[:, None]).astype(spread.dtype)
+        centre = fit.coefficients[:, target]
+        half = (spread * critical).astype(spread.dtype)
         band = Band(centre, stderr, centre - half, centre + half)
         return band if self._y.ndim == 2 else Band(*(part[:, 0] for part in band))
 
-    def _variance(self, variance: str | None, correct_bias: bool = False) -> str:
+    def _variance(self, variance: str | None) -> str:
         check_choice("variance", variance, (None, *_VARIANCES))
-        return variance or (
-            "correlated" if self._criterion == "correlated" else _VARIANCES[bool(correct_bias)]
-        )
+        check_is_fitted(self)
+        if variance == "correlated":
+            self._need_series()
+        if variance in (None, "auto") and self._criterion == "correlated":
+            return "correlated"
+        return variance or "auto"
+
+    def _correlated(self, smoother: Smoother, variance: str) -> dict[int, tuple[np.ndarray, float]]:
+        """For each response whose noise counts as correlated, its `Series.powers` under this smoother."""
+        if variance not in ("auto", "correlated"):
+            return {}
+        leverage = _SQUARED_SHARE * self._noise_at(smoother).leverage
+        return {
+            j: series.powers(self._X[:, 0], leverage)
+            for j, series in enumerate(self._series)
+            if variance == "correlated" or series.evident
+        }
 
     def _degrees_of_freedom(
         self, smoother: Smoother, points: Points, variance: str, fit: LocalFit, plain: bool
     ) -> np.ndarray:
-        """Those of each query's standard error."""
-        if variance == "correlated":
-            return np.full(len(points.x), min(serial.df for serial in self._correlated))
+        """Those of each standard error, by query and response."""
+        df = np.empty(fit.stderr.shape)
+        correlated = self._correlated(smoother, variance)
         if variance == "constant":
-            own = smoother.settings.degree == self._regression.smoother.settings.degree
-            df = self.residual_df_ if own else float(self._noise_at(smoother).delta1)
-            return np.full(len(points.x), df)
-        if plain:  # A local estimate of the noise rests on the neighbours alone.
-            return np.maximum(fit.effective_size - 1, 1) * 0.75
-        return run(local_df, self._regression._replace(smoother=smoother), points)
+            own = smoother.settings.degree == self._options["degree"]
+            df[:] = self.residual_df_ if own else float(self._noise_at(smoother).delta1)
+        elif plain:  # A local estimate of the noise rests on the neighbours alone.
+            df[:] = 0.75 * np.maximum(fit.effective_size[:, None] / self._copies.counts.mean() - 1, 1)
+        elif len(correlated) < df.shape[1]:
+            regression = self._regression._replace(smoother=smoother)
+            df[:] = run(local_df, regression, points, self._copies.counts)[:, None]
+        for j, (_, serial_df) in correlated.items():
+            df[:, j] = serial_df
+        return df
 
     @property
     def leverage_(self) -> np.ndarray:
@@ -194,12 +216,6 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         regression = self._regression._replace(smoother=smoother.for_values())
         return self._once(f"noise {smoother.settings.degree}", regression.noise)
 
-    @property
-    def _correlated(self) -> list[Serial]:
-        if self._criterion != "correlated" and "serial" not in self._derived:
-            self._warn_of_spacing()
-        return self._once("serial", lambda: self._serial(self._regression.robust))
-
     def _fit_at(self, points: Points, variance: str | None = None, theta: bool = True) -> LocalFit:
         fit = self._fit_with(
             self._regression.smoother, points, variance, self._unshifted(points) if theta else None
@@ -208,17 +224,27 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
 
     def _fit_with(self, smoother: Smoother, points: Points, variance: str | None, x: Any = None) -> LocalFit:
         at = self._regression._replace(smoother=smoother).at
-        if variance != "correlated":
-            noise = self._noise_at(smoother) if variance else None
-            if noise and smoother.settings.degree > self._options["degree"] and not smoother.geometry.target:
-                # HC3, as Calonico, Cattaneo and Farrell advise. It also makes up for a τ that the data chose.
-                noise = noise._replace(
-                    variances=noise.variances / np.maximum(1 - noise.leverage, 0.1)[:, None]
-                )
+        if variance is None:
+            return run(at, points, x)
+        noise = self._noise_at(smoother)
+        if variance == "constant":
             return run(at, points, x, variance, noise)
-        long_run, each = np.sqrt([(s.long_run, s.variance) for s in self._correlated]).astype(self._y.dtype).T
-        fit = run(at, points, x, "constant", Noise(None, None, long_run, None, None))
-        return fit._replace(noise=0 * fit.noise + each[None, :])
+
+        copies = self._copies.counts
+        hc3 = smoother.settings.degree > self._options["degree"] and not smoother.geometry.target
+        variances = row_variances(noise, copies, hc3)
+        scale = noise.scale.copy()
+        correlated = self._correlated(smoother, variance)
+        for j, (powers, _) in correlated.items():
+            variances[:, j] = copies * powers / np.where(self._weights > 0, self._weights, 1)
+            scale[j] = 1  # This noise is known even where the fit leaves no residuals.
+        fit = run(at, points, x, "robust", noise._replace(scale=scale, variances=variances))
+
+        # A new row has no copies, and no neighbours whose noise adds to its own.
+        new_row = fit.noise / np.sqrt(copies.mean())
+        for j in correlated:
+            new_row[:, j] = np.sqrt(self._series[j].variances(points.x[:, 0])) + 0 * new_row[:, j]
+        return fit._replace(noise=new_row)
 
     def _warn_of_no_noise(self, fit: LocalFit) -> None:
         if fit.stderr is not None and not fit.status.any() and np.isnan(fit.stderr).any():

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.checks import as_array, check_finite, positive_number
 from .._core.labels import check_indexes
-from .._core.status import Status, warn
+from .._core.status import Status
 from ..frames.encoding import encode_vectors
 from ..local.geometry import Points
 from ..local.kernels import LOWESS
@@ -21,7 +21,7 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
     """The values of R's `lowess(x, y, f=frac, iter=iterations, delta=0)`, in input order.
 
     Where no neighbour has weight, R returns the row's own y, and a new query is interpolated between those.
-    Where a huge y defeats R's robust passes, the values are still R's, and there is a warning.
+    Where a huge y would defeat R's robust passes, they start without it, as in `LocalRegression`.
 
     Args:
         x: One predictor, in any order. It may hold dates or durations.
@@ -46,15 +46,13 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
     smoother = Smoother.of(Points(x[:, None], None), settings, np.ones(1), None)
     alone = y[np.searchsorted(x, x)]  # Tied rows share the fit of the first.
     with jax.enable_x64(True):
-        passes = Passes(smoother, y, np.ones(len(x)), alone)
-        weights = passes.run(np.ones(len(x)))
-        if iterations and not (kept := passes.start()).all():
-            row = order[np.argmax(np.where(kept, -1, np.abs(y[:, 0] - np.median(y))))]
-            warn(
-                f"y holds an outlier, in row {row}, so large that lowess's robust passes stop early or "
-                "do not recover, as in R, and it distorts the fit; remove it, or use LocalRegression with "
-                "robust_passes"
-            )
+        weights = np.ones(len(x))
+        if iterations:
+            ours = Passes(smoother, y, weights)
+            y = ours.y  # No outlier is then so huge that it overflows.
+            as_in_r = Passes(smoother, y, weights, alone)
+            kept = as_in_r.start()
+            weights = as_in_r.run(kept) if kept.all() else ours.run(ours.start())
         at = smoother.locate(smoother.points if queries is None else Points(queries[:, None], None))
         found = smoother.fit(at, y, weights)
     fit, empty = found.coefficients[:, 0, 0].copy(), found.status == Status.NO_NEIGHBOURS

@@ -87,3 +87,5 @@ def _to_format_3(cls: type, state: State) -> None:
         state.setdefault("_lags", None)
     if state.get("_formula"):
         state["_formula"] = state["_formula"] | {"text": state["formula"]}
+    if "_X" in state:  # Its distances went by the indicators alone, and its bands had the fit's bandwidth.
+        state.update(_categories=[], _for_band=1.0)

@@ -8,14 +8,17 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr, stdtrit
 
+from .._core.status import Status
 from .batches import take
 from .geometry import Points
 from .polynomial import count_terms
 from .regression import Regression
 from .settings import MAX_TERMS
 from .smoother import Smoother
+from .uncertainty import Noise
 
 _PROBES, _FEWEST_DF = 12, 1.0
+_LEAST_SLACK = 0.1  # 1 − leverage counts as no less
 _FEWEST_STEPS, _MOST_STEPS = 512, 2**17
 
 
@@ -32,17 +35,18 @@ def for_band(smoother: Smoother, correct_bias: bool, target: int) -> Smoother:
     """The smoother whose coefficient `target` is a band's centre, and gets the standard error.
 
     Calonico, Cattaneo and Farrell subtract the bias that a fit of the next degree finds, and add that
-    estimate's noise to the variance. With one bandwidth for both, the result is that fit itself. A line's
-    slope is as biased as a parabola's, so a slope's correction starts from the parabola.
+    estimate's noise to the variance. With one bandwidth for both, the result is that fit itself. A mean is
+    as biased as a line, and a line's slope as a parabola's, so their corrections start from those.
     """
     degree, predictors = smoother.settings.degree, smoother.points.x.shape[1]
     if target and not degree:
         raise ValueError("a fit of degree 0 has no slope; raise the degree")
-    degree = max(degree, 2 * bool(target)) + 1 if correct_bias else degree
+    if correct_bias:
+        degree = max(degree, 2 if target else 1) + 1
     if (terms := count_terms(predictors, degree)) > MAX_TERMS:
         raise ValueError(
-            f"correct_bias fits degree {degree}, which has {terms} terms here, and the most is {MAX_TERMS}; "
-            "drop columns"
+            f"a band that corrects for bias fits degree {degree}, which has {terms} terms here, and the most "
+            f"is {MAX_TERMS}; drop columns, or turn off correct_bias"
         )
     return smoother._replace(
         settings=dataclasses.replace(smoother.settings, degree=degree),
@@ -50,15 +54,53 @@ def for_band(smoother: Smoother, correct_bias: bool, target: int) -> Smoother:
     )
 
 
-def local_df(regression: Regression, points: Points) -> np.ndarray:
+def undetermined(smoother: Smoother, weights: np.ndarray, points: Points, status: np.ndarray) -> np.ndarray:
+    """The queries whose neighbours leave the value, or the slope that is the target, open.
+
+    Most terms that a fit gives up do no harm, such as the square of an indicator. The test is whether the
+    smoother still reproduces a polynomial in which every term occurs.
+    """
+    found = status == Status.RANK_DEFICIENT
+    if not found.any():
+        return found
+    x, degree, target = smoother.points.x, smoother.settings.degree, smoother.geometry.target
+    extents = np.ptp(x, axis=0)
+    slopes = np.random.default_rng(0).uniform(1, 2, len(extents)) / np.where(extents > 0, extents, 1)
+    slopes = slopes.astype(x.dtype) / len(slopes)
+    low = x.min(axis=0)
+    queries = take(points, np.flatnonzero(found))
+    at_rows, at_queries = (1 + (array - low) @ slopes for array in (x, queries.x))
+    exact = at_queries**degree
+    if target:
+        exact = degree * at_queries ** (degree - 1) * slopes[target - 1]
+    fit = smoother.fit(smoother.locate(queries), at_rows[:, None] ** degree, weights)
+    found[found] = ~np.isclose(fit.coefficients[:, target, 0], exact, np.finfo(x.dtype).eps ** 0.5, 0)
+    return found
+
+
+def row_variances(noise: Noise, copies: np.ndarray, hc3: bool) -> np.ndarray:
+    """What each row adds to a fit's variance for each lᵢ², from its own residual.
+
+    A row's copies share its noise and add to its leverage. Calonico, Cattaneo and Farrell advise HC3 for a
+    corrected band. It also makes up for a τ that the data chose.
+    """
+    alone = np.maximum(1 - noise.leverage, _LEAST_SLACK)
+    together = np.maximum(1 - copies * noise.leverage, _LEAST_SLACK)
+    factor = copies * alone / together
+    if hc3:
+        factor = factor / together
+    return noise.variances * factor[:, None]
+
+
+def local_df(regression: Regression, points: Points, copies: np.ndarray) -> np.ndarray:
     """The degrees of freedom of a robust variance, which are fewest at the edges.
 
     Satterthwaite's are (Σ l²)² / Σ l⁴. For the weights of a local polynomial that is near 1 / Σ l².
     """
     smoother, weights = regression.smoother.for_values(), regression.weights
     weights = weights if regression.robust is None else weights * regression.robust
-    ones = np.ones_like(weights)[:, None]
-    squares = smoother.fit(smoother.locate(points), ones, weights, ones).variance[:, 0]
+    column = copies[:, None]
+    squares = smoother.fit(smoother.locate(points), column, weights, column).variance[:, 0]
     # Rounding them lets many queries share one quantile, which is slow to find.
     return np.exp(np.round(np.log(_FEWEST_DF + 1 / np.maximum(squares, 1e-30)), 3))
 
@@ -110,4 +152,4 @@ def critical_values(level: float, df: np.ndarray, path: tuple[float, float] | No
 
         tail = max(ndtr(-brentq(excess, 0, 40)), tail / path[1])  # It is never worse than Bonferroni's.
     distinct, back = np.unique(df, return_inverse=True)
-    return -stdtrit(distinct, tail)[back]
+    return -stdtrit(distinct, tail)[back].reshape(df.shape)

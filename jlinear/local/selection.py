@@ -14,18 +14,21 @@ from .._core.precision import Numbers, namespace
 from . import chain
 from .batches import take
 from .geometry import Points, Queries
+from .polynomial import count_terms
 from .robust import residuals
-from .serial import Serial, measure_serial
+from .serial import Series
 from .settings import Settings, column_scales
 from .smoother import Smoother
 from .uncertainty import leverages
 
-CRITERIA = ("loo", "gcv", "aicc", "correlated")
+CRITERIA = ("auto", "loo", "gcv", "aicc", "correlated")
 # Beyond this many rows, the choice is made on a sample. The first is for data that a fast method can take.
 SAMPLE_ROWS = {"fast": 2**16, "direct": 2**12}
 _STEP = math.log(1.5)
 # A bandwidth of this many times a column's range gives all its values the same weight, to six digits.
 _FLAT = 1e3
+# A cubic removes little of a parabola's bias, so a band around a parabola is also given less bandwidth.
+_UNDERSMOOTH = 0.7
 
 
 class Curve(NamedTuple):
@@ -47,6 +50,7 @@ class Choice(NamedTuple):
     value: float | np.ndarray
     curve: Curve
     end: str | None  # "smallest" or "largest", if the best candidate was that
+    for_band: float  # the smoothing of a bias-corrected band, over `value`
     irrelevant: np.ndarray | None = None
 
 
@@ -65,9 +69,12 @@ def _judge(
     weights: Numbers,
     errors: Numbers,
     leverage: Numbers,
-    noise: Sequence[Serial] = (),
+    gained: Numbers = 0.0,
 ) -> Score:
-    """The criterion, from the fit at the rows. With several responses, it is their geometric mean."""
+    """The criterion, from the fit at the rows. With several responses, it is their geometric mean.
+
+    `gained` is what Mallows's Cp adds to each response's mean square.
+    """
     xp, w, n, leverage = namespace(errors), weights[:, None], len(y), leverage[:, None]
     # Leaving a row out divides its residual by 1 − Lᵢᵢ. A row that fits itself is judged by the mean.
     alone, df = leverage > 1 - 1e-7, leverage.sum()
@@ -76,8 +83,6 @@ def _judge(
     floor = 1e-22 * xp.var(y, axis=0) + 1e-30 * xp.mean(y**2, axis=0) + 1e-300
     squares = w * (left_out if criterion == "loo" else errors) ** 2
     usable = (20 * alone.sum() <= n) & (df < (n - 2 if criterion == "aicc" else n))
-    # Mallows's Cp: a fit gains twice the noise that it lets through.
-    gained = 2 * df / n * np.array([serial.passed(df) for serial in noise]) if noise else 0
     log, df = xp.log(xp.maximum(squares.mean(axis=0) + gained, floor)).mean(), xp.where(usable, df, 0)
     if criterion == "gcv":
         log -= 2 * xp.log(1 - df / n)
@@ -106,7 +111,9 @@ class Trial(NamedTuple):
     settings: Settings
     criterion: str
     shrink: float  # the best bandwidth for all the rows, over the best for these
-    noise: Sequence[Serial] = ()  # for the correlated criterion
+    noise: Sequence[Series]  # for the correlated criterion
+    owners: np.ndarray  # for each coordinate, the column that it measures; a category has several
+    in_predictors: bool  # whether those columns are the predictors
 
     @classmethod
     def of(
@@ -116,10 +123,12 @@ class Trial(NamedTuple):
         y: np.ndarray,
         weights: np.ndarray,
         criterion: str,
-        noise: Sequence[Serial] = (),
+        noise: Sequence[Series],
+        owners: np.ndarray,
+        in_predictors: bool,
     ) -> "Trial":
         """The rows that have weight, or a seeded sample of them, in float64."""
-        rows, settings, axes = np.flatnonzero(weights), whole.settings, len(scale)
+        rows, settings, axes = np.flatnonzero(weights), whole.settings, owners.max() + 1
         count, most = len(rows), min(len(rows), SAMPLE_ROWS["fast"])
         like = Queries(*take(whole.points, rows[:most]))._replace(
             radius=rows[:most, None] if settings.span else None
@@ -132,21 +141,24 @@ class Trial(NamedTuple):
         points, y, weights = jax.tree.map(lambda a: a[rows].astype(float), (whole.points, y, weights))
         # Squared bias grows as τ⁴, or τ⁸ at degree 2, and variance falls as 1 / (n τᵈ).
         shrink = (len(rows) / count) ** (1 / (axes + (8 if settings.degree == 2 else 4)))
-        unit = weights.mean()
-        noise = [serial._replace(spectrum=serial.spectrum / unit) for serial in noise]
-        return cls(points, scale.astype(float), y, weights / unit, settings, criterion, shrink, noise)
+        if not noise:  # Correlated noise was measured in the weights' own unit.
+            weights = weights / weights.mean()
+        scale = scale.astype(float)
+        return cls(points, scale, y, weights, settings, criterion, shrink, noise, owners, in_predictors)
 
-    def misled_by(self, name: str, value: float) -> Serial | None:
-        """The noise, if it is correlated along one predictor, so that a wider fit than this is better."""
-        if self.points.coordinates is not None or len(self.scale) > 1:
-            return None
-        trial = self._replace(
-            criterion="correlated", noise=measure_serial(self.points.x[:, 0], self.y, self.weights)
-        )
-        if not (evident := [serial for serial in trial.noise if serial.evident]):
-            return None
-        chosen, wider = (trial.score(**{name: k * value / self.shrink}).log for k in (1, 2))
-        return evident[0] if wider < chosen else None
+    @property
+    def undersmooth(self) -> float:
+        """A bias-corrected band's bandwidth over the fit's, at most."""
+        return _UNDERSMOOTH if self.settings.degree == 2 else 1.0
+
+    @property
+    def least_df(self) -> float:
+        """The fewest degrees of freedom of the fit behind a bias-corrected band.
+
+        A criterion smooths away a bump that the data hardly show, and no correction brings it back. So a
+        band keeps the detail that a curve of ordinary roughness would be given, which grows as n^(1/5).
+        """
+        return (self.points.x.shape[1] + 1) * len(self.y) ** 0.2
 
     def bulk(self) -> np.ndarray:
         """The coordinates in the units of τ, with any gap closed that dwarfs the rest."""
@@ -170,11 +182,18 @@ class Trial(NamedTuple):
             smoother = smoother._replace(geometry=moved)
         fit = smoother.fit(smoother.locate(self.points), y, w)
         found = residuals(y, fit), leverages(smoother.geometry, fit.influence[:, 0], w)
-        score = _judge(self.criterion, y, w, *found, self.noise)
+        score = _judge(self.criterion, y, w, *found, self._gained(found[1]))
         if fit.changes is None:
             return score
         changes = -fit.changes[:, :, :-1], leverages(smoother.geometry, fit.changes[:, :, -1], w[:, None])
         return score._replace(slopes=np.asarray(_slopes(self.criterion, y, w, found, changes)))
+
+    def _gained(self, leverage: np.ndarray) -> np.ndarray | float:
+        """Mallows's Cp: a fit's mean square falls short by twice the noise that it lets through."""
+        if not self.noise:
+            return 0.0
+        x = self.points.x[:, 0]
+        return np.array([2 * np.mean(leverage * series.powers(x, leverage)[0]) for series in self.noise])
 
     def curve(self, parameter: str, logs: dict[float, float], best: float, factor: float) -> Curve:
         """Scores by the logarithm of their candidate, as a user sees them."""
@@ -188,57 +207,82 @@ class Trial(NamedTuple):
 
 def choose_tau(trial: Trial) -> Choice:
     """One τ for all the predictors."""
-
-    def score(log: float) -> Score:
-        return trial.score(math.exp(log))
-
-    logs, best, end = _search(score, 1e-4, *_tau_range(np.ptp(trial.bulk(), axis=0)))
-    curve = trial.curve("tau", logs, best, 1.0 if end == "largest" else trial.shrink)
-    return Choice(curve.best, curve, end)
+    low, high = _tau_range(np.ptp(trial.bulk(), axis=0))
+    return _choose_one(trial, "tau", low, high, 1e-4, 1)
 
 
 def choose_span(trial: Trial) -> Choice:
     """The share of rows in each neighbourhood."""
-    (n, d), axes = trial.points.x.shape, len(trial.scale)
+    n, d = trial.points.x.shape
     least = min((trial.settings.least_neighbours(d) + 1) / n, 1)
+    choice = _choose_one(trial, "span", math.log(least), 0, 0.01, trial.owners.max() + 1)
+    # A band's polynomial has more terms, and needs rows to spare.
+    needed = min(2 * count_terms(d, max(trial.settings.degree + 1, 2)) / n, 1)
+    return choice._replace(for_band=max(choice.for_band, needed / float(choice.value)))
+
+
+def _choose_one(trial: Trial, name: str, low: float, high: float, tolerance: float, power: int) -> Choice:
+    """The best τ or span with a logarithm in this range. It grows as this `power` of the bandwidth."""
+    dfs = {}
 
     def score(log: float) -> Score:
-        return trial.score(span=math.exp(log))
+        found = trial.score(**{name: math.exp(log)})
+        dfs[log] = found.leverage * len(trial.y)
+        return found
 
-    logs, best, end = _search(score, 0.01, math.log(least), 0)
-    curve = trial.curve("span", logs, best, 1.0 if end == "largest" else trial.shrink**axes)
-    return Choice(curve.best, curve, end)
+    logs, best, end = _search(score, tolerance, low, high)
+    shrink = trial.shrink**power
+    curve = trial.curve(name, logs, best, 1.0 if end == "largest" else shrink)
+    tried = sorted(dfs, reverse=True)
+    widest = np.interp(trial.least_df, np.maximum.accumulate([dfs[log] for log in tried]), tried)
+    for_band = min(math.exp(widest) * shrink / curve.best, trial.undersmooth**power)
+    return Choice(curve.best, curve, end, for_band)
 
 
 def choose_each_tau(trial: Trial) -> Choice:
-    """One τ for each predictor, by L-BFGS on log τ from the best common multiple of their SDs."""
-    bulk = trial.bulk()
-    spread, extents = column_scales(bulk, trial.weights, "std"), np.ptp(bulk, axis=0)
+    """One τ for each column, by L-BFGS on log τ from the best common multiple of their SDs."""
+    bulk, owners = trial.bulk(), trial.owners
+    spread = np.sqrt(np.bincount(owners, column_scales(bulk, trial.weights, "std") ** 2))
+    extents = np.ptp(bulk, axis=0)[np.unique(owners, return_index=True)[1]]
     flat = _FLAT * np.where(extents > 0, extents, 1)
+
+    def score(tau: np.ndarray, trial: Trial = trial) -> Score:
+        return trial.score(tau[owners])
 
     def tune(tau: np.ndarray, free: np.ndarray) -> np.ndarray:
         """Tune the free entries of τ, and smooth the other predictors away."""
-        fixed, moves, start = np.where(free, 0, np.log(flat)), np.eye(len(tau))[:, free], np.log(tau[free])
-        bounds = list(zip(start - 8, np.log(flat[free]), strict=True))
-        return np.exp(fixed + moves @ (_descend(trial, fixed, moves, start, bounds) if free.any() else start))
+        fixed = np.where(free, 0, np.log(flat))
+        moves = np.eye(len(tau))[:, free]
+        best = np.log(tau[free])
+        if free.any():
+            bounds = list(zip(best - 8, np.log(flat[free]), strict=True))
+            best = _descend(trial, fixed[owners], moves[owners], best, bounds)
+        return np.exp(fixed + moves @ best)
 
-    logs = _scan(lambda log: trial.score(spread * math.exp(log)), *_tau_range(extents / spread))
+    logs = _scan(lambda log: score(spread * math.exp(log)), *_tau_range(extents / spread))
     found = [tune(spread * math.exp(start), extents > 0) for start, _ in _valleys(logs)]
-    tau = min(found, key=lambda tau: trial.score(tau).log)
+    tau = min(found, key=lambda tau: score(tau).log)
 
     # A huge τ alone proves nothing: a linear effect has one too. So each column is also left out in turn.
-    irrelevant, kept = np.zeros(len(tau), bool), trial.score(tau)
+    irrelevant = np.zeros(len(tau), bool)
+    kept = score(tau)
     for j in np.argsort(-tau / flat):
-        without = _without(trial, irrelevant | (np.arange(len(tau)) == j)).score(tau)
+        without = score(tau, _without(trial, (irrelevant | (np.arange(len(tau)) == j))[owners]))
         change = without.losses - kept.losses
         if math.isfinite(kept.log) and change.mean() <= 2 * change.std() / math.sqrt(len(change)):
-            irrelevant[j], kept = True, without
+            irrelevant[j] = True
+            kept = without
     if np.any(tau[irrelevant] < 0.999 * flat[irrelevant]):
         tau = tune(tau, ~irrelevant & (extents > 0))
 
-    logs = {log: float(trial.score(tau * math.exp(log)).log) for log in _STEP * np.arange(-2, 4)}
-    end = "largest" if np.all(tau >= 2 * extents) else None if logs[-_STEP] < np.inf else "smallest"
-    return Choice(tau * trial.shrink, trial.curve("multiple of tau", logs, 0, 1.0), end, irrelevant)
+    logs = {log: float(score(tau * math.exp(log)).log) for log in _STEP * np.arange(-2, 4)}
+    end = None
+    if np.all(tau >= 2 * extents):
+        end = "largest"
+    elif logs[-_STEP] == np.inf:
+        end = "smallest"
+    curve = trial.curve("multiple of tau", logs, 0, 1.0)
+    return Choice(tau[owners] * trial.shrink, curve, end, trial.undersmooth, irrelevant[owners])
 
 
 def _tau_range(extents: np.ndarray) -> tuple[float, float]:
@@ -305,6 +349,10 @@ def _descend(
 
 
 def _without(trial: Trial, columns: np.ndarray) -> Trial:
-    """The trial with these coordinates made constant."""
-    field = "x" if trial.points.coordinates is None else "coordinates"
-    return trial._replace(points=trial.points._replace(**{field: np.where(columns, 0, trial.points.at)}))
+    """The trial with these coordinates made constant, and the predictors that they measure."""
+    x, coordinates = trial.points
+    if trial.in_predictors:
+        x = np.where(columns[: x.shape[1]], 0, x)
+    if coordinates is not None:
+        coordinates = np.where(columns, 0, coordinates)
+    return trial._replace(points=Points(x, coordinates))

@@ -32,8 +32,8 @@ def smooth(
     Args:
         band: "confidence", "prediction" or None. "auto" is a confidence band if the model has one.
         shown: What the axis shows for each row in place of X, such as the dates that X counts in days.
-        interval: Arguments of the model's `predict_interval`. With `correct_bias` the curve is the corrected
-            one, and with `derivative` it is the slope.
+        interval: Arguments of the model's `predict_interval`. If `correct_bias=True` is among them, the
+            curve is the band's centre. With `derivative` it is the slope.
     """
     check_choice("band", band, ("auto", "confidence", "prediction", None))
     if not hasattr(model, "predict_interval") and band in ("confidence", "prediction"):
@@ -82,7 +82,7 @@ def smooth(
     if slope:  # Its band flares at the edges, which must not flatten the rest.
         ax.axhline(0, color="black", linewidth=0.8)
         ends = np.interp(np.linspace(grid[0], grid[-1], 100), grid, np.abs(limits).max(axis=0))
-        most = 1.5 * np.nanquantile(ends, 0.85)
+        most = 1.5 * np.quantile(np.nan_to_num(ends, posinf=0), 0.85)
         if 0 < most < np.inf:
             ax.set_ylim(*np.clip(ax.get_ylim(), -most, most))
         return label_axes(

@@ -31,7 +31,7 @@ ESTIMATORS = [
     L(),
     jl.LogisticRegression(),
     jl.BayesianLinearRegression(prior=jl.Prior(1.0)),
-    jl.LocalRegression(span=0.9, scale="std"),
+    jl.LocalRegression(span=0.9, scale="std", coordinates=[-1]),
 ]
 
 

@@ -19,6 +19,9 @@ Y = np.sin(T / 12) + np.sin(4 * X1) + 0.5 * LEVEL + 0.1 * rng.normal(size=90)
 INDICATORS, WEEK = np.eye(3)[LEVEL, 1:], pd.Timedelta(days=7)
 
 
+SIMPLEX = np.eye(3)[LEVEL] / np.sqrt(2)  # Every two levels are 1 apart.
+
+
 def frame(*names, unit="s"):
     columns = {"day": DAYS.as_unit(unit), "age": (DAYS - DAYS[0]).as_unit(unit), "x": X1}
     return pd.DataFrame(columns | {"town": pd.Categorical(LEVEL)})[list(names)]
@@ -33,7 +36,8 @@ def test_tau_takes_a_duration(tau, name, unit):
 
 def test_a_duration_beside_other_columns():
     rows, numbers = frame("town", "day", "x"), np.c_[INDICATORS, T, X1]
-    expected = textbook.values(numbers, Y, numbers, tau=np.array([2, 2, 7, 0.3]))
+    at = np.c_[SIMPLEX / 2, T / 7, X1 / 0.3]
+    expected = textbook.values(numbers, Y, numbers, tau=1, coordinates=(at, at))
     model = jl.LocalRegression([2, WEEK, 0.3]).fit(rows, Y)
     later = pl.from_pandas(rows.assign(day=DAYS.as_unit("ns").tz_convert("Asia/Tokyo"), town=LEVEL))
     assert_allclose(model.predict(later), expected, atol=1e-8)
@@ -75,7 +79,7 @@ def test_a_date_beside_a_number_counts_the_same_in_any_unit(options):
     first, second = (pickle.loads(pickle.dumps(model)).predict(frame("day", "x")) for model in models)
     assert_allclose(first, second, atol=1e-6)
     model, numbers = models[0], np.c_[T, X1]
-    at = numbers if model.span_ is None else numbers / numbers.std(axis=0)
+    at = numbers if model.span_ is None else numbers / np.sort(numbers, axis=0)[9:-9].std(axis=0)
     assert_allclose(first, textbook.values(at, y, at, tau=model.tau_, span=model.span_), atol=1e-7)
     assert np.std(first - y) < 0.3
 
@@ -89,10 +93,36 @@ def test_coordinates_name_input_columns(coordinates):
 
 
 def test_a_category_can_be_a_coordinate():
-    rows, at = frame("day", "x", "town"), np.c_[INDICATORS, T]
+    rows, at = frame("day", "x", "town"), np.c_[SIMPLEX, T]
     model = jl.LocalRegression([0.5, WEEK], coordinates=["town", "day"]).fit(rows, Y)
-    expected = textbook.values(X1, Y, X1, tau=np.array([0.5, 0.5, 7]), coordinates=(at, at))
+    expected = textbook.values(X1, Y, X1, tau=np.array([0.5, 0.5, 0.5, 7]), coordinates=(at, at))
     assert_allclose(model.predict(rows), expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"span": 0.6},
+        {"tau": [0.2, 0.7]},
+        {"tau": 0.8, "scale": "std"},
+        pytest.param({"tau": "each"}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_the_names_and_order_of_levels_change_nothing(options):
+    found = []
+    for names in ["a", "b", "c"], ["c", "a", "b"]:
+        rows = pd.DataFrame({"x": X1, "town": np.array(names)[LEVEL]})
+        model = jl.LocalRegression(**options).fit(rows, Y - np.sin(T / 12))
+        found.append([model.predict(rows), *model.predict_interval(rows)])
+    assert np.isfinite(found).all()
+    assert_allclose(*found, atol=1e-6)
+
+
+def test_the_indicators_of_a_category_share_one_tau():
+    with pytest.raises(ValueError, match="tau differs among the indicators"):
+        jl.LocalRegression([0.2, 0.5, 0.7]).fit(frame("x", "town"), Y)
 
 
 @pytest.mark.parametrize("estimator", [jl.LocalRegression, jl.LocalLogisticRegression])
@@ -117,9 +147,10 @@ def test_lowess_takes_dates_and_durations():
 def test_a_band_for_new_rows_of_known_weight():
     x, y = T[:12, None], np.array([1, 3.5, 4.5, 7.5, 9, 10.5, 13.5, 15, 16.5, 19.5, 21, 22.5])
     model = jl.LocalRegression(1e6).fit(x, np.c_[y, y], np.full(12, 100))
-    lower, upper = model.predict_interval([[5.5], [5.5]], kind="prediction", sample_weight=[100, 1])
+    as_in_r = {"kind": "prediction", "correct_bias": False, "variance": "constant"}
+    lower, upper = model.predict_interval([[5.5], [5.5]], sample_weight=[100, 1], **as_in_r)
     assert_allclose([lower[0], upper[0]], [[10.99] * 2, [13.01] * 2], atol=0.005)
-    assert_allclose(upper[1], model.predict_interval([[5.5]], kind="prediction")[1][0])
+    assert_allclose(upper[1], model.predict_interval([[5.5]], **as_in_r)[1][0])
     with pytest.raises(ValueError, match="sample_weight must be above 0"):
         model.predict_interval(x, sample_weight=0)
 

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jlinear as jl
+from tests.local import textbook
 
 
 def recorded(reference, kind):
@@ -40,7 +41,21 @@ def test_loess(reference):
         for key, value in found.items():
             assert_allclose(value, expected[key], rtol=1e-9, atol=1e-9, err_msg=f"{name}: {key}")
         half = np.array(expected["se.fit"]) * stats.t.ppf(0.95, expected["df"])
-        assert_allclose(model.predict_interval(queries, 0.9)[1], expected["fit"] + half, rtol=1e-8)
+        assert_allclose(
+            model.predict_interval(queries, 0.9, correct_bias=False, variance="constant")[1],
+            expected["fit"] + half,
+            rtol=1e-8,
+        )
+
+
+def test_the_default_scale_is_that_of_rs_normalize():
+    X, y, queries = textbook.sample(80, 2)
+    units = np.array([1, 1e5])
+    spread = np.sort(X, axis=0)[8:-8].std(axis=0, ddof=1)
+    model = jl.LocalRegression(span=0.5).fit(X * units, y)
+    assert_allclose(
+        model.predict(queries * units), textbook.values(X / spread, y, queries / spread, span=0.5)
+    )
 
 
 def test_lowess(reference):

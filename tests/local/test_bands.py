@@ -13,6 +13,7 @@ import jlinear as jl
 from jlinear.local import logistic
 from tests.local import textbook
 
+AS_IN_R = {"correct_bias": False, "variance": "constant"}
 AT = np.linspace(0, 1, 51)[:, None]
 CURVES = {"wiggly": lambda x: np.sin(8 * x), "bumpy": lambda x: x + np.exp(-(((x - 0.5) / 0.06) ** 2) / 2)}
 
@@ -51,7 +52,7 @@ def test_a_slopes_band_is_the_textbooks_with_weights_and_two_predictors(method):
         [each[2] for each in textbook.operators(X, queries, tau=np.array([0.3, 0.5]), weights=weights)]
     )
     stderr = model.residual_scale_ * np.sqrt(rows**2 @ (1 / weights))
-    centre, half = centre_and_half(model.predict_interval(at, derivative="b"))
+    centre, half = centre_and_half(model.predict_interval(at, derivative="b", **AS_IN_R))
     assert_allclose(centre, rows @ y, atol=1e-9)
     assert_allclose(half, stderr * stats.t.ppf(0.975, model.residual_df_), rtol=1e-8)
 
@@ -76,8 +77,8 @@ def test_a_simultaneous_band_holds_its_share_of_smoothed_noise(d, least, most):
     X, y, queries = textbook.sample(500, d, 400)
     model = jl.LocalRegression(0.1 * d).fit(X, y)
     half, stderr = (
-        centre_and_half(model.predict_interval(queries, simultaneous=True))[1],
-        model.predict(queries, True)[1],
+        centre_and_half(model.predict_interval(queries, simultaneous=True, **AS_IN_R))[1],
+        model.predict(queries, True, variance="constant")[1],
     )
     rows = textbook.smoother_matrix(X, queries, tau=0.1 * d)
     noise = rows @ np.random.default_rng(0).normal(size=(500, 10_000)) / np.linalg.norm(rows, axis=1)[:, None]
@@ -92,14 +93,11 @@ def test_a_simultaneous_band_covers_the_range_whatever_the_queries_and_the_rows_
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:the noise looks")
-def test_corrected_bands_cover_a_bump_with_the_automatic_tau():
+def test_default_bands_cover_a_bump_with_the_automatic_tau():
     truth, covered = CURVES["bumpy"](AT[:, 0]), []
     for seed in range(200):
         model = jl.LocalRegression().fit(*draw(seed, 250, "bumpy"))
-        bands = np.array(
-            [model.predict_interval(AT, correct_bias=True, simultaneous=s) for s in (False, True)]
-        )
+        bands = np.array([model.predict_interval(AT, simultaneous=s) for s in (False, True)])
         covered.append((bands[:, 0] <= truth) & (truth <= bands[:, 1]))
     pointwise, whole = np.swapaxes(covered, 0, 1)
     assert 0.93 <= pointwise.mean() <= 0.97
@@ -123,10 +121,66 @@ def test_options_that_cannot_be_met(fitted, options, message):
         jl.LocalRegression(0.1, **fitted).fit(*draw()).predict_interval(AT, **options)
 
 
-def test_too_few_neighbours_to_correct_draw_a_warning():
+def test_the_default_band_is_the_hc3_band_of_a_parabola():
+    X, y = draw()
+    own, rows = (textbook.smoother_matrix(X, at, tau=0.05, degree=2) for at in (X, AT))
+    left = np.eye(len(X)) - own
+    variances = (left @ y) ** 2 / np.sum(left**2, axis=1) / np.maximum(np.diagonal(left), 0.1)
+    critical = stats.t.ppf(0.975, 1 + 1 / np.sum(rows**2, axis=1))
+    centre, half = centre_and_half(jl.LocalRegression(0.05).fit(X, y).predict_interval(AT))
+    assert_allclose(centre, rows @ y, atol=1e-9)
+    assert_allclose(half, critical * np.sqrt(rows**2 @ variances), rtol=2e-3)  # Its df are rounded.
+
+
+def test_the_band_around_a_local_mean_is_a_parabolas_too():
+    mean, line = (jl.LocalRegression(0.05, degree=k).fit(*draw()).predict_interval(AT) for k in (0, 1))
+    assert_allclose(mean, line)
+
+
+@pytest.mark.filterwarnings("ignore:the best .* is the largest")
+@pytest.mark.parametrize("options", [{}, {"span": "auto"}], ids=str)
+def test_a_band_allows_for_a_bump_that_the_criterion_smooths_away(options):
+    x = np.linspace(0, 1, 200)
+    truth = x + 0.2 * np.exp(-(((x - 0.5) / 0.1) ** 2) / 2)
+    model = jl.LocalRegression(**options).fit(x[:, None], truth + (-1) ** np.arange(200))
+    centre = centre_and_half(model.predict_interval([[0.5]]))[0]
+    assert model.predict([[0.5]]) < 0.6
+    assert_allclose(centre, 0.7, atol=0.05)
+
+
+def test_a_band_has_no_ends_where_the_neighbours_leave_the_curve_open():
     model = jl.LocalRegression(1.2, kernel="tricube").fit(np.arange(40.0)[:, None] // 4, draw(rows=40)[1])
-    with pytest.warns(jl.FitWarning, match="too few different neighbours to correct"):
-        model.predict_interval([[3.5]], correct_bias=True)
+    with pytest.warns(jl.FitWarning, match="1 of 2 queries have too few different neighbours"):
+        lower, upper = model.predict_interval([[3.5], [0.0]])  # Each sees two values of x.
+    assert np.isinf([lower, upper]).tolist() == [[True, False]] * 2
+
+
+@pytest.mark.parametrize("kind", ["confidence", "prediction"])
+def test_copies_of_the_rows_narrow_no_band(kind):
+    X, y = draw()
+    once, thrice = (
+        jl.LocalRegression(0.05).fit(np.tile(X, (k, 1)), np.tile(y, k)).predict_interval(AT[2:-2], kind=kind)
+        for k in (1, 3)
+    )
+    assert_allclose(centre_and_half(thrice), centre_and_half(once), rtol=0.03)
+
+
+def test_copies_of_labels_narrow_no_band():
+    X, y = labels()
+    once, twice = (
+        jl.LocalLogisticRegression(0.15).fit(np.tile(X, (k, 1)), np.tile(y, k)).predict_interval(AT[::10])
+        for k in (1, 2)
+    )
+    assert_allclose(twice, once, rtol=1e-6)
+
+
+def test_labels_that_repeat_by_chance_all_count():
+    X, y = labels()
+    X = X.round(1)
+    cells, counts = np.unique(np.c_[X, y], axis=0, return_counts=True)
+    rows = jl.LocalLogisticRegression(0.15).fit(X, y)
+    table = jl.LocalLogisticRegression(0.15).fit(cells[:, :1], cells[:, 1], counts)
+    assert_allclose(rows.predict_interval(AT[::10]), table.predict_interval(AT[::10]), rtol=1e-6)
 
 
 def labels(seed=0, rows=500):

@@ -84,12 +84,13 @@ def test_an_exact_kink_is_no_outlier():
     assert_allclose(fit.value, textbook.values(x, np.abs(x), x, span=0.2), atol=1e-12)
 
 
-def test_lowess_stops_early_as_r_does_and_warns():
+@pytest.mark.parametrize("huge", [1e11, 1e300])
+def test_lowess_removes_one_huge_y(huge):
     x, y = (a[::-1] for a in wave())
-    y = spoiled(y, {50: 1e11})
-    with pytest.warns(jl.FitWarning, match=r"row 50.*LocalRegression"):
-        fit = jl.lowess(x, y, frac=0.3)
-    assert_allclose(fit, jl.lowess(x, y, frac=0.3, iterations=0))
+    y = spoiled(y, {50: huge, 20: 5})
+    expected = jl.LocalRegression(span=0.3, robust_passes=3).fit(x[:, None], y).predict(x[:, None])
+    assert_allclose(jl.lowess(x, y, frac=0.3), expected, atol=1e-4)  # lowess rounds off its kernel.
+    assert_allclose(expected, np.sin(3 * x), atol=0.15)
     assert_allclose(jl.lowess(x, 2 * x, frac=0.3), 2 * x, atol=1e-12)
 
 

@@ -32,6 +32,32 @@ def test_one_far_row_does_not_move_the_range():
     assert jl.LocalRegression().fit(X, y).tau_ == pytest.approx(alone, rel=1e-2)
 
 
+@pytest.mark.parametrize("options", [{}, {"span": "auto"}], ids=str)
+def test_the_choice_is_the_same_in_any_unit(options):
+    X, y, _ = textbook.sample(100, 2)
+    first, second = (jl.LocalRegression(**options).fit(A, y).predict(A) for A in (X, X * [1, 1e5] + 7))
+    assert_allclose(first, second, atol=1e-6)
+    assert np.std(first - np.sin(3 * X).sum(axis=1)) < 0.15
+
+
+def test_a_chosen_tau_can_be_given_again():
+    X, y, queries = textbook.sample(100, 2)
+    model = jl.LocalRegression().fit(X * [1, 1e5], y)
+    assert_allclose(
+        model.predict(queries * [1, 1e5]), textbook.values(X, y, queries, tau=model.tau_ / [1, 1e5])
+    )
+
+
+@pytest.mark.parametrize("decimals", [1, 15])
+def test_copies_of_rows_do_not_change_the_choice(decimals):
+    X, y, _ = textbook.sample(100, 1)
+    X = X.round(decimals)
+    resample = np.random.default_rng(0).choice(100, 100)
+    for rows in np.tile(np.arange(100), 2), resample:
+        with_copies, without = (jl.LocalRegression().fit(X[r], y[r]).tau_ for r in (rows, np.unique(rows)))
+        assert with_copies == pytest.approx(without, rel=1e-3)
+
+
 @pytest.mark.slow
 def test_a_tau_for_each_predictor_is_a_minimum_in_each():
     X, y, _ = textbook.sample(250, 2)

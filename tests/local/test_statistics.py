@@ -35,7 +35,7 @@ def test_bands_cover(variance, options):
 
     model = jl.LocalRegression(**options).fit(x, draw(x))
     for kind, truth in [("confidence", 1 + 2 * at), ("prediction", draw(at))]:
-        low, high = model.predict_interval(at, kind=kind, variance=variance)
+        low, high = model.predict_interval(at, kind=kind, variance=variance, correct_bias=False)
         covered = (low < truth) & (truth < high)
         assert_allclose([covered.mean(), covered[:10].mean(), covered[-10:].mean()], 0.95, atol=0.02)
 

@@ -28,6 +28,8 @@ def test_every_name_argument_and_flag_stays(releases, capsys):
     def exists(line):
         if " " in line:
             command, flag = line.split()
+            if flag.endswith("-"):  # The list was read from a help text that broke a flag over two lines.
+                return any(whole.startswith(flag) for whole in flags(command))
             return flag in flags(command)
         name, _, argument = line.rstrip(")").partition("(")
         found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), jl)
