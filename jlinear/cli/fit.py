@@ -41,18 +41,16 @@ def run(args: Namespace) -> int:
         rows, queries = new_rows(predictors, table, args, args.exposure) if args.predict else (table, X)
         new_offset = _offset(rows, args)
         groups = {"groups": cells.categories(table, args.groups, args).codes} if args.groups else {}
-    classes = list(y.categories) if isinstance(y, pd.Categorical) else None
-    y = y.codes if isinstance(y, pd.Categorical) else y
     if args.formula:  # The estimator finds the response among the columns.
         X = X.assign(**frame(_predictors(table, names.sources, args), table, args))
         if names.target is not None:
             X[names.target] = y
         y = None
+    X = _as_series(X, args)
     with working("fitting"):
         model = _estimator(args).fit(X, y, sample_weight=weights, **offset, **groups)
-        if classes and len(classes) > 2:  # The summary names its rows by the classes.
-            model.classes_ = np.array(classes, object)
         summary = model.summary(args.level)
+        classes = summary.data.get("classes", [])
         scores = _scores(model, queries, new_offset, classes, args) if args.predict or args.output else {}
         effects = None
         if args.marginal_effects:
@@ -68,7 +66,7 @@ def run(args: Namespace) -> int:
             write(rows, scores, output)
     notes = {note: with_flags(note, args) for note in summary.data["notes"]}
     if args.json:
-        report = {"target": names.response} | ({"classes": classes} if classes else {}) | summary.data
+        report = {"target": names.response} | summary.data
         report["notes"] = list(notes.values())
         report |= {} if effects is None else {"marginal_effects": _records(effects.reset_index(names="name"))}
         report |= {} if test is None else {"test": {"names": args.test} | _records(pd.DataFrame([test]))[0]}
@@ -77,9 +75,8 @@ def run(args: Namespace) -> int:
     elif scores and not output:
         write(rows, scores, None)
     else:
-        against = f" ({', '.join(map(repr, classes[1:]))} against {classes[0]!r})" if classes else ""
         lines = [notes.get(line, line) for line in summary.splitlines()]
-        print(f"Target: {names.response}{against}", *lines, sep="\n")
+        print(f"Target: {names.response}", *lines, sep="\n")
         if effects is not None:
             columns = {key: column.to_numpy() for key, column in effects.items()}
             print(
@@ -109,9 +106,17 @@ def _predictors(table: tables.Table, names: list[str], args: Namespace) -> dict[
     return found
 
 
+def _as_series(X: pd.DataFrame, args: Namespace) -> pd.DataFrame:
+    """HAC errors follow an index of dates. A lone column of dates that never repeat is the series' time."""
+    dates = X.select_dtypes(["datetime", "datetimetz"])
+    if args.errors != "HAC" or dates.shape[1] != 1 or not dates.iloc[:, 0].is_unique:
+        return X
+    return X.set_axis(pd.DatetimeIndex(dates.iloc[:, 0].array))
+
+
 def _target(table: tables.Table, name: str, args: Namespace) -> np.ndarray | pd.Categorical:
     if args.model not in ("linear", "poisson"):
-        return cells.classes(table, name, args)
+        return cells.classes(table, name, args).as_ordered()
     y = cells.numbers(table, name, args)
     if args.model == "poisson":
         table.refuse_first(table.column(name), y < 0, "is negative, and --model poisson needs counts")
@@ -136,18 +141,19 @@ def _estimator(args: Namespace) -> Any:
 
 
 def _scores(
-    model: Any, X: pd.DataFrame, offset: dict[str, np.ndarray], classes: list[str] | None, args: Namespace
+    model: Any, X: pd.DataFrame, offset: dict[str, np.ndarray], classes: list[str], args: Namespace
 ) -> dict[str, np.ndarray]:
     scores = {"prediction": model.predict(X, **offset)}
     if args.model == "probit":
-        scores = {"prediction": scores["prediction"] >= 0.5, "probability": scores["prediction"]}
-    if classes and len(classes) == 2:
-        scores["prediction"] = np.array(classes, object)[scores["prediction"].astype(int)]
+        probability = scores["prediction"]
+        scores = {
+            "prediction": np.where(probability >= 0.5, classes[1], classes[0]),
+            "probability": probability,
+        }
     if args.model == "logistic":
         scores["probability"] = model.predict_proba(X)[:, 1]
-    labels: Any = classes or getattr(model, "classes_", None)
     if args.model == "softmax":
-        scores |= {f"probability_{c}": p for c, p in zip(labels, model.predict_proba(X).T, strict=True)}
+        scores |= {f"probability_{c}": p for c, p in zip(classes, model.predict_proba(X).T, strict=True)}
     if args.band:
         for name, end in zip(
             ("lower", "upper"), model.predict_interval(X, args.level, args.band, **offset), strict=True
@@ -155,7 +161,7 @@ def _scores(
             scores |= (
                 {name: end}
                 if end.ndim == 1
-                else {f"{name}_{c}": p for c, p in zip(labels, end.T, strict=True)}
+                else {f"{name}_{c}": p for c, p in zip(classes, end.T, strict=True)}
             )
     return scores
 

@@ -48,12 +48,12 @@ class Predictor:
         if self.kind == "date":
             times, self.layouts = dates(table, self.name, options.date_format, self.layouts)
             self._hold_unit(table, "no time zone" if times.dt.tz is None else "a time zone")
-            return (times - pd.Timestamp(0, tz=times.dt.tz)) / pd.Timedelta(days=1)
+            return times
         if self.kind == "duration":
             bare = cells.as_numbers(text_of(column), table).notna()  # These would be read as nanoseconds.
             lengths = pd.to_timedelta(text_of(column).mask(bare), errors="coerce")
             table.refuse_first(column, lengths.isna(), "is not a duration, such as 2 days 06:00:00")
-            return lengths / pd.Timedelta(days=1)
+            return lengths
         return self._numbers(table, column, options)
 
     def _numbers(self, table: Table, column: pd.Series, options: Namespace) -> pd.Series:

@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import jlinear as jl
 
 FIT = "fit in.csv --target y --x x --json"
 NAIVE = "x,y\n2024-11-02 12:00:00,1\n2024-11-03 12:00:00,3\n2024-11-05 12:00:00,7.1\n"
@@ -67,3 +71,41 @@ def test_huge_whole_numbers_keep_their_steps(cli):
     done = cli(FIT, "x,y\n" + "".join(f"{17 * 10**17 + 300 * i},{i}\n" for i in range(3)))
     assert estimates(done)[1] == pytest.approx(1 / 300)
     assert "subtract" not in done.err
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_python_and_the_command_line_agree_on_dates_and_categories(cli, rows, unit):
+    X = rows[["day", "group"]].astype({"day": f"datetime64[{unit}]"})
+    found = json.loads(cli("fit in.csv --target y --x day group --json", rows.to_csv(index=False)).out)
+    expected = jl.LinearRegression().fit(X, rows["y"]).summary().data
+    pd.testing.assert_frame_equal(pd.DataFrame(found["coefficients"]), pd.DataFrame(expected["coefficients"]))
+    assert found["times"] == {"day": {"unit": "day", "origin": str(rows["day"].min().date())}}
+
+    done = cli("smooth in.csv --x day group --y y --tau 40 1 --add slope")
+    local = jl.LocalRegression([pd.Timedelta(days=40), 1]).fit(X, rows["y"]).local_fit(X)
+    assert_allclose(done.table()[["slope_day", "slope_group[b]", "slope_group[c]"]], local.slope)
+    assert "tau 40 days for 'day'" in done.err
+
+
+def test_hac_errors_follow_the_dates(cli, rows):
+    series = rows.assign(day=pd.date_range("2020-01-01", periods=100), y=rows["y"].cumsum())
+    expected = smf.ols("y ~ t", series.assign(t=range(100))).fit(
+        cov_type="HAC", cov_kwds={"maxlags": 3, "use_correction": True}
+    )
+    shuffled = series.sample(frac=1, random_state=0).to_csv(index=False)
+    found = json.loads(cli("fit in.csv --target y --x day --lags 3 --json", shuffled).out)
+    assert_allclose([row["stderr"] for row in found["coefficients"]], expected.bse)
+
+
+@pytest.mark.parametrize("x", ["day", "day x", "group", "x --coordinates x day"])
+def test_any_kind_of_predictor_is_drawn(cli, rows, x):
+    done = cli(f"smooth in.csv --x {x} --y y --tau 60 --plot p.svg", rows.to_csv(index=False))
+    assert done.code == 0, done.err
+    assert ("2020" in Path("p.svg").read_text().partition("</metadata>")[2]) == x.startswith("day")
+
+
+@pytest.mark.parametrize("model", ["--target level --x x", "--formula level~x"])
+def test_ordered_classes_keep_their_order(cli, rows, model):
+    level = pd.Categorical.from_codes(1 * (rows["sick"] == "yes"), ["low", "high"], ordered=True)
+    done = cli(f"fit in.csv {model} --model logistic", rows.assign(level=level).to_parquet())
+    assert "for 'high' against 'low'" in done.out

@@ -106,7 +106,7 @@ def test_a_form_gives_the_clean_result(cli, form):
     X = np.c_[np.ones(8), days, TABLE.site == "Zürich", TABLE.price]
     found = estimates(cli(FIT, FORMS[form]))
     assert list(found) == ["intercept", "day", "site[Zürich]", "price"]
-    assert_allclose(list(found.values())[1:], np.linalg.lstsq(X, TABLE.y)[0][1:], rtol=1e-9)
+    assert_allclose(list(found.values()), np.linalg.lstsq(X, TABLE.y)[0], rtol=1e-9)
 
 
 @pytest.mark.parametrize(("marker", "flag"), [("***", "--missing '***'"), ("-99.99", "--missing=-99.99")])
