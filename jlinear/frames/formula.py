@@ -193,7 +193,11 @@ def column_names(X: Any) -> list[str]:
 
 def column(X: Any, name: str) -> Any:
     """One column as it stands, which may hold class labels."""
-    return _chosen(X, [name]).columns()[0].values
+    table = _chosen(X, [name])
+    values = table.columns()[0].values
+    if isinstance(X, pd.DataFrame) and isinstance(table.data[name].dtype, pd.CategoricalDtype):
+        return table.data[name].array  # with the order of its classes
+    return values
 
 
 def _chosen(X: Any, wanted: Sequence[str]) -> Table:
