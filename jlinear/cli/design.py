@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..frames import formula
+from ..frames import syntax
 from .layout import plain
 from .tables import Table, read
 from .terminal import say
@@ -23,19 +23,22 @@ def read_named(args: Namespace) -> tuple[Table, Names]:
         table = read(args.file, args, [args.target, *(args.x or [])])
         predictors = args.x or _others(table, args, [args.target])
         return table, Names(str(table.column(args.target).name), args.target, [], predictors)
-    words = re.findall(r"\w+", args.formula)
-    left = formula.parse(args.formula, []).response
-    if not (expected := formula.variables(left or (), words)):
+    words = re.findall(r"\w+(?:\.\w+)*", args.formula)
+    left = syntax.parse(args.formula, words).response
+    if not (expected := syntax.variables(left or ())):
         raise ValueError('--formula needs a response before the ~, as in "wage ~ age + C(region)"')
     table = read(args.file, args, [*expected, *words])
+    words += [word.partition(".")[0] for word in words]  # as in x.clip(0)
     words = [word for word in words if plain(word) in map(plain, table.cells.columns)]
-    sources = formula.variables(left, words)
+    sources = syntax.variables(syntax.parse(args.formula, [*words, *table.cells.columns]).response)
     others = _others(table, args, sources) if re.search(r"[~+(]\s*\.", args.formula) else []
-    sides = formula.parse(args.formula, others)
-    predictors = formula.variables(sides.terms, words)
+    sides = syntax.parse(args.formula, list(dict.fromkeys([*words, *others])))
+    predictors = syntax.variables([*sides.terms, *sides.offsets])
     if not predictors:
         raise ValueError(f"--formula names no column of {table.source} after the ~")
-    return table, Names(str(left), sides.target, [] if sides.target else sources, predictors)
+    return table, Names(
+        syntax.shown(sides.response), sides.target, [] if sides.target else sources, predictors
+    )
 
 
 def _others(table: Table, args: Namespace, response: Sequence[str]) -> list[str]:

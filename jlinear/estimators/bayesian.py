@@ -13,7 +13,7 @@ from ..models.linear import linear
 from ..models.priors import Prior
 from .base import fitting
 from .boundary import Regressor, query_data, query_weights, run, warn, warn_statuses
-from .linear_base import LinearEstimator, key_of
+from .coefficients import LinearEstimator, key_of
 from .summary import Summary, tabulate
 
 _ENDS = {
@@ -55,10 +55,14 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the posterior."""
-        X, y, weights, _ = self._read(X, y, sample_weight)
+        X, y, weights, offset = self._read(X, y, sample_weight)
+        if offset is not None:
+            y = y - offset
         options = {"weights": weights, "intercept": self._constant, "noise_variance": self.noise_variance}
         self.prior_: Any = self.prior
-        if self.prior is None:
+        if self._only_intercept:
+            self.prior_ = Prior(0.0)
+        elif self.prior is None:
             best = run(best_strength, linear, X, y, **options)
             self.prior_ = Prior(float(best.strength) if best.status == Status.OK else 1.0)
             if best.at_end and best.status == Status.OK:
@@ -81,8 +85,8 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, and with `return_std` the SD of a new y, noise included."""
         if not return_std:
-            return self._margins(X)
-        return self._margins(X), run(lambda: Posterior(**self._parts).predict(query_data(self, X)).std)
+            return self._shifted(X)
+        return self._shifted(X), run(lambda: Posterior(**self._parts).predict(query_data(self, X)).std)
 
     def predict_interval(
         self, X: Any, level: float = 0.95, kind: str = "confidence", *, sample_weight: Any = 1.0
@@ -91,7 +95,11 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         check_choice("kind", kind, ("confidence", "prediction"))
         rows = query_data(self, X)
         noise, weights = kind == "prediction", query_weights(sample_weight, X, rows)
-        return run(lambda: Posterior(**self._parts).predict(rows, noise, weights).interval(level))
+        lower, upper = run(lambda: Posterior(**self._parts).predict(rows, noise, weights).interval(level))
+        offset = self._offsets(None, X, rows)
+        if offset is None:
+            return lower, upper
+        return lower + offset, upper + offset
 
     def sample(self, count: int, random_state: Any = 0) -> np.ndarray:
         """Draws of the coefficients from the posterior, the intercept first."""

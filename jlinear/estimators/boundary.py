@@ -202,7 +202,7 @@ def query_data(estimator: Any, X: Any, **options: bool) -> np.ndarray:
     """New rows for a fitted estimator, encoded as the rows that it was fitted on."""
     check_is_fitted(estimator)
     if terms := terms_of(estimator):
-        return terms.matrix(terms.values(X)).to_numpy()
+        return terms.matrix(terms.values(X))
     table = read_table("X", X)
     _check_names(estimator, table, reset=False)
     return encoding_of(estimator).encode(table, **options)
@@ -258,20 +258,23 @@ def terms_of(estimator: Any) -> formula.Side | None:
     return known and formula.Side(*known["terms"])
 
 
-def response_of(estimator: Any, X: Any, y: Any, known: dict[str, Any] | None = None) -> Any:
+def offset_of(estimator: Any, X: Any) -> np.ndarray | None:
+    """The sum of the formula's offsets on these rows, if it has any."""
+    if estimator._formula is None or estimator._formula["offset"] is None:
+        return None
+    side = formula.Side(*estimator._formula["offset"])
+    return side.matrix(side.values(X)).sum(axis=1)
+
+
+def response_of(estimator: Any, X: Any, y: Any) -> Any:
     """y, as it is given or as a formula finds it in X. If both, they must agree."""
-    known = known or getattr(estimator, "_formula", None)
+    known = estimator._formula
     if known is None or known["response"] is None:
         if y is None:
             raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
         return y
-    if isinstance(known["response"], str):
-        found = formula.column(X, known["response"])
-    else:
-        side = formula.Side(*known["response"])
-        found = side.matrix(side.values(X))
-        found = found.to_numpy()[:, 0] if found.shape[1] == 1 else found
-    if y is not None and not (np.size(y) == np.size(found) and (np.ravel(y) == np.ravel(found)).all()):
+    found = formula.response(known["response"], X, getattr(estimator, "_takes_labels", False))
+    if y is not None and not np.array_equal(np.ravel(y), np.ravel(found)):
         raise ValueError("y differs from the formula's response; leave y out, or start the formula at the ~")
     return found
 
@@ -281,32 +284,37 @@ def _features(
 ) -> tuple[np.ndarray, Any]:
     """X encoded, and y. With `reset`, the estimator learns what the columns mean."""
     check_indexes(X=X, y=y, sample_weight=sample_weight)
-    if not reset:
-        return query_data(estimator, X, **options), response_of(estimator, X, y)
     intercept = bool(getattr(estimator, "fit_intercept", True))
-    known: dict[str, Any] = {"response": None}
-    if (text := getattr(estimator, "formula", None)) is not None:
-        known = formula.learn_formula(text, X, intercept)
-    y = response_of(estimator, X, y, known)
-    if "terms" in known:
-        terms = formula.Side(*known["terms"])
-        if known["response"] is None:
-            formula.refuse_leak(terms, X, y)
-        X = terms.matrix(terms.values(X))
-    table, shift = read_table("X", X), not getattr(estimator, "_needs_origin", False)
-    encoding = learn(table, intercept=intercept, shift=shift, unused=partial)
-    _remember(estimator, table, encoding, known if "terms" in known else None)
-    return encoding.encode(table, **options), y
+    if reset and getattr(estimator, "formula", None) is None:
+        estimator._formula = None
+        y = response_of(estimator, X, y)
+        table = read_table("X", X)
+        shift = not getattr(estimator, "_needs_origin", False)
+        encoding = learn(table, intercept=intercept, shift=shift, unused=partial)
+        _check_names(estimator, table, reset=True)
+        # Plain dictionaries, so that a pickle names none of the encoder's classes.
+        estimator._columns = [column._asdict() for column in encoding.columns]
+        estimator._labels = encoding.labels
+        return encoding.encode(table, **options), y
+
+    if reset:
+        _learn_formula(estimator, X, y, intercept)
+    rows = query_data(estimator, X, **options)
+    if not rows.shape[1]:  # In y ~ 1, the solvers take the intercept as a column.
+        rows = np.ones((len(rows), 1))
+    return rows, response_of(estimator, X, y)
 
 
-def _remember(estimator: Any, table: Table, encoding: Encoding, known: Any) -> None:
-    _check_names(estimator, table, reset=True)
-    # Plain dictionaries, so that a pickle names none of the encoder's classes.
-    estimator._columns, estimator._labels = [column._asdict() for column in encoding.columns], encoding.labels
+def _learn_formula(estimator: Any, X: Any, y: Any, intercept: bool) -> None:
+    known = formula.learn_formula(estimator.formula, X, intercept)
+    terms = formula.Side(*known["terms"])
+    if known["response"] is None and y is not None:
+        formula.refuse_leak(terms, X, y)
     estimator._formula = known
-    if terms := terms_of(estimator):
-        estimator._labels = names = tuple(column["name"] for column in terms.columns)
-        estimator.feature_names_in_, estimator.n_features_in_ = np.array(names, object), len(names)
+    estimator._columns = [Column(name)._asdict() for name in terms.names]
+    estimator._labels = tuple(column["name"] for column in terms.columns)
+    estimator.feature_names_in_ = np.array(estimator._labels, object)
+    estimator.n_features_in_ = len(estimator._labels)
 
 
 def _check_names(estimator: Any, table: Table, reset: bool) -> None:

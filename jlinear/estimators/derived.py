@@ -15,6 +15,8 @@ from ..frames.responses import row_weights
 from ..inference import likelihood
 from ..inference.delta import Estimate, JointTest
 from ..inference.student import check_level
+from ..models.linear import linear
+from .aliases import Aliases
 from .boundary import (
     encoding_of,
     feature_names,
@@ -22,7 +24,7 @@ from .boundary import (
     run,
     terms_of,
 )
-from .effects import average_effect, formula_moves, mean_interval, plain_moves, restricted
+from .effects import Move, average_effect, formula_moves, mean_interval, plain_moves, restricted
 from .linear_base import LikelihoodEstimator
 
 
@@ -75,17 +77,15 @@ class DerivingEstimator(LikelihoodEstimator):
             level,
         )
         moves = formula_moves(terms, terms.values(X)) if terms else plain_moves(encoding_of(self), rows)
-        lost, found = inference.aliased.reshape(len(inference.theta), -1).any(axis=1)[self._intercept :], {}
         model = run(self._model.current)
+        found = {}
         for name, move in moves:
             effect = np.array(run(average_effect, model, inference, move, *shared)).reshape(6, -1).T
-            moved = move.direction if move.end is None else move.end - move.start
+            if self._undetermined(move)[shared[1] > 0].any():
+                effect *= np.nan
             outputs = [""] if len(effect) == 1 else getattr(self, "classes_", range(len(effect)))
             for output, numbers in zip(outputs, effect, strict=True):
-                # The data do not say what a change in an aliased column does.
-                found[f"{output}: " * (len(effect) > 1) + name] = numbers * (
-                    np.nan if moved[:, lost].any() else 1
-                )
+                found[f"{output}: " * (len(effect) > 1) + name] = numbers
         return pd.DataFrame.from_dict(found, orient="index", columns=["estimate", *Estimate._fields[1:]])
 
     def _mean_interval(self, X: Any, level: float, kind: str, offset: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +95,22 @@ class DerivingEstimator(LikelihoodEstimator):
         rows = rows.astype(inference.theta.dtype)
         if (offset := self._offsets(offset, X, rows)) is not None and self._model.width:
             raise ValueError("the model has several z for each row, so it takes no offset")
-        return run(mean_interval, run(self._model.current), inference, rows, offset, level)
+        lower, upper = run(mean_interval, run(self._model.current), inference, rows, offset, level)
+        return self._where_determined(rows, lower), self._where_determined(rows, upper)
+
+    def _undetermined(self, move: Move) -> np.ndarray:
+        """For each row, whether the data leave open what this move does to its prediction."""
+        if move.end is None:
+            change = np.broadcast_to(move.direction, move.start.shape)
+        else:
+            change = move.end - move.start
+        if self._aliases is None:  # A stored fit may have aliased columns, and not know their combinations.
+            aliased = self._fit["aliased"].reshape(len(self._fit["theta"]), -1).any(axis=1)
+            return change[:, aliased[self._intercept :]].any(axis=1)
+        aliases = Aliases(**self._aliases)
+        if self._model is linear:  # Its effects are the same from any start.
+            return aliases.undetermined_change(change)
+        return aliases.undetermined_change(change) | aliases.undetermined(move.start)
 
     def _uncertain(self, move: Callable[[Any], Any]) -> likelihood.Inference:
         """`_infer`, for a result that is nothing without standard errors."""

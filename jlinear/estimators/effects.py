@@ -1,6 +1,7 @@
 """What is predicted from θ, as functions that the delta method can take: means, and marginal effects."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +20,11 @@ from ..inference.likelihood import Inference
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..models.softmax import Softmax
+
+_STEP = 1e-6  # of a difference, as a share of the column's spread or of the value
+_LEAST_STEP = 1e3  # in roundings of the value
+_SETTLED = 1e-8  # a difference that changes by less than this share of itself needs no other step
+_JUMP = 0.01  # one that changes by more than this share of the term's largest has met a jump
 
 
 class Move(NamedTuple):
@@ -95,34 +101,56 @@ def plain_moves(encoding: Encoding, X: np.ndarray) -> Iterator[tuple[str, Move]]
 
 def formula_moves(side: Side, values: pd.DataFrame) -> Iterator[tuple[str, Move]]:
     """The same for the frame's columns, through every term that they enter."""
-
-    def at(name: Any, column: Any) -> np.ndarray:
-        changed = values.copy()
-        changed[name] = column
-        return side.matrix(changed).to_numpy()
-
-    for name, column in values.items():
-        if isinstance(column.dtype, pd.CategoricalDtype) or side.is_factor(name):
-            text = isinstance(column.dtype, pd.CategoricalDtype)
-            first, *others = column.cat.categories if text else np.unique(column)
-            start = at(name, pd.Series(first, column.index, column.dtype))
-            for level in others:
-                label = level if text else np.format_float_positional(level, trim="-")
-                yield f"{name}[{label}]", Move(start, at(name, pd.Series(level, column.index, column.dtype)))
+    here = side.matrix(values)
+    for position, (name, column) in enumerate(values.items()):
+        at = functools.partial(_terms_at, side, values, name)
+        levels = side.levels(position)
+        if not len(levels):
+            yield name, Move(here, None, _slopes(at, column.to_numpy(), name))
             continue
-        # formulaic runs NumPy, so the terms are differenced. A spline may refuse to leave the column's range.
-        x, size = column.to_numpy(), column.std(ddof=0) or np.abs(column).max() or 1
-        bounds = (x.min(), x.max()) if np.ptp(x) else (-np.inf, np.inf)
-        slopes = []
-        for share in 1e-6, 2e-6:
-            step = np.maximum(
-                share * np.clip(np.abs(x), 1e-3 * size, size), 1e3 * np.spacing(np.abs(x)) * share * 1e6
-            )
-            low, high = np.clip(x - step, *bounds), np.clip(x + step, *bounds)
-            slopes.append((at(name, high) - at(name, low)) / (high - low)[:, None])
-        here = at(name, x)
-        steps = (here != at(name, np.roll(x, 1))).any(axis=0) & ~slopes[0].any(axis=0)
-        if steps.any() or (np.abs(slopes[0] - slopes[1]) > 0.01 * np.abs(slopes[0]).max(axis=0)).any():
-            warn(f"a term of the formula jumps at some value of {name!r}, so its marginal effect is NaN")
-            slopes[0] *= np.nan
-        yield name, Move(here, None, slopes[0])
+        start = at(levels[0])
+        for level in levels[1:]:
+            label = np.format_float_positional(level, trim="-") if isinstance(level, float) else level
+            yield f"{name}[{label}]", Move(start, at(level))
+
+
+def _terms_at(side: Side, values: pd.DataFrame, name: str, column: Any) -> np.ndarray:
+    changed = values.copy()
+    changed[name] = pd.Series(column, values.index, values[name].dtype)
+    return side.matrix(changed, check=False)
+
+
+def _slopes(at: Callable[[np.ndarray], np.ndarray], x: np.ndarray, name: str) -> np.ndarray:
+    """Each term's derivative in x, for each row. formulaic runs NumPy, so the terms are differenced.
+
+    A step in proportion to the column's spread suits most terms. A logarithm near 0 needs one in proportion
+    to x itself. Each entry takes the first, unless it changes with the step and the second changes less.
+    """
+    spread = x.std() or np.abs(x).max() or 1
+    wide, wide_error = _differences(at, x, np.full_like(x, _STEP * spread))
+    near, near_error = _differences(at, x, _STEP * np.where(x == 0, spread, np.minimum(np.abs(x), spread)))
+    take_near = ~(wide_error <= _SETTLED * np.abs(wide)) & ~(wide_error <= near_error)
+    slopes = np.where(take_near, near, wide)
+    error = np.where(take_near, near_error, wide_error)
+
+    flat_steps = (at(x) != at(np.roll(x, 1))).any(axis=0) & ~slopes.any(axis=0)
+    if flat_steps.any() or not (error <= _JUMP * np.abs(slopes).max(axis=0)).all():
+        warn(f"a term of the formula jumps at some value of {name!r}, so its marginal effect is NaN")
+        return slopes * np.nan
+    return slopes
+
+
+def _differences(
+    at: Callable[[np.ndarray], np.ndarray], x: np.ndarray, step: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Central differences, and how much they change when the step doubles."""
+    step = np.maximum(step, _LEAST_STEP * np.spacing(np.abs(x)))
+    bounds = (x.min(), x.max()) if np.ptp(x) else (-np.inf, np.inf)  # A spline may refuse to go beyond.
+    found = []
+    for size in step, 2 * step:
+        low = np.clip(x - size, *bounds)
+        high = np.clip(x + size, *bounds)
+        with np.errstate(invalid="ignore"):
+            found.append((at(high) - at(low)) / (high - low)[:, None])
+    with np.errstate(invalid="ignore"):
+        return found[0], np.abs(found[0] - found[1])

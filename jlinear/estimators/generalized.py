@@ -96,7 +96,8 @@ class GeneralizedLinearRegression(RegressorMixin, DerivingEstimator):
 
     @property
     def _takes_labels(self) -> bool:
-        return self.model is not None and self.model.allows is binomial.allows
+        model = self._fitted_with["model"]
+        return model is not None and model.allows is binomial.allows
 
     def _remedies(self) -> dict[Status, str]:
         slow = "the solver did not converge; give a start nearer the answer, or rescale y"

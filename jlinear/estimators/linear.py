@@ -59,8 +59,12 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
             self._keep(self._fit["theta"][None], self.status_)
         else:
             read_errors(self.errors, groups, self.lags, rows)
+            if rows.offset is not None:
+                raise ValueError("an offset is for one response; subtract it from each of several")
             fits = run(fit_many, linear, rows.X, rows.y, weights=rows.weights, **self._options())
             self._keep(fits.theta, fits.status)
+            if self.status_ == Status.RANK_DEFICIENT and self.prior is None:
+                self._keep_aliases(rows.X, rows.weights, ~fits.theta.any(axis=0))
             self._fit, self.n_iter_ = None, int(fits.steps.max())
             self.__dict__.pop("_inference", None)
             warn_statuses(fits.status, "responses", self._remedies())
@@ -74,26 +78,29 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
             raise ValueError(f"errors={self.errors!r} needs all the rows at once; use fit")
         given = self._read(X, y, sample_weight, reset=first, partial=True)
         read_errors(self.errors, None, self.lags, given)
-        X, y, weights = given[:3]
+        X, y, weights, offset = given
+        if offset is not None:
+            y = y - offset
         intercept = self._constant
         design = np.hstack([np.ones((len(X), int(intercept))), X])
         rows = Rows(design, y.astype(float), None if weights is None else weights.astype(float))
-        seen, base = compress(rows), baseline(linear, rows, intercept)
+        seen, base = compress(rows), baseline(linear, rows, intercept or self._only_intercept)
         if not first:
             seen, base = compress(stack(self._rows_so_far(), seen)), merge(Baseline(**self._baseline), base)
 
         def refit() -> Fit:
-            prior = read_prior(linear, self.prior, X.shape[1], intercept, np.dtype(float))
+            prior = read_prior(linear, self._options()["prior"], X.shape[1], intercept, np.dtype(float))
             return fit(linear, seen.X, seen.y, prior=prior, curvature=True)
 
         self._seen = seen.X, seen.y
         self._lags = None
         self._conclude(run(refit), base)
+        self._keep_aliases(self._spanning_rows(), None, self._fit["aliased"])
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """θᵀx for each row."""
-        return self._margins(X)
+        return self._shifted(X)
 
     def predict_interval(
         self, X: Any, level: float = 0.95, kind: str = "confidence", *, sample_weight: Any = 1.0
@@ -103,7 +110,20 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
         if self._fitted_with["prior"] is not None:
             raise ValueError("a fit with a prior has no confidence intervals; use BayesianLinearRegression")
         inference = self._inference if self._level is None else self._infer(lambda theta: theta)
-        return run(inference.predict_interval, rows, level, kind, query_weights(sample_weight, X, rows))
+        ends = run(inference.predict_interval, rows, level, kind, query_weights(sample_weight, X, rows))
+        offset = self._offsets(None, X, rows)
+        lower, upper = (self._where_determined(rows, end if offset is None else end + offset) for end in ends)
+        return lower, upper
+
+    def _spanning_rows(self) -> np.ndarray:
+        """A few rows that span the same space as all that `partial_fit` has seen."""
+        triangle = self._seen[0]
+        if not self._constant:
+            return triangle
+        # Without the column of ones, the first row gives the mean, and the others are directions from it.
+        triangle = np.linalg.qr(triangle, mode="r")
+        mean = triangle[0, 1:] / triangle[0, 0]
+        return np.vstack([mean, mean + triangle[1:, 1:] / np.abs(triangle[0, 0])])
 
     def _rows_so_far(self) -> Rows:
         if self._seen is not None:

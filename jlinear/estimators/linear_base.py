@@ -1,4 +1,4 @@
-"""What the global estimators share: coefficients, standard errors, paths and resamples."""
+"""What the likelihood estimators share: standard errors, paths and resamples."""
 
 import functools
 from collections.abc import Callable
@@ -7,37 +7,26 @@ from typing import Any, Self
 import jax
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.blocks import Rows
-from .._core.checks import check_switch
 from .._core.labels import check_indexes
 from .._core.status import Status, warn
-from ..frames.responses import Target, row_values
 from ..frames.tables import finite, series_order
 from ..inference import likelihood, paths, resampling
 from ..inference.baseline import Baseline, baseline
 from ..inference.sandwich import read_errors, sandwich
 from ..inference.student import check_level
 from ..models import binomial
-from ..models.model import Model
 from ..solvers.fit import fit
 from ..solvers.inputs import read_start
 from ..solvers.optimum import Fit
-from .base import Estimator, Learned, Unavailable
+from .base import Unavailable
 from .boundary import (
-    encoding_of,
-    feature_names,
-    input_columns,
-    query_data,
-    regression_data,
     run,
-    terms_of,
     warn_statuses,
-    widened,
 )
-from .callers import refuse_selectors
+from .coefficients import LinearEstimator, key_of
 from .effects import restricted
 from .summary import Summary, summarise
 
@@ -46,124 +35,12 @@ WANTS_OFFSET = {"offset": True}
 CLUSTERED = ("cluster", "CR1")
 
 
-def key_of(random_state: Any) -> jax.Array:
-    return jax.random.key(int(check_random_state(random_state).randint(2**31 - 1)))
-
-
-def _for_each_column(estimator: "LinearEstimator", coefficients: np.ndarray) -> np.ndarray:
-    """`coef_`, unless a feature selector would pair it with the wrong columns."""
-    count = coefficients.shape[-1]
-    spread = any(len(column.get("levels", ())) > 2 for column in estimator._columns)
-    if spread or estimator._formula is not None or count != estimator.n_features_in_:
-        refuse_selectors(count, estimator.n_features_in_)
-    return coefficients
-
-
-class LinearEstimator(Estimator):
-    """An estimator whose decision function is θᵀx."""
-
-    fit_intercept: bool
-    _model: Model
-    _level: Any  # the intercept at the encoder's origins, if it has moved any
-    _formula: Any
-    _columns: list[dict[str, Any]]
-    _target: Target
-    formula: str | None
-    coef_ = Learned(_for_each_column)
-
-    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
-        """X, y and the weights as numbers."""
-        return regression_data(self, X, y, sample_weight, **options)
-
-    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any = None, **options: Any) -> Rows:
-        """The rows to fit, in one float type. The options are those of `regression_data`."""
-        check_switch("fit_intercept", self.fit_intercept)
-        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
-        if not options.get("reset", True):
-            self._check_unchanged()
-        rows = Rows(*self._data(X, y, sample_weight, **options))
-        return widened(rows._replace(offset=row_values("offset", offset, rows.X)))
-
-    def _check_unchanged(self) -> None:
-        """`partial_fit` goes on with the columns that the first rows made."""
-        text = None if self._formula is None else self._formula["text"]
-        if self.formula != text or (text is None and bool(self.fit_intercept) != self._intercept):
-            raise ValueError("formula or fit_intercept changed after the first rows; start again with fit")
-
-    def _explained(self, summary: Summary) -> Summary:
-        """The summary, with what its coefficients mean."""
-        return summary.with_meanings(input_columns(self), self._outcomes, self._intercept)
-
-    @property
-    def _outcomes(self) -> list[Any]:
-        """The classes, if y holds labels."""
-        if hasattr(self, "classes_"):
-            return self.classes_.tolist()
-        return list(self._target.get("classes", ()))
-
-    @property
-    def _constant(self) -> bool:
-        """Whether to fit an intercept, which a formula may leave out."""
-        terms = terms_of(self)
-        return bool(terms.intercept if terms else self.fit_intercept)
-
-    def _keep(self, theta: Any, status: Any) -> None:
-        """Store θ, whose last axis is the coefficient."""
-        if hasattr(self, "classes_"):  # scikit-learn has one row for two classes, and otherwise one for each.
-            theta = theta[None] if theta.ndim == 1 else np.pad(theta, ((1, 0), (0, 0)))
-        origins = encoding_of(self).origins
-        self._intercept = theta.shape[-1] > len(origins)
-        self._level = theta[..., 0] if origins.any() else None
-        theta = self._from_zero(theta)
-        self.coef_ = theta[..., int(self._intercept) :]
-        self.intercept_ = (theta[..., 0] if self._intercept else np.zeros_like(theta[..., 0]))[()]
-        self.status_ = Status(int(np.argmax(np.bincount(np.ravel(status), np.ravel(status) != Status.OK))))
-
-    def _from_zero(self, theta: Any, sign: int = 1) -> Any:
-        """θ as it is reported: with the intercept where each column is 0, not at the encoder's origins."""
-        origins = encoding_of(self).origins
-        if not origins.any():
-            return theta
-        return np.concatenate(
-            [theta[..., :1] - sign * theta[..., 1:] @ origins[:, None], theta[..., 1:]], axis=-1
-        )
-
-    def _reported(self, theta: Any) -> Any:
-        """`_from_zero` for a θ in the pure functions' shape."""
-        if self._model.width is None:
-            return self._from_zero(theta)
-        return self._from_zero(theta.swapaxes(-1, -2)).swapaxes(-1, -2)
-
-    @property
-    def _theta(self) -> np.ndarray:
-        coefficients = np.ravel(self.coef_)
-        return np.append(self.intercept_, coefficients) if self._intercept else coefficients
-
-    @property
-    def _names(self) -> list[str]:
-        """Each coefficient's name, with θ's columns end to end."""
-        names, width = ["intercept"] * self._intercept + feature_names(self), self._model.width
-        if width is None:
-            return names
-        outputs = self.classes_[1:] if hasattr(self, "classes_") else range(1, width + 1)
-        return [f"{output}: {name}" for output in outputs for name in names]
-
-    def _named(self, chosen: np.ndarray) -> str:
-        names = [repr(name) for name, flag in zip(self._names, chosen.T.ravel(), strict=True) if flag]
-        return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
-
-    def _margins(self, X: Any) -> np.ndarray:
-        z = query_data(self, X) @ self.coef_.T + (self.intercept_ if self._level is None else self._level)
-        return z[:, 0] if len(getattr(self, "classes_", ())) == 2 else z
-
-
 class LikelihoodEstimator(LinearEstimator):
     """One that is fitted by maximum likelihood or MAP. Its statistics are worked out when first read."""
 
     prior: Any
     errors: str
     _fit: Any
-    _had_offset = False
     lags: int | None
     _clusters: Any
     _lags: int | None
@@ -176,7 +53,8 @@ class LikelihoodEstimator(LinearEstimator):
         return routing
 
     def _options(self) -> dict[str, Any]:
-        return {"prior": self.prior, "intercept": self._constant}
+        prior = None if self._only_intercept else self.prior
+        return {"prior": prior, "intercept": self._constant}
 
     def _training_rows(
         self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any, **options: Any
@@ -185,7 +63,6 @@ class LikelihoodEstimator(LinearEstimator):
         given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
         check_indexes(**given, groups=groups)
         rows = self._read(X, y, sample_weight, offset, ensure_all_finite=False, **options)
-        self._had_offset = offset is not None and bool(rows.offset.any())
         if self.errors != "HAC":
             return rows
         finite("X", rows.X)  # The solver would name a row by its place after sorting.
@@ -208,7 +85,10 @@ class LikelihoodEstimator(LinearEstimator):
         robust = self.errors != "classical" and self.prior is None
         spread = run(sandwich, self._model, result, rows, kind, groups) if robust else ()
         self._lags = kind.size if self.errors == "HAC" else None
-        self._conclude(result, run(baseline, self._model, rows, self._constant), *spread)
+        self._conclude(
+            result, run(baseline, self._model, rows, self._constant or self._only_intercept), *spread
+        )
+        self._keep_aliases(rows.X, rows.weights, result.aliased)
         if self._clusters is not None and self.status_ in (Status.OK, Status.RANK_DEFICIENT):
             classical = np.linalg.norm(result.factor, axis=1) * self._inference.sigma
             if (lost := np.linalg.norm(self._root, axis=1) < 1e-6 * classical).any():
@@ -328,6 +208,8 @@ class LikelihoodEstimator(LinearEstimator):
     ) -> paths.Path:
         """`jl.path` for this estimator's prior, or for ridge if it has none. θ has the intercept first."""
         other, rows = self._afresh(X, y, sample_weight, offset)
+        if other._only_intercept:
+            raise ValueError("no prior bears on the intercept, so a formula with no other term has no path")
         options = {"prior": self.prior, "intercept": other._constant, "start": other._start(rows)}
         result = run(paths.path, other._model, strengths=strengths, **rows._asdict(), **options)
         weak = f"{other._unbounded}; use strengths above 0 on every column"
@@ -374,25 +256,3 @@ class LikelihoodEstimator(LinearEstimator):
         other._fitted_with = other.get_params(deep=False)
         self._require_offset(offset)
         return other, other._read(X, y, sample_weight, offset)
-
-    def _shifted(self, X: Any, offset: Any) -> np.ndarray:
-        """θᵀx plus the offset."""
-        z = self._margins(X)
-        offset = self._offsets(offset, X, z)
-        if offset is not None and z.ndim > 1:
-            raise ValueError("the model has several z for each row, so it takes no offset")
-        return z if offset is None else z + offset
-
-    def _offsets(self, offset: Any, X: Any, rows: np.ndarray) -> np.ndarray | None:
-        """The offset of each row."""
-        self._require_offset(offset)
-        check_indexes(X=X, offset=offset)
-        return row_values("offset", offset, rows)
-
-    def _require_offset(self, offset: Any) -> None:
-        if offset is None and self._had_offset:
-            raise ValueError(
-                "the model was fitted with an offset and this call has none; pass offset=, or offset=0 if "
-                "none is meant. In scikit-learn's searches, write offset(...) in a formula, or enable "
-                "metadata routing and leave scoring=None"
-            )

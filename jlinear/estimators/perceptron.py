@@ -5,13 +5,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .._core.blocks import Rows
 from .._core.checks import check_count, check_switch, positive_number
 from .._core.status import Status
 from ..models.perceptron import perceptron
 from ..solvers.fit import fit
 from .base import fitting
 from .boundary import Classifier, class_data, run, warn_statuses
-from .linear_base import LinearEstimator, key_of
+from .coefficients import LinearEstimator, key_of
 from .summary import Summary, tabulate
 
 
@@ -51,7 +52,7 @@ class Perceptron(Classifier, LinearEstimator):
         check_count("max_epochs", self.max_epochs)
         rows = self._read(X, y, sample_weight, ensure_all_finite=False)
         self.n_iter_ = self.updates_ = 0
-        self._learn(*rows[:3], None, self.max_epochs)
+        self._learn(rows, None, self.max_epochs)
         warn_statuses(self.status_, messages={Status.MAX_STEPS: self._unfinished()})
         return self
 
@@ -66,7 +67,7 @@ class Perceptron(Classifier, LinearEstimator):
         rows = self._read(X, y, sample_weight, classes=classes, reset=first, partial=True)
         if first:
             self.n_iter_ = self.updates_ = 0
-        self._learn(*rows[:3], None if first else self._theta, 1)
+        self._learn(rows, None if first else self._theta, 1)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -87,7 +88,7 @@ class Perceptron(Classifier, LinearEstimator):
         return class_data(self, X, y, sample_weight, **options)
 
     def _scores(self, X: Any, **options: Any) -> np.ndarray:
-        return self._margins(X)
+        return self._shifted(X)
 
     def _unfinished(self) -> str:
         other = "use logistic regression"
@@ -98,13 +99,14 @@ class Perceptron(Classifier, LinearEstimator):
             f"scale the columns, or {other}"
         )
 
-    def _learn(self, X: np.ndarray, y: np.ndarray, weights: Any, start: Any, epochs: int) -> None:
+    def _learn(self, rows: Rows, start: Any, epochs: int) -> None:
         rate = positive_number("learning_rate", self.learning_rate)
+        X, y, weights, offset = rows
         if rate != 1:
             weights = np.full_like(y, rate) if weights is None else rate * weights
         options = {"intercept": self._constant, "rule": self.rule, "max_steps": epochs}
         key = key_of(self.random_state) if self.shuffle else None
-        result = run(fit, perceptron, X, y, weights=weights, start=start, key=key, **options)
+        result = run(fit, perceptron, X, y, weights=weights, offset=offset, start=start, key=key, **options)
         self._keep(result.theta, result.status)
         self.n_iter_ += int(result.steps)
         self.updates_ += int(result.updates)

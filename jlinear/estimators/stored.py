@@ -8,6 +8,7 @@ format, one step for each release, so no other module knows of an earlier one.
 """
 
 import inspect
+import pickle
 from typing import Any
 
 from ..models.logistic import logistic
@@ -85,7 +86,19 @@ def _to_format_3(cls: type, state: State) -> None:
     if "_fit" in state:
         state.setdefault("_clusters", None)
         state.setdefault("_lags", None)
-    if state.get("_formula"):
-        state["_formula"] = state["_formula"] | {"text": state["formula"]}
+    if "coef_" in state:
+        state["_aliases"] = None
+    if known := state.get("_formula"):
+        response = known["response"]
+        if isinstance(response, tuple):
+            response = _side_in_format_3(*response)
+        terms = _side_in_format_3(*known["terms"])
+        state["_formula"] = {"text": state["formula"], "response": response, "terms": terms, "offset": None}
     if "_X" in state:  # Its distances went by the indicators alone, and its bands had the fit's bandwidth.
         state.update(_categories=[], _for_band=1.0)
+
+
+def _side_in_format_3(spec: Any, columns: list[State]) -> tuple:
+    """A formula called its columns by their own names, and read none of the caller's variables."""
+    keys = [column["name"] for column in columns]
+    return spec, columns, keys, pickle.dumps({}), "X"

@@ -1,162 +1,235 @@
-"""From a formula and a frame to y and the columns of X, through formulaic.
+"""From a formula and a frame to y, the columns of X and an offset, through formulaic.
 
-The formula is code, and is run. The frame's names and cells are only ever looked up. Its columns pass through
-the encoder first, so dates, categories and missing entries mean what they do without a formula.
+The formula is code, and is run. The frame's columns pass through the encoder first, so dates, categories and
+missing entries mean what they do without a formula.
 """
 
-import contextlib
+import collections
+import inspect
+import pickle
 import re
-import warnings
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import cloudpickle
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from .encoding import Column, learn
-from .tables import Table, finite, read_table
+from .._core.labels import check_indexes
+from . import syntax
+from .encoding import Column, learn_column, learn_levels
+from .tables import Cells, Table, finite, read_table
 
-# In a term that is Python: a quoted column, any other text, or a name that is neither called nor assigned.
-_NAMES = re.compile(
-    r"""`([^`]*)`|\bQ\(['"](.*?)['"]\)|'[^']*'|"[^"]*"|(?<![\w.])(?!np\.)([^\W\d]\w*)(?!\w|\(|\s*=[^=])"""
-)
-
-_TICKS = "in a formula dates are numbers, so make that column beforehand"
-_HINTS = {
-    "^": "write a power as I(x**2)",
-    "name 'factor'": "write C(x) for categories",
-    "name 'offset'": "pass offset= to fit",
-    "attribute 'dt'": _TICKS,
-    "Invalid comparison": _TICKS,
-    "bound": "to go beyond the fitted range, write bs(x, df=5, extrapolation='extend')",
-}
-
-
-class Sides(NamedTuple):
-    """A parsed formula."""
-
-    response: Any  # None if it has no left side
-    terms: Any
-
-    @property
-    def target(self) -> str | None:
-        """The response, if that is one column as it stands."""
-        factors = [factor for term in self.response or () for factor in term.factors]
-        return factors[0].expr if len(factors) == 1 and factors[0].eval_method.value == "lookup" else None
+_RESPONSE = "the formula's response"
+# Calls from these packages are on the way from the user's code to a fit.
+_LIBRARIES = ("jlinear", "sklearn", "joblib")
+# A term is the same on some of the rows as on all, to within this share of its largest value.
+_SAME = 1e-8
 
 
 class Side(NamedTuple):
-    """One side of a formula, with all that it learned from the first frame."""
+    """The response, the terms or the offset of a formula, with all that it learned from the first frame."""
 
-    spec: Any
-    columns: list[dict[str, Any]]
+    spec: Any  # formulaic's record
+    columns: list[dict[str, Any]]  # the meaning of each column that it reads
+    keys: list[str]  # what `spec` calls them
+    borrowed: bytes  # the caller's variables as they were at the fit, pickled
+    source: str  # for messages
 
     def values(self, X: Any) -> pd.DataFrame:
-        """The columns that it reads: floats, and categories with the levels that the fit had."""
+        """The columns that it reads, by name: floats, and categories with the levels that the fit had."""
         meanings = [Column(**column) for column in self.columns]
         found = {}
-        for column, cells in zip(meanings, _chosen(X, [c.name for c in meanings]).columns(), strict=True):
-            numbers = column._replace(baseline=False).encode(cells)
+        for column, cells in zip(meanings, _cells(X, [c.name for c in meanings], self.source), strict=True):
             if column.levels:
-                found[column.name] = pd.Categorical.from_codes(
-                    numbers.argmax(axis=1), pd.Index(column.levels, tupleize_cols=False)
-                )
+                levels = pd.Index(column.levels, tupleize_cols=False)
+                found[column.name] = pd.Categorical.from_codes(column.codes(cells), levels)
             else:
-                found[column.name] = numbers[:, 0].astype(float)
-        return pd.DataFrame(found)
+                found[column.name] = column.encode(cells)[:, 0].astype(float)
+        return pd.DataFrame(found, index=range(len(X)))
 
-    def matrix(self, values: pd.DataFrame) -> pd.DataFrame:
-        """The terms at those values, without the intercept."""
-        with _explained():
-            matrix = np.asarray(self.spec.get_model_matrix(values, context={}), float)
-        names = tuple(re.sub(r"(\[(?:T\.)?-?\d+)\.0\]", r"\1]", name) for name in self.spec.column_names)
-        if matrix.shape[1] != len(set(names)) or len(names) > len(set(names)):
-            raise ValueError(
-                "two of the formula's terms have the same name; rename the column 'Intercept', or the like"
-            )
-        finite("the formula", matrix, names)
-        return pd.DataFrame(matrix, columns=names).iloc[:, self.intercept :]
+    def matrix(self, values: pd.DataFrame, check: bool = True) -> np.ndarray:
+        """The terms at those values, without the intercept: (rows, names). `check` refuses NaN."""
+        with syntax.explained(self._hints):
+            matrix = np.asarray(self._evaluate(values), float)[:, self.intercept :]
+        if len(matrix) != len(values):
+            raise ValueError(f"the formula gives {len(matrix)} rows, but X has {len(values)}")
+        if check:
+            finite(_RESPONSE if self.source == _RESPONSE else "the formula", matrix, tuple(self.names))
+        return matrix
 
     @property
     def intercept(self) -> int:
         return int("1" in self.spec.formula)
 
     @property
+    def names(self) -> list[str]:
+        """Each column of `matrix`. Levels that are whole floats lose their ".0"."""
+        names = [syntax.shown(name) for name in self.spec.column_names][self.intercept :]
+        shorter = [re.sub(r"(\[(?:T\.)?-?\d+)\.0\]", r"\1]", name) for name in names]
+        if len(set(shorter)) < len(set(names)):
+            return names
+        return shorter
+
+    @property
     def owners(self) -> list[str]:
         """The term that each column of `matrix` belongs to."""
-        return [str(term) for term, columns in self.spec.term_indices.items() for _ in columns][
-            self.intercept :
-        ]
+        owners = [syntax.shown(term) for term, columns in self.spec.term_indices.items() for _ in columns]
+        return owners[self.intercept :]
 
-    def is_factor(self, name: str) -> bool:
-        """Whether the formula makes categories of a column."""
-        factors = (factor.expr for term in self.spec.formula for factor in term.factors)
-        return any(re.match(rf"C\((`|Q\(.)?{re.escape(name)}(`|.\))?[,)]", factor) for factor in factors)
+    def levels(self, position: int) -> Sequence[Hashable]:
+        """The levels that a column had at the fit. There are none if the formula takes it as a number."""
+        if levels := self.columns[position]["levels"]:
+            return levels
+        key = re.escape(self.keys[position])
+        for factor, (_, state) in self.spec.encoder_state.items():
+            if re.match(rf"C\(`?{key}`?[,)]", factor):
+                return state["categories"]
+        if f"{syntax.TRUTH}({self.keys[position]})" in self._code:
+            return (0, 1)
+        return ()
 
+    def labels(self, values: pd.DataFrame) -> pd.Categorical | None:
+        """The class of each row, if this side is one factor of categories, such as C(y)."""
+        states = [state for _, state in self.spec.encoder_state.values()]
+        if len(states) != 1 or "categories" not in states[0]:
+            return None
+        return pd.Categorical.from_codes(self.matrix(values).argmax(axis=1), states[0]["categories"], True)
 
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    from formulaic.errors import DataMismatchWarning, FormulaicError  # slow to load
+    @property
+    def _code(self) -> str:
+        return " ".join(syntax.factors(self.spec.formula))
 
-    try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="error", category=DataMismatchWarning):
-            yield
-    except DataMismatchWarning as warning:
-        levels = re.sub(r"np\.\w+\((.*?)\)", r"\1", str(warning).partition("{")[2].rpartition("}")[0])
-        raise ValueError(f"the formula meets levels that the fit has not seen: {levels}") from None
-    except (FormulaicError, SyntaxError) as error:
-        cause = str(error).splitlines()[0]
-        hints = "".join(f"; {hint}" for sign, hint in _HINTS.items() if sign in cause)
-        raise ValueError(f"the formula cannot be worked out: {cause}{hints}") from None
+    def _evaluate(self, values: pd.DataFrame) -> Any:
+        context = {"offset": np.asarray, syntax.TRUTH: _truth} | pickle.loads(self.borrowed)
+        return self.spec.get_model_matrix(values.set_axis(self.keys, axis=1), context=context)
 
-
-def parse(text: Any, names: Sequence[str], intercept: bool = True) -> Sides:
-    """A dot stands for each of these columns that the response does not read."""
-    from formulaic import Formula, SimpleFormula
-
-    def sides(available: Sequence[str]) -> Sides:
-        with _explained():
-            whole = Formula.from_spec(text, context={"__formulaic_variables_available__": list(available)})
-        found = Sides(getattr(whole, "lhs", None), getattr(whole, "rhs", whole))
-        if not all(side is None or isinstance(side, SimpleFormula) for side in found):
-            raise ValueError("the formula has several parts; write it as response ~ terms, with no |")
+    @property
+    def _hints(self) -> list[str]:
+        """Remedies for the slips that this formula may hold."""
+        hints = {
+            r"\^": "write a power as I(x**2)",
+            r"\bfactor\(": "write C(x) for categories",
+            r"\b(bs|cr|cc)\(": "to go beyond the fitted range, write bs(x, df=5, extrapolation='extend')",
+            r"\bnp\.(where|select)\(": "a term that gives text needs C(...) around it",
+        }
+        found = [hint for pattern, hint in hints.items() if re.search(pattern, self._code)]
+        if any(column["unit"] for column in self.columns):
+            found.append("in a formula dates are numbers of days, so make other columns of them beforehand")
         return found
-
-    if not isinstance(text, str):
-        raise ValueError(f"formula must be text, such as 'y ~ x + C(group)', but it is {text!r}")
-    taken = variables(sides(names).response or (), names)
-    response, terms = sides([name for name in names if name not in taken])
-    return Sides(response, terms if intercept else SimpleFormula([term for term in terms if term != "1"]))
-
-
-def variables(terms: Any, names: Sequence[str]) -> list[str]:
-    """The columns that some terms read. formulaic's own list loses a column called `scale` or `a.b`."""
-    found = []
-    for factor in (factor for term in terms for factor in term.factors):
-        if factor.eval_method.value == "lookup":
-            found.append(factor.expr)
-        elif factor.eval_method.value == "python":
-            found += [a or b or c for a, b, c in _NAMES.findall(factor.expr) if a or b or c in names]
-    return list(dict.fromkeys(found))
 
 
 def learn_formula(text: Any, X: Any, intercept: bool) -> dict[str, Any]:
-    """Both sides, in plain containers, so that a pickle names none of the classes here."""
-    sides = parse(text, column_names(X), intercept)
-    response = sides.target or (tuple(_learn_side(sides.response, X)) if sides.response else None)
-    return {"text": text, "response": response, "terms": tuple(_learn_side(sides.terms, X))}
+    """The formula's parts, in plain containers, so that a pickle names none of the classes here."""
+    sides = syntax.parse(text, column_names(X), intercept, _callers_variables())
+    try:
+        borrowed = cloudpickle.dumps({syntax.variable_key(name): v for name, v in sides.borrowed.items()})
+    except (TypeError, pickle.PicklingError) as error:
+        raise ValueError(
+            f"the fit must keep the variables {list(sides.borrowed)}, and cannot: {error}"
+        ) from None
+    known = {"text": text, "response": sides.target, "offset": None}
+    if sides.response and sides.target is None:
+        known["response"] = tuple(_learn_side(sides.response, X, borrowed, _RESPONSE))
+    if sides.offsets:
+        known["offset"] = tuple(_learn_side(sides.offsets, X, borrowed, "X"))
+    known["terms"] = tuple(_learn_side(sides.terms, X, borrowed, "X"))
+    return known
 
 
-def _learn_side(terms: Any, X: Any) -> Side:
+def with_variables(text: Any, X: Any) -> Any:
+    """X, with a column for each of the caller's variables that the formula reads and that has X's length."""
+    borrowed = syntax.parse(text, column_names(X), scope=_callers_variables()).borrowed
+    for name, value in borrowed.items():
+        if not (pd.api.types.is_list_like(value) and np.shape(value) == (len(X),)):
+            continue
+        check_indexes(**{"X": X, name: value})
+        if isinstance(X, pd.DataFrame):
+            X = X.copy(deep=False)
+            X[name] = pd.Series(value).array
+        else:
+            frame = nw.from_native(X, eager_only=True)
+            X = frame.with_columns(nw.new_series(name, np.asarray(value), backend=frame.implementation))
+            X = X.to_native()
+    return X
+
+
+def response(known: str | tuple, X: Any, labels: bool) -> Any:
+    """The formula's response on these rows. With `labels`, C(y) gives classes and not their indicators."""
+    if isinstance(known, str):
+        table = _chosen(X, [known], _RESPONSE)
+        (cells,) = table.columns()
+        if cells.values.dtype.kind == "f":
+            finite(cells.where, cells.values)
+        return nw.from_native(table.data, eager_only=True)[:, 0].to_native()
+    side = Side(*known)
+    values = side.values(X)
+    if labels and (classes := side.labels(values)) is not None:
+        return classes
+    matrix = side.matrix(values)
+    if matrix.shape[1] == 1:
+        return matrix[:, 0]
+    return matrix
+
+
+def refuse_leak(side: Side, X: Any, y: Any) -> None:
+    """With y given apart, a dot takes in every column, and y may still be among them."""
+    names = [column["name"] for column in side.columns]
+    for name, cells in zip(names, _cells(X, names, "X"), strict=True):
+        if np.array_equal(cells.values, np.ravel(y)):
+            raise ValueError(
+                f"the column {name!r} is y itself; drop it from X, or end the formula with - {name}"
+            )
+
+
+def column_names(X: Any) -> list[str]:
+    if isinstance(X, pd.DataFrame) and len(X):  # It needs no column, if the caller has the variables.
+        return list(map(str, X.columns))
+    labels = read_table("X", X).labels
+    if labels is None:
+        raise ValueError("a formula names columns, so X must be a data frame")
+    return list(map(str, labels))
+
+
+def _callers_variables() -> Mapping[str, Any]:
+    """The variables of the code that asked for the fit."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            return collections.ChainMap(dict(frame.f_locals), frame.f_globals)
+    return {}
+
+
+def _truth(values: Any) -> Any:
+    if not np.isin(values, (0, 1)).all():
+        raise ValueError("&, | and ~ take true or false; put each comparison in brackets, as in (x > 0) & a")
+    return values == 1
+
+
+def _learn_side(terms: Any, X: Any, borrowed: bytes, source: str) -> Side:
     from formulaic import ModelSpec
 
-    if not (names := variables(terms, column_names(X))):
-        raise ValueError(f"the formula's side {str(terms)!r} reads no column of X, which has {_listed(X)}")
-    side = Side(None, [column._asdict() for column in learn(_chosen(X, names), shift=False).columns])
-    with _explained():
-        spec = ModelSpec(formula=terms, na_action="ignore", output="numpy")
-        side = side._replace(spec=spec.get_model_matrix(values := side.values(X), context={}).model_spec)
+    names = syntax.variables(terms)
+    keys = [syntax.column_key(name) for name in names]
+    code = " ".join(syntax.factors(terms))
+    columns = []
+    for name, key, cells in zip(names, keys, _cells(X, names, source), strict=True):
+        as_levels = len(re.findall(rf"\bC\({key}[,)]", code))
+        if as_levels == code.count(key) or (as_levels and cells.values.dtype == object):
+            columns.append(learn_levels(name, cells))
+        else:
+            columns.append(learn_column(name, cells, intercept="1" in terms, shift=False))
+
+    # Dates share one start, so that their differences are right.
+    start = min((column.start for column in columns if column.kind == "date"), default=0)
+    columns = [column._replace(start=start) if column.kind == "date" else column for column in columns]
+
+    spec = ModelSpec(formula=terms, na_action="ignore", output="numpy")
+    side = Side(spec, [column._asdict() for column in columns], keys, borrowed, source)
+    values = side.values(X)
+    with syntax.explained(side._hints):
+        side = side._replace(spec=side._evaluate(values).model_spec)
     if any(factor.eval_method.value == "python" for term in terms for factor in term.factors):
         _refuse_summaries(side, values)
     return side
@@ -165,51 +238,33 @@ def _learn_side(terms: Any, X: Any) -> Side:
 def _refuse_summaries(side: Side, values: pd.DataFrame) -> None:
     """A term such as x - x.mean() would be worked out anew from the rows to predict."""
     whole = side.matrix(values)
-    sums = whole.to_numpy().sum(axis=1)
+    sums = whole.sum(axis=1)
     for rows in [sums.argmin()], [sums.argmax()], np.arange(len(sums))[:-1000:-3]:
-        part = side.matrix(values.iloc[rows].reset_index(drop=True)).to_numpy()
-        if (moved := np.abs(part - whole.to_numpy()[rows]).max(axis=0) > 1e-8 * whole.abs().max()).any():
+        part = side.matrix(values.iloc[rows].reset_index(drop=True), check=False)
+        same = np.abs(part - whole[rows]).max(axis=0) <= _SAME * np.abs(whole).max(axis=0)
+        if not same.all():
             raise ValueError(
-                f"the term {moved.idxmax()!r} depends on other rows than its own, so new rows would "
-                "change its meaning; use center(x) or scale(x), or make that column beforehand"
+                f"the term {side.names[same.argmin()]!r} depends on other rows than its own, so new rows "
+                "would change its meaning; use center(x) or scale(x), or make that column beforehand"
             )
 
 
-def refuse_leak(side: Side, X: Any, y: Any) -> None:
-    """With y given apart, a dot takes in every column, and y may still be among them."""
-    for name in (meaning["name"] for meaning in side.columns):
-        if np.array_equal(column(X, name), np.ravel(y)):
-            raise ValueError(
-                f"the column {name!r} is y itself; drop it from X, or end the formula with - {name}"
-            )
+def _cells(X: Any, wanted: Sequence[str], source: str) -> list[Cells]:
+    if not wanted:
+        return []
+    return _chosen(X, wanted, source).columns()
 
 
-def column_names(X: Any) -> list[str]:
-    labels = read_table("X", X).labels
-    if labels is None:
-        raise ValueError("a formula names columns, so X must be a data frame")
-    return list(map(str, labels))
-
-
-def column(X: Any, name: str) -> Any:
-    """One column as it stands, which may hold class labels."""
-    table = _chosen(X, [name])
-    values = table.columns()[0].values
-    if isinstance(X, pd.DataFrame) and isinstance(table.data[name].dtype, pd.CategoricalDtype):
-        return table.data[name].array  # with the order of its classes
-    return values
-
-
-def _chosen(X: Any, wanted: Sequence[str]) -> Table:
+def _chosen(X: Any, wanted: Sequence[str], source: str) -> Table:
     names = column_names(X)
     for name in wanted:
-        if names.count(name) != 1:
-            problem = "has twice" if name in names else f"lacks; it has {_listed(X)}"
-            raise ValueError(f"the formula reads the column {name!r}, which X {problem}")
+        if name not in names:
+            listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
+            raise ValueError(f"the formula reads the column {name!r}, which X lacks; it has {listed}")
+        if names.count(name) > 1:
+            raise ValueError(f"the formula reads the column {name!r}, which X has twice")
+    positions = [names.index(name) for name in wanted]
     if isinstance(X, pd.DataFrame):
-        return read_table("X", X.iloc[:, list(map(names.index, wanted))].set_axis(list(wanted), axis=1))
-    return read_table("X", nw.from_native(X, eager_only=True)[:, list(map(names.index, wanted))].to_native())
-
-
-def _listed(X: Any) -> str:
-    return ", ".join(map(repr, (names := column_names(X))[:20])) + ", ..." * (len(names) > 20)
+        frame = read_table("X", X).data.iloc[:, positions]
+        return read_table(source, frame.set_axis(list(wanted), axis=1))
+    return read_table(source, nw.from_native(X, eager_only=True)[:, positions].to_native())

@@ -101,6 +101,8 @@ def class_labels(name: str, labels: Any) -> np.ndarray:
         check_present(name, np.asarray(labels))
     labels = check_array(column_or_1d(labels, warn=True), dtype=None, ensure_all_finite=False, **_ANY_ROWS)
     labels = native(labels)
+    if labels.dtype.kind == "T":  # scikit-learn does not know this type of text.
+        labels = labels.astype(object)
     refuse_blanks(name, labels)
     if jnp.issubdtype(labels.dtype, jnp.floating):
         return finite(name, as_floats(name, labels, **_ANY_ROWS))

@@ -191,6 +191,6 @@ def test_bad_shapes_and_options_are_named(change, message):
         jl.fit(**{"model": jl.linear, "X": X, "y": Y} | change)
 
 
-def test_narrowing_that_does_damage_warns():
+def test_narrowing_that_does_damage_is_refused():
     with jax.enable_x64(False), pytest.raises(ValueError, match="X would keep under three digits"):
         jl.add_intercept(1.7e9 + np.arange(1000.0))

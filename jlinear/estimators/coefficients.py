@@ -1,0 +1,200 @@
+"""What every estimator of θᵀx shares: its rows, its coefficients and their names, and offsets."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.utils import check_random_state
+
+from .._core.blocks import Rows
+from .._core.checks import check_switch
+from .._core.labels import check_indexes
+from .._core.status import Status
+from ..frames.formula import with_variables
+from ..frames.responses import Target, row_values
+from ..models.model import Model
+from .aliases import Aliases, find_aliases
+from .base import Estimator, Learned
+from .boundary import (
+    encoding_of,
+    feature_names,
+    input_columns,
+    offset_of,
+    query_data,
+    regression_data,
+    terms_of,
+    widened,
+)
+from .callers import refuse_selectors
+from .summary import Summary
+
+
+def key_of(random_state: Any) -> jax.Array:
+    return jax.random.key(int(check_random_state(random_state).randint(2**31 - 1)))
+
+
+def _for_each_column(estimator: "LinearEstimator", coefficients: np.ndarray) -> np.ndarray:
+    """`coef_`, unless a feature selector would pair it with the wrong columns."""
+    count = coefficients.shape[-1]
+    spread = any(len(column.get("levels", ())) > 2 for column in estimator._columns)
+    if spread or estimator._formula is not None or count != estimator.n_features_in_:
+        refuse_selectors(count, estimator.n_features_in_)
+    return coefficients
+
+
+class LinearEstimator(Estimator):
+    """An estimator whose decision function is θᵀx."""
+
+    fit_intercept: bool
+    _model: Model
+    _level: Any  # the intercept at the encoder's origins, if it has moved any
+    _formula: Any
+    _columns: list[dict[str, Any]]
+    _target: Target
+    _aliases: dict[str, Any] | None
+    _had_offset = False  # whether the fit was given one, apart from a formula's
+    formula: str | None
+    coef_ = Learned(_for_each_column)
+
+    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+        """X, y and the weights as numbers."""
+        return regression_data(self, X, y, sample_weight, **options)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any = None, **options: Any) -> Rows:
+        """The rows to fit, in one float type. The options are those of `regression_data`."""
+        check_switch("fit_intercept", self.fit_intercept)
+        check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
+        if not options.get("reset", True):
+            self._check_unchanged()
+        if self.formula is not None:
+            X = with_variables(self.formula, X)
+        rows = Rows(*self._data(X, y, sample_weight, **options))
+        given = row_values("offset", offset, rows.X)
+        self._had_offset = given is not None and bool(given.any())
+        self._aliases = None
+        return widened(rows._replace(offset=self._offsets(offset, X, rows.X)))
+
+    def _check_unchanged(self) -> None:
+        """`partial_fit` goes on with the columns that the first rows made."""
+        text = None if self._formula is None else self._formula["text"]
+        if self.formula != text or (text is None and bool(self.fit_intercept) != self._intercept):
+            raise ValueError("formula or fit_intercept changed after the first rows; start again with fit")
+
+    def _explained(self, summary: Summary) -> Summary:
+        """The summary, with what its coefficients mean."""
+        return summary.with_meanings(input_columns(self), self._outcomes, self._intercept)
+
+    @property
+    def _outcomes(self) -> list[Any]:
+        """The classes, if y holds labels."""
+        if hasattr(self, "classes_"):
+            return self.classes_.tolist()
+        return list(self._target.get("classes", ()))
+
+    @property
+    def _constant(self) -> bool:
+        """Whether the solver adds an intercept. A formula may leave it out, or have nothing else."""
+        terms = terms_of(self)
+        if terms is None:
+            return bool(self.fit_intercept)
+        return bool(terms.intercept) and not self._only_intercept
+
+    @property
+    def _only_intercept(self) -> bool:
+        """Whether the formula is y ~ 1. The solver then gets a column of ones, on which no prior may bear."""
+        return not self._columns
+
+    def _keep_aliases(self, X: np.ndarray, weights: np.ndarray | None, aliased: np.ndarray) -> None:
+        """Note how the aliased columns follow from the others. `aliased` has θ's shape."""
+        lost = aliased.reshape(len(aliased), -1).any(axis=1)[self._constant :]
+        if lost.any() and not self._only_intercept:
+            self._aliases = find_aliases(X, weights, lost, self._constant)._asdict()
+
+    def _where_determined(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Results for these encoded rows, with NaN for those that the data do not determine."""
+        if self._aliases is None:
+            return values
+        values = values.copy()
+        values[Aliases(**self._aliases).undetermined(rows)] = np.nan
+        return values
+
+    def _keep(self, theta: Any, status: Any) -> None:
+        """Store θ, whose last axis is the coefficient."""
+        if hasattr(self, "classes_"):  # scikit-learn has one row for two classes, and otherwise one for each.
+            theta = theta[None] if theta.ndim == 1 else np.pad(theta, ((1, 0), (0, 0)))
+        origins = encoding_of(self).origins
+        self._intercept = theta.shape[-1] > len(origins)
+        self._level = theta[..., 0] if origins.any() else None
+        theta = self._from_zero(theta)
+        self.coef_ = theta[..., int(self._intercept) :]
+        self.intercept_ = (theta[..., 0] if self._intercept else np.zeros_like(theta[..., 0]))[()]
+        self.status_ = Status(int(np.argmax(np.bincount(np.ravel(status), np.ravel(status) != Status.OK))))
+
+    def _from_zero(self, theta: Any, sign: int = 1) -> Any:
+        """θ as it is reported: with the intercept where each column is 0, not at the encoder's origins."""
+        origins = encoding_of(self).origins
+        if not origins.any():
+            return theta
+        return np.concatenate(
+            [theta[..., :1] - sign * theta[..., 1:] @ origins[:, None], theta[..., 1:]], axis=-1
+        )
+
+    def _reported(self, theta: Any) -> Any:
+        """`_from_zero` for a θ in the pure functions' shape."""
+        if self._model.width is None:
+            return self._from_zero(theta)
+        return self._from_zero(theta.swapaxes(-1, -2)).swapaxes(-1, -2)
+
+    @property
+    def _theta(self) -> np.ndarray:
+        coefficients = np.ravel(self.coef_)
+        return np.append(self.intercept_, coefficients) if self._intercept else coefficients
+
+    @property
+    def _names(self) -> list[str]:
+        """Each coefficient's name, with θ's columns end to end."""
+        names, width = ["intercept"] * self._intercept + feature_names(self), self._model.width
+        if width is None:
+            return names
+        outputs = self.classes_[1:] if hasattr(self, "classes_") else range(1, width + 1)
+        return [f"{output}: {name}" for output in outputs for name in names]
+
+    def _named(self, chosen: np.ndarray) -> str:
+        names = [repr(name) for name, flag in zip(self._names, chosen.T.ravel(), strict=True) if flag]
+        return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+
+    def _margins(self, X: Any) -> np.ndarray:
+        rows = query_data(self, X)
+        z = rows @ self.coef_.T + (self.intercept_ if self._level is None else self._level)
+        if self._formula is not None:  # Plain columns get a number, as scikit-learn's tools need.
+            z = self._where_determined(rows, z)
+        if len(getattr(self, "classes_", ())) == 2:
+            return z[:, 0]
+        return z
+
+    def _shifted(self, X: Any, offset: Any = None) -> np.ndarray:
+        """θᵀx plus the offset."""
+        z = self._margins(X)
+        offset = self._offsets(offset, X, z)
+        if offset is not None and z.ndim > 1:
+            raise ValueError("the model has several z for each row, so it takes no offset")
+        return z if offset is None else z + offset
+
+    def _offsets(self, offset: Any, X: Any, rows: np.ndarray) -> np.ndarray | None:
+        """The offset of each row: the one given, plus the formula's."""
+        self._require_offset(offset)
+        check_indexes(X=X, offset=offset)
+        parts = [
+            part for part in (row_values("offset", offset, rows), offset_of(self, X)) if part is not None
+        ]
+        if not parts:
+            return None
+        return np.sum(parts, axis=0)
+
+    def _require_offset(self, offset: Any) -> None:
+        if offset is None and self._had_offset:
+            raise ValueError(
+                "the model was fitted with an offset and this call has none; pass offset=, or offset=0 if "
+                "none is meant. In scikit-learn's searches, write offset(...) in a formula, or enable "
+                "metadata routing and leave scoring=None"
+            )

@@ -1,0 +1,258 @@
+"""From the text of a formula to its terms, through formulaic's parser.
+
+formulaic turns names into Python identifiers in a way that can merge two columns, and lets a column called
+`C` hide the function. So every variable is first replaced by a key, which spells its name in hexadecimal.
+Names are thereby only ever looked up, and `shown` puts them back in whatever a user reads.
+"""
+
+import contextlib
+import inspect
+import keyword
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Wraps a column that meets &, | or ~, since every column of numbers is held as floats.
+TRUTH = "_truth_"
+
+_KEY = r"_(?P<source>[cv])(?P<digits>(?:[0-9a-f]{2})*)_"
+_QUOTED = r"""`(?P<ticked>[^`]*)`|Q\(\s*(?P<mark>['"])(?P<quoted>.*?)(?P=mark)\s*\)"""
+_TEXT = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+# Outside a call, whatever is no operator or number is a name.
+_FORMULA_TOKEN = re.compile(
+    rf"""{_QUOTED}|{_TEXT}|%in%|[\d.]+(?!\w)|(?P<name>[^\s+\-*/:^~|%()\[\]{{}}`'"]+)|.""", re.DOTALL
+)
+_PYTHON_TOKEN = re.compile(
+    rf"{_QUOTED}|{_TEXT}|[\d.][\w.]*|(?P<name>\w+(?:\.\w+)*)|.",
+    re.DOTALL,
+)
+
+
+class Sides(NamedTuple):
+    """A parsed formula, in terms of keys."""
+
+    response: Any  # None if it has no left side
+    terms: Any
+    offsets: Any
+    borrowed: dict[str, Any]  # the caller's variables that it reads, by name
+
+    @property
+    def target(self) -> str | None:
+        """The response, if that is one column as it stands."""
+        found = factors(self.response or ())
+        if len(found) == 1 and re.fullmatch(_KEY, found[0]):
+            return shown(found[0])
+        return None
+
+
+def column_key(name: str) -> str:
+    return f"_c{name.encode().hex()}_"
+
+
+def variable_key(name: str) -> str:
+    return f"_v{name.encode().hex()}_"
+
+
+def factors(terms: Any) -> list[str]:
+    """The code of each factor of some terms."""
+    return [factor.expr for term in terms for factor in term.factors]
+
+
+def variables(terms: Any) -> list[str]:
+    """The columns that some terms read."""
+    keys = re.finditer(_KEY, " ".join(factors(terms)))
+    return list(dict.fromkeys(_name_of(key) for key in keys if key["source"] == "c"))
+
+
+def shown(text: object) -> str:
+    """The text with names in place of keys. Within code, a name that Python could not read has backticks."""
+
+    def spelled(key: re.Match) -> str:
+        name = _name_of(key)
+        before = key.string[: key.start()][-1:]
+        after = key.string[key.end() :][:1]
+        is_factor = before in ("", ":") and after in ("", ":", "[")
+        if is_factor or all(part.isidentifier() for part in name.split(".")):
+            return name
+        return f"`{name}`"
+
+    return re.sub(_KEY, spelled, re.sub(rf"{TRUTH}\((\w+)\)", r"\1", str(text)))
+
+
+def parse(text: Any, names: Sequence[str], intercept: bool = True, scope: Mapping[str, Any] = {}) -> Sides:
+    """A formula over columns of these names, and the variables in `scope`.
+
+    A dot stands for each column that neither the response nor an offset reads.
+    """
+    from formulaic import SimpleFormula
+
+    if not isinstance(text, str):
+        raise ValueError(f"formula must be text, such as 'y ~ x + C(group)', but it is {text!r}")
+    keyed, borrowed = _with_keys(text, names, scope)
+    response, terms = _terms(keyed, names)
+    offsets = SimpleFormula([term for term in terms if _is_offset(term)])
+    taken = variables(response or ()) + variables(offsets)
+    _, terms = _terms(keyed, [name for name in names if name not in taken])
+    kept = [term for term in terms if not _is_offset(term) and (intercept or term != "1")]
+    if not kept:
+        raise ValueError("the formula leaves nothing to fit; for the mean alone, write y ~ 1")
+    return Sides(response, SimpleFormula(kept), offsets, borrowed)
+
+
+@contextlib.contextmanager
+def explained(hints: Sequence[str] = ()) -> Iterator[None]:
+    """Whatever goes wrong in a formula becomes one ValueError, in the user's names."""
+    from formulaic.errors import DataMismatchWarning  # slow to load
+
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="error", category=DataMismatchWarning):
+            yield
+    except DataMismatchWarning as warning:
+        levels = re.sub(r"np\.\w+\((.*?)\)", r"\1", str(warning).partition("{")[2].rpartition("}")[0])
+        raise ValueError(f"the formula meets levels that the fit has not seen: {levels}") from None
+    except Exception as error:  # A formula is the user's code, and may raise anything.
+        cause = shown(error).partition("\n")[0]
+        raise ValueError("; ".join([f"the formula cannot be worked out: {cause}", *hints])) from None
+
+
+def _name_of(key: re.Match) -> str:
+    return bytes.fromhex(key["digits"]).decode()
+
+
+def _is_offset(term: Any) -> bool:
+    return len(term.factors) == 1 and term.factors[0].expr.startswith("offset(")
+
+
+def _terms(keyed: str, available: Sequence[str]) -> tuple[Any, Any]:
+    """The left side, or None, and the right side."""
+    from formulaic import Formula, SimpleFormula
+    from formulaic.parser import DefaultFormulaParser
+
+    context = {"__formulaic_variables_available__": [column_key(name) for name in available]}
+    with explained():
+        whole = Formula.from_spec(keyed, context=dict(context))
+        tree = DefaultFormulaParser().get_ast(keyed, context=dict(context))
+    left = getattr(whole, "lhs", None)
+    right = getattr(whole, "rhs", whole)
+    if not all(side is None or isinstance(side, SimpleFormula) for side in (left, right)):
+        raise ValueError("the formula has several parts; write it as response ~ terms, with no |")
+    _refuse_powers(tree)
+    if left is not None:
+        _refuse_arithmetic(tree.args[0])
+    return left, right
+
+
+def _nodes(tree: Any) -> Iterator[Any]:
+    """Each operation in a formula's syntax tree."""
+    if hasattr(tree, "operator"):
+        yield tree
+        for argument in tree.args:
+            yield from _nodes(argument)
+
+
+def _refuse_powers(tree: Any) -> None:
+    """Among terms, x**2 and x * x cross x with itself, and so give x alone."""
+    for node in _nodes(tree):
+        symbol = node.operator.symbol
+        if symbol in ("**", "^"):
+            lost = not hasattr(node.args[0], "operator")
+            power = node.args[1]
+        else:
+            lost = (
+                symbol in ("*", ":")
+                and not any(map(_has_operator, node.args))
+                and node.args[0] == node.args[1]
+            )
+            power = 2
+        if lost:
+            base = shown(f"({node.args[0]})")[1:-1]
+            raise ValueError(
+                f"in a formula, {symbol} crosses terms, so it leaves {base} as it is; write a power as "
+                f"I({base}**{power})"
+            )
+
+
+def _has_operator(tree: Any) -> bool:
+    return hasattr(tree, "operator")
+
+
+def _refuse_arithmetic(response: Any) -> None:
+    """On the left, y - z would be y, and y / n would be two responses."""
+    for node in _nodes(response):
+        if node.operator.symbol != "+":
+            raise ValueError(
+                f"{node.operator.symbol} does no arithmetic before the ~; put the response in I(...), as in "
+                "I(y - z) ~ x"
+            )
+
+
+def _with_keys(text: str, names: Sequence[str], scope: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The formula with a key for each variable, and those of the variables that are in `scope`."""
+    pieces: list[str] = []
+    borrowed: dict[str, Any] = {}
+    depth = 0  # of the brackets within Python code
+    position = 0
+    while position < len(text):
+        token = (_PYTHON_TOKEN if depth else _FORMULA_TOKEN).match(text, position)
+        assert token is not None  # Any character is a token.
+        before = text[:position].rstrip()
+        position = token.end()
+        after = text[position:].lstrip()
+        opens_code = text[position : position + 1] in ("(", "[")
+
+        piece = token[0]
+        column = token["ticked"] or token["quoted"]
+        if column is None and token["name"] and not (depth or opens_code):
+            column = piece
+        if column is not None:
+            piece = column_key(column)
+            if column not in names and column in scope:
+                borrowed[column] = scope[column]
+        elif token["name"] and not re.match(r"=(?!=)", after):
+            piece = _resolved(piece, after.startswith("("), names, scope, borrowed)
+        if (
+            depth
+            and re.fullmatch(_KEY, piece)
+            and (before.endswith(("&", "|", "~")) or after[:1] in ("&", "|"))
+        ):
+            piece = f"{TRUTH}({piece})"
+        pieces.append(piece)
+
+        if token["name"] and opens_code and not depth:
+            pieces.append(text[position])
+            position += 1
+            depth = 1
+        elif piece == "{" or (depth and piece in ("(", "[")):
+            depth += 1
+        elif depth and piece in (")", "]", "}"):
+            depth -= 1
+    return "".join(pieces), borrowed
+
+
+def _resolved(
+    name: str, called: bool, names: Sequence[str], scope: Mapping[str, Any], borrowed: dict[str, Any]
+) -> str:
+    """A name within code, such as `x`, `Sepal.Length`, `x.clip` or `np.log`, with its variable as a key."""
+    from formulaic.transforms import TRANSFORMS
+
+    parts = name.split(".")
+    head = parts[0]
+    is_library = len(parts) > 1 and head in ("np", "contr")
+    for length in range(len(parts) - called, is_library, -1):
+        column = ".".join(parts[:length])
+        if column in names:
+            return ".".join([column_key(column), *parts[length:]])
+
+    if is_library or head not in scope or keyword.iskeyword(head):
+        return name
+    value = scope[head]
+    is_code = callable(value) or inspect.ismodule(value)
+    if is_code and (head in TRANSFORMS or head == "offset"):  # The formula's own functions come first.
+        return name
+    if called and len(parts) == 1 and not is_code:
+        return name
+    borrowed[head] = value
+    return ".".join([variable_key(head), *parts[1:]])
