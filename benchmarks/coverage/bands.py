@@ -161,7 +161,7 @@ def simulate(case: Case, draws: int) -> list[str]:
     return [case.curve, case.noise, f"{case.rows:,} {design}", *(band.cell() for band in bands), error]
 
 
-def main(draws: int = 200) -> None:
+def main(draws: int = 150) -> None:
     header = ["curve", "noise", "rows", "default", "textbook", "simultaneous", "slope", "error"]
     print("| " + " | ".join(header) + " |")
     print("|---" * len(header) + "|")

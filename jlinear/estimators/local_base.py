@@ -215,7 +215,9 @@ class LocalEstimator(Estimator):
     def _unbounded(self, status: np.ndarray, points: Points, smoother: Smoother) -> np.ndarray:
         """The queries at which a band has no ends. It also warns of what is wrong with the fit itself."""
         corrected = smoother.settings.degree > self._options["degree"]
-        self._warn(self._fit_at(points).status if corrected and status.any() else status, points)
+        # Other statuses of a correction say nothing of the fit, and the band itself shows them.
+        own = np.isin(status, (Status.NO_NEIGHBOURS, Status.ONE_CLASS)) | (not corrected)
+        self._warn(np.where(own, status, Status.OK), points)
         if not (corrected or smoother.geometry.target):
             return np.zeros(len(status), bool)
         unbounded = run(undetermined, smoother, self._fit_weights, points, status)

@@ -99,8 +99,9 @@ def local_df(regression: Regression, points: Points, copies: np.ndarray) -> np.n
     """
     smoother, weights = regression.smoother.for_values(), regression.weights
     weights = weights if regression.robust is None else weights * regression.robust
-    column = copies[:, None]
-    squares = smoother.fit(smoother.locate(points), column, weights, column).variance[:, 0]
+    # With the shapes of the pass that measures the noise, this needs no program of its own.
+    columns = np.column_stack([copies, copies])
+    squares = smoother.fit(smoother.locate(points), copies[:, None], weights, columns).variance[:, 0]
     # Rounding them lets many queries share one quantile, which is slow to find.
     return np.exp(np.round(np.log(_FEWEST_DF + 1 / np.maximum(squares, 1e-30)), 3))
 
