@@ -36,6 +36,8 @@ def keys_of(column: pd.Series) -> pd.Series:
 def complete_rows(table: Table, names: Sequence[str | None], options: Namespace) -> Table:
     """The rows that have a value in each named column. The others are refused, or dropped and counted."""
     columns = [table.column(name) for name in names if name is not None]
+    if not columns:
+        return table
     gaps = pd.concat([_missing(column, table, options) for column in columns], axis=1)
     incomplete = gaps.any(axis=1)
     count = f"{incomplete.sum():,} of {len(gaps):,} rows"

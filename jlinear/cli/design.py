@@ -34,8 +34,6 @@ def read_named(args: Namespace) -> tuple[Table, Names]:
     others = _others(table, args, sources) if re.search(r"[~+(]\s*\.", args.formula) else []
     sides = syntax.parse(args.formula, list(dict.fromkeys([*words, *others])))
     predictors = syntax.variables([*sides.terms, *sides.offsets])
-    if not predictors:
-        raise ValueError(f"--formula names no column of {table.source} after the ~")
     return table, Names(
         syntax.shown(sides.response), sides.target, [] if sides.target else sources, predictors
     )

@@ -145,11 +145,10 @@ def _scores(
 ) -> dict[str, np.ndarray]:
     scores = {"prediction": model.predict(X, **offset)}
     if args.model == "probit":
-        probability = scores["prediction"]
-        scores = {
-            "prediction": np.where(probability >= 0.5, classes[1], classes[0]),
-            "probability": probability,
-        }
+        scores["probability"] = scores["prediction"]
+        scores["prediction"] = scores["probability"] >= 0.5
+        if classes:
+            scores["prediction"] = np.where(scores["prediction"], classes[1], classes[0])
     if args.model == "logistic":
         scores["probability"] = model.predict_proba(X)[:, 1]
     if args.model == "softmax":

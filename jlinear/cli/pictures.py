@@ -14,7 +14,6 @@ from sklearn.base import clone
 
 from .. import plot
 from ..plot.drawing import PLAIN
-from .terminal import say
 
 _DOTS_PER_INCH, _MOST_PANELS = 130, 60
 # A group's title, its estimator, and the X, y and weights that it was fitted on.
@@ -23,12 +22,13 @@ Smooth = tuple[str, Any, pd.DataFrame, pd.DataFrame, np.ndarray | None]
 
 def _panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
     """A column of panels, or a table of smaller ones if they have titles."""
-    if len(titles) > _MOST_PANELS:
-        say(f"warning: the picture shows only the first {_MOST_PANELS} of {len(titles):,} panels")
+    count = len(titles)
     titles = titles[:_MOST_PANELS]
     across = math.ceil(math.sqrt(len(titles))) if any(titles) else 1
     down, (width, height) = -(-len(titles) // across), size if across == 1 else (4.6, 3.4)
     figure = Figure(figsize=(across * width, down * height), layout="constrained")
+    if count > _MOST_PANELS:
+        figure.suptitle(f"The first {_MOST_PANELS} of {count:,} panels")
     axes = [figure.add_subplot(down, across, k + 1) for k in range(len(titles))]
     for ax, title in zip(axes, titles, strict=True):
         ax.set_title(title, **PLAIN)

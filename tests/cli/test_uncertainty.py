@@ -118,3 +118,18 @@ def test_a_probability_gets_its_band(cli, rows):
 def test_mistakes_are_named(cli, rows, line, message):
     done = cli(line, rows.to_csv(index=False))
     assert done.code == 2 and message in done.err
+
+
+def test_formulas_with_no_predictor_an_offset_or_a_worked_out_class(cli, rows):
+    rows = rows.assign(n=(3 * rows["y"].abs()).round(), t=2 + rows["x"], up=1 * (rows["y"] > 0))
+
+    def scored(options):
+        done = cli(f"fit in.csv --predict in.csv {options}", rows.to_csv(index=False))
+        assert done.code == 0, done.err
+        return done.table()
+
+    assert_allclose(scored("--formula y~1")["prediction"], rows["y"].mean())
+    counts = scored("--formula n~offset(log(t)) --model poisson")
+    assert_allclose(counts["prediction"], rows["t"] * rows["n"].sum() / rows["t"].sum())
+    signs = scored("--formula I(y>0)~t --model probit")
+    assert_allclose(signs["probability"], smf.probit("up ~ t", rows).fit(disp=0).predict(), rtol=1e-6)
