@@ -245,15 +245,15 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("uncertainty").add_argument
     add(
         "--errors",
-        choices=["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"],
-        help="the kind of standard errors",
+        choices=["auto", "classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"],
+        help="the kind of standard errors; auto, the default, tests whether the classical ones hold",
     )
     add("--groups", metavar="COL", help="each row's cluster; it implies --errors cluster")
     add(
         "--lags",
         type=_whole(0),
         metavar="N",
-        help="how many rows apart noise may be correlated; it implies --errors HAC",
+        help="Newey and West's errors with N lags; --errors HAC alone chooses them from the data",
     )
     _add_band(add, "lower and upper")
     add("--marginal-effects", action="store_true", help="each column's average effect on the prediction")

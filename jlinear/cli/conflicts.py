@@ -40,7 +40,8 @@ def _settle_fit(args: Namespace) -> None:
     _require(not (args.formula and args.x), "--formula names the predictors, so drop --x")
     _require(not args.groups or args.lags is None, "--groups and --lags ask for different errors; keep one")
     args.errors = args.errors or ("cluster" if args.groups else None if args.lags is None else "HAC")
-    _require((args.errors == "cluster") == bool(args.groups), "--errors cluster and --groups go together")
+    clustered = args.errors in ("cluster", "CR1")
+    _require(clustered == bool(args.groups), "--errors cluster (or CR1) and --groups go together")
     _require(args.errors == "HAC" or args.lags is None, "--lags is for --errors HAC")
     printed = args.json or args.output or not args.predict
     _require(

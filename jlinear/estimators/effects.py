@@ -15,7 +15,7 @@ from .._core.precision import Numbers, matmul
 from .._core.status import warn
 from ..frames.encoding import Encoding
 from ..frames.formula import Side
-from ..inference.delta import Estimate, JointTest, estimate, joint_test, propagate
+from ..inference.delta import Estimate, JointTest, estimate, joint_test, linearise
 from ..inference.likelihood import Inference
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
@@ -52,8 +52,8 @@ def mean_interval(
         scores, others = jnp.insert(z, 0, 0), ~jnp.eye(len(z) + 1, dtype=bool)
         return scores - jax.nn.logsumexp(jnp.where(others, scores[None], -jnp.inf), axis=1)
 
-    found = propagate(lambda theta: jax.vmap(unbounded)(_margins(theta, X, offset)), fit.theta, fit.root)
-    ends = jnp.stack(estimate(*found, fit.df, level)[-2:])
+    found = linearise(lambda theta: jax.vmap(unbounded)(_margins(theta, X, offset)), fit.theta)
+    ends = jnp.stack(estimate(*found, fit.uncertainty, level)[-2:])
     if model.width is None:  # A user's h may fall, or turn.
         values = jax.vmap(jax.vmap(model.h))(jnp.linspace(ends[0], ends[1], 17))
         return values.min(axis=0), values.max(axis=0)
@@ -74,16 +74,14 @@ def average_effect(
             return mean(move.end) - mean(move.start)
         return jax.jvp(mean, (move.start,), (jnp.broadcast_to(move.direction, move.start.shape),))[1]
 
-    return estimate(*propagate(effect, fit.theta, fit.root), fit.df, level)
+    return estimate(*linearise(effect, fit.theta), fit.uncertainty, level)
 
 
 @jit
 def restricted(inference: Inference, restrictions: Any) -> JointTest:
     """The test that a matrix times the flat θ is 0."""
-    found = propagate(
-        lambda theta: restrictions.astype(theta.dtype) @ theta.T.ravel(), inference.theta, inference.root
-    )
-    return joint_test(*found, inference.df)
+    restrictions = restrictions.astype(inference.theta.dtype)
+    return joint_test(matmul(restrictions, inference.theta.T.ravel()), restrictions, inference.uncertainty)
 
 
 def plain_moves(encoding: Encoding, X: np.ndarray) -> Iterator[tuple[str, Move]]:

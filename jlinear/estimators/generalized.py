@@ -26,15 +26,13 @@ from .linear_base import WANTS_OFFSET
 
 
 class GeneralizedLinearRegression(RegressorMixin, DerivingEstimator):
-    """The fit of any smooth `Model`, with the output of R's `glm`. Weights are counts.
+    """The fit of any smooth `Model`, with standard errors, tests and intervals. Weights are counts.
 
     Args:
         model: `jl.poisson` (the default), `jl.probit`, or any other `Model` but the perceptron.
         fit_intercept: Whether to add a constant term, on which no prior bears.
         prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
-        errors: The standard errors: "classical" if the loss is minus a log-likelihood, and otherwise one of
-            `LinearRegression`'s robust kinds.
-        lags, formula: As in `LinearRegression`.
+        errors, lags, formula: As in `LinearRegression`. A loss that is no likelihood gets a sandwich.
         start: The first θ, with the intercept first. A loss that is not convex may need one.
     """
 
@@ -46,7 +44,7 @@ class GeneralizedLinearRegression(RegressorMixin, DerivingEstimator):
         fit_intercept: bool = True,
         *,
         prior: Prior | None = None,
-        errors: str = "classical",
+        errors: str = "auto",
         start: Any = None,
         lags: int | None = None,
         formula: str | None = None,

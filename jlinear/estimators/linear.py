@@ -8,8 +8,8 @@ from sklearn.base import MultiOutputMixin
 from .._core.blocks import Rows
 from .._core.status import Status
 from ..inference.baseline import Baseline, baseline, merge
+from ..inference.errors import read_errors
 from ..inference.resampling import fit_many
-from ..inference.sandwich import read_errors
 from ..models.linear import linear
 from ..models.priors import Prior
 from ..solvers.compress import compress, rows_of, stack
@@ -22,13 +22,16 @@ from .derived import DerivingEstimator
 
 
 class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
-    """Least squares, with the output of R's `lm`. Weights are precisions.
+    """Least squares, with standard errors, tests and intervals. Weights are precisions.
 
     Args:
         fit_intercept: Whether to add a constant term, on which no prior bears.
         prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
-        errors: The standard errors: "classical", "HC0" to "HC3" if the noise varies, "cluster" if it is
-            correlated within the `groups` of `fit`, or "HAC" if it is between rows up to `lags` apart.
+        errors: The standard errors. "auto" gives the classical ones where the model's own variance agrees
+            with the data, and otherwise a sandwich. "cluster" allows the noise to be correlated within the
+            `groups` of `fit`, and "HAC" between nearby rows. "classical" gives R's, and "HC0" to "HC3" and
+            "CR1" are the usual formulas of those names.
+        lags: Gives Newey and West's errors with so many lags. By default HAC chooses them from the data.
         formula: Such as "y ~ x * C(group)". X is then a frame, which may hold y too.
     """
 
@@ -40,7 +43,7 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
         fit_intercept: bool = True,
         *,
         prior: Prior | None = None,
-        errors: str = "classical",
+        errors: str = "auto",
         lags: int | None = None,
         formula: str | None = None,
     ) -> None:
@@ -66,15 +69,16 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
             if self.status_ == Status.RANK_DEFICIENT and self.prior is None:
                 self._keep_aliases(rows.X, rows.weights, ~fits.theta.any(axis=0))
             self._fit, self.n_iter_ = None, int(fits.steps.max())
+            self._deferred = None
             self.__dict__.pop("_inference", None)
             warn_statuses(fits.status, "responses", self._remedies())
         return self
 
     @fitting
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows of one response. The result is that of `fit` on all the rows so far."""
+        """Add rows of one response. The result is `fit`'s on all the rows so far, with classical errors."""
         first = not hasattr(self, "coef_")
-        if self.errors != "classical":
+        if self.errors not in ("auto", "classical"):
             raise ValueError(f"errors={self.errors!r} needs all the rows at once; use fit")
         given = self._read(X, y, sample_weight, reset=first, partial=True)
         read_errors(self.errors, None, self.lags, given)
@@ -93,7 +97,6 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
             return fit(linear, seen.X, seen.y, prior=prior, curvature=True)
 
         self._seen = seen.X, seen.y
-        self._lags = None
         self._conclude(run(refit), base)
         self._keep_aliases(self._spanning_rows(), None, self._fit["aliased"])
         return self

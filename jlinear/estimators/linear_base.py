@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.blocks import Rows
 from .._core.labels import check_indexes
-from .._core.status import Status, warn
+from .._core.status import Status
 from ..frames.tables import finite, series_order
 from ..inference import likelihood, paths, resampling
 from ..inference.baseline import Baseline, baseline
-from ..inference.sandwich import read_errors, sandwich
+from ..inference.errors import CLUSTERED, Sandwich, read_errors, sandwich
 from ..inference.student import check_level
 from ..models import binomial
 from ..solvers.fit import fit
@@ -27,12 +27,11 @@ from .boundary import (
     warn_statuses,
 )
 from .coefficients import LinearEstimator, key_of
-from .effects import restricted
+from .deferred import Deferred, as_stored, from_stored
 from .summary import Summary, summarise
 
 # An offset is part of the model, so wherever one is routed it is wanted.
 WANTS_OFFSET = {"offset": True}
-CLUSTERED = ("cluster", "CR1")
 
 
 class LikelihoodEstimator(LinearEstimator):
@@ -42,8 +41,9 @@ class LikelihoodEstimator(LinearEstimator):
     errors: str
     _fit: Any
     lags: int | None
-    _clusters: Any
-    _lags: int | None
+    _sandwich: dict[str, Any] | None  # None for the classical errors
+    _deferred: Deferred | None = None  # the rows, until the errors are first read
+    _rows_changed = False
 
     def get_metadata_routing(self) -> Any:
         """As scikit-learn's, but `fit` asks for `groups` only if its errors are clustered."""
@@ -82,27 +82,28 @@ class LikelihoodEstimator(LinearEstimator):
         result = run(
             fit, self._model, **rows._asdict(), **self._options(), start=self._start(rows), curvature="thin"
         )
-        robust = self.errors != "classical" and self.prior is None
-        spread = run(sandwich, self._model, result, rows, kind, groups) if robust else ()
-        self._lags = kind.size if self.errors == "HAC" else None
-        self._conclude(
-            result, run(baseline, self._model, rows, self._constant or self._only_intercept), *spread
-        )
+        base = run(baseline, self._model, rows, self._constant or self._only_intercept)
+        if self.prior is not None or self.errors == "classical":
+            self._conclude(result, base)
+        # A user's model cannot wait, since what its functions read may change.
+        elif self.errors == "auto" and self._model.shipped:
+            self._conclude(result, base, deferred=Deferred(rows))
+        else:
+            self._conclude(result, base, run(sandwich, self._model, result, rows, kind, groups))
         self._keep_aliases(rows.X, rows.weights, result.aliased)
-        if self._clusters is not None and self.status_ in (Status.OK, Status.RANK_DEFICIENT):
-            classical = np.linalg.norm(result.factor, axis=1) * self._inference.sigma
-            if (lost := np.linalg.norm(self._root, axis=1) < 1e-6 * classical).any():
-                warn(
-                    f"the clustered standard errors of {self._named(lost)} are only rounding, since those "
-                    "coefficients fit single groups exactly; do not read them"
-                )
 
-    def _conclude(self, result: Fit, base: Baseline, root: Any = None, clusters: Any = None) -> None:
+    def _conclude(
+        self, result: Fit, base: Baseline, found: Sandwich | None = None, deferred: Deferred | None = None
+    ) -> None:
         self._keep(result.theta.T, result.status)
         self.n_iter_ = int(result.steps)
         # Plain dictionaries, so that a pickle names none of the solvers' classes.
-        self._fit, self._baseline, self._root = result._asdict(), base._asdict(), root
-        self._penalised, self._clusters = self.prior is not None, clusters
+        self._fit = result._asdict()
+        self._baseline = base._asdict()
+        self._sandwich = as_stored(found)
+        self._deferred = deferred
+        self._rows_changed = False
+        self._penalised = self.prior is not None
         self.__dict__.pop("_inference", None)
         if self.status_ != Status.OK:
             warn_statuses(result.status, messages=self._causes())
@@ -146,7 +147,17 @@ class LikelihoodEstimator(LinearEstimator):
             return "let the prior bear on every coefficient"
         return "use a prior" + " or firth=True" * ("firth" in self._fitted_with and bool(self._model.firth))
 
+    def _measure(self) -> None:
+        """Work out the errors if they have waited, and let the rows go."""
+        deferred = self._deferred
+        if deferred is not None:
+            found = deferred.measure(self._model, Fit(**self._fit), self._baseline["null_cost"])
+            self._sandwich = as_stored(found)
+            self._rows_changed = found is None
+            self._deferred = None
+
     def __getstate__(self) -> dict[str, Any]:
+        self._measure()  # A pickle holds no rows.
         return {name: value for name, value in super().__getstate__().items() if name != "_inference"}
 
     @functools.cached_property
@@ -158,16 +169,26 @@ class LikelihoodEstimator(LinearEstimator):
         check_is_fitted(self)
         if self._fit is None:
             raise Unavailable("standard errors and summaries are for one response; fit one column of y")
-        root = np.full_like(self._fit["factor"], np.nan) if self._penalised else self._root
+        self._measure()
+        if self._rows_changed:
+            raise Unavailable(
+                "the data were changed in place after fit, and large data are not copied, so the standard "
+                "errors cannot be worked out; fit again, and read them before changing the data"
+            )
+        found = from_stored(self._sandwich)
+        if self._penalised:
+            found = Sandwich(np.full_like(self._fit["factor"], np.nan))
 
         def each_column(root: np.ndarray) -> np.ndarray:
             return move(self._model.shaped(root.T)).swapaxes(1, -1).reshape(root.T.shape).T
 
-        root = None if root is None else each_column(root)
+        if found is not None:
+            found = found._replace(root=each_column(found.root))
         result, base = Fit(**self._fit), Baseline(**self._baseline)
         result = result._replace(theta=move(result.theta), factor=each_column(result.factor))
         base = jax.tree.map(result.theta.dtype.type, base)
-        return run(likelihood.conclude, self._model, result, base, self._intercept, root, self._clusters)
+        constant = np.arange(len(result.theta)) < self._intercept
+        return run(likelihood.conclude, self._model, result, base, constant, found)
 
     @property
     def stderr_(self) -> np.ndarray:
@@ -188,18 +209,16 @@ class LikelihoodEstimator(LinearEstimator):
         inference, errors = self._inference, None if self._penalised else self._fitted_with["errors"]
         note = self._causes().get(self.status_, self.status_.message)
         bounds = run(inference.interval, level)
-        facts = {"clusters": self._clusters and int(self._clusters), "lags": self._lags}
-        facts = {name: value for name, value in facts.items() if value is not None and errors}
-        if facts and self._model.dispersed:  # The classical F would assume what these errors do not.
-            slopes = np.flatnonzero(~inference.aliased)[self._intercept :]
-            f = (
-                run(restricted, inference, np.eye(len(inference.theta))[slopes]).statistic
-                if len(slopes)
-                else np.nan
-            )
-            inference = inference._replace(f_statistic=f)
         summary = summarise(
-            self._model, self._names, self._intercept, inference, bounds, level, errors, note, facts
+            self._model,
+            self._names,
+            self._intercept,
+            inference,
+            bounds,
+            level,
+            errors,
+            note,
+            from_stored(self._sandwich),
         )
         return self._explained(summary)
 
@@ -234,7 +253,7 @@ class LikelihoodEstimator(LinearEstimator):
         """
         check_level(level)
         check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset, groups=groups)
-        if groups is None and self.errors in ("cluster", "HAC"):
+        if groups is None and self.errors in (*CLUSTERED, "HAC"):
             raise ValueError(
                 f"errors={self.errors!r} says that rows are correlated, so drawing them singly would "
                 "understate the spread; pass groups=, which for a series may be runs of successive rows"

@@ -20,7 +20,7 @@ from .linear_base import WANTS_OFFSET
 
 
 class LogisticRegression(Classifier, DerivingEstimator):
-    """Logistic regression, with the output of R's `glm`. More than two classes get `jl.softmax`.
+    """Logistic regression, with standard errors and tests. More than two classes get `jl.softmax`.
 
     y holds labels, or proportions from 0 to 1. Weights are counts. Unlike scikit-learn's, it has no penalty
     unless it is given a prior.
@@ -43,7 +43,7 @@ class LogisticRegression(Classifier, DerivingEstimator):
         firth: bool = False,
         *,
         prior: Prior | None = None,
-        errors: str = "classical",
+        errors: str = "auto",
         lags: int | None = None,
         formula: str | None = None,
     ) -> None:

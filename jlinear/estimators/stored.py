@@ -84,8 +84,9 @@ def _to_format_2(cls: type, state: State) -> None:
 def _to_format_3(cls: type, state: State) -> None:
     """Format 2 counted times in the unit that they came in. A stored fit goes on doing so."""
     if "_fit" in state:
-        state.setdefault("_clusters", None)
-        state.setdefault("_lags", None)
+        _gather_errors(state)
+    if state.get("errors") == "cluster":
+        state["errors"] = "CR1"
     if "coef_" in state:
         state["_aliases"] = None
     if known := state.get("_formula"):
@@ -102,3 +103,13 @@ def _side_in_format_3(spec: Any, columns: list[State]) -> tuple:
     """A formula called its columns by their own names, and read none of the caller's variables."""
     keys = [column["name"] for column in columns]
     return spec, columns, keys, pickle.dumps({}), "X"
+
+
+def _gather_errors(state: State) -> None:
+    """Format 2 had only the conventional errors. A stored fit names those, so that a refit gives them too."""
+    root, clusters, lags = (state.pop(name, None) for name in ("_root", "_clusters", "_lags"))
+    state["_sandwich"] = None
+    if root is not None:
+        state["_sandwich"] = {"root": root, "clusters": clusters, "lags": lags}
+    if lags is not None and state["errors"] == "HAC":
+        state["lags"] = lags

@@ -9,9 +9,18 @@ from scipy.special import fdtrc
 from .._core.status import Status
 from ..frames.encoding import Column
 from ..frames.times import word_for
-from ..inference.groups import FEW_GROUPS
+from ..inference.errors import Reason, Sandwich
 from ..inference.likelihood import Inference
 from ..models.model import Model
+
+# What errors="auto" gave, and why.
+_CHOICES = {
+    Reason.VARIANCE_AGREES: ("classical", "the model's own variance agrees with the data"),
+    Reason.VARIANCE_DISAGREES: ("HC3", "the model's own variance disagrees with the data"),
+    Reason.NO_LIKELIHOOD: ("HC3", "the loss is not known to be a likelihood"),
+    Reason.SURVEY_WEIGHTS: ("HC3", "the weights are not the counts of a frequency table"),
+}
+_IN_CHUNKS = "classical", "partial_fit keeps no rows to test the model's variance on"
 
 
 class Summary(str):
@@ -57,7 +66,7 @@ def summarise(
     level: float,
     errors: str | None,
     note: str,
-    others: dict[str, Any],
+    sandwich: Sandwich | None,
 ) -> Summary:
     """The summary of a likelihood fit. `errors` is None under a prior, and `note` explains a bad status."""
     linear, status = model.dispersed, Status(int(fit.status))
@@ -70,14 +79,22 @@ def summarise(
         "lower": bounds[0],
         "upper": bounds[1],
     }
+    adjusted = fit.influence is not None and bool(fit.robust)
+    if adjusted:
+        columns["df"] = np.where(fit.aliased, np.nan, fit.coefficient_df)
     columns = {key: values.T.ravel() for key, values in columns.items()}
-    facts: dict[str, Any] = {"rows": int(fit.rows), "residual_df": residual_df} | others
+    facts: dict[str, Any] = {"rows": int(fit.rows), "residual_df": residual_df}
+    if sandwich is not None and sandwich.clusters is not None:
+        facts["clusters"] = int(sandwich.clusters)
+    if sandwich is not None and sandwich.lags is not None:
+        facts["lags"] = int(sandwich.lags)
     shown = ["sigma", "r_squared", "adjusted_r_squared", "f_statistic", "f_p_value"] if linear else []
+    shown += ["f_df"] * (linear and adjusted)
     shown += ["deviance", "null_deviance", "log_likelihood", "aic", "bic"]
     if errors is None:  # The rest count coefficients, which a prior makes less than free.
         del facts["residual_df"]
         shown = ["r_squared"] * linear + ["deviance", "null_deviance"]
-    f_p_value = fdtrc(np.sum(~fit.aliased) - intercept, fit.df, fit.f_statistic)
+    f_p_value = fdtrc(np.sum(~fit.aliased) - intercept, fit.f_df, fit.f_statistic)
     facts |= {name: f_p_value if name == "f_p_value" else getattr(fit, name) for name in shown}
 
     notes = [] if status == Status.OK else [f"{status.name}: {note}."]
@@ -86,18 +103,23 @@ def summarise(
     elif linear and residual_df <= 0:
         notes.append("There are no residual degrees of freedom, so the noise cannot be measured.")
     elif errors in ("HC2", "HC3") and np.isnan(fit.stderr).all() and status != Status.SEPARATED:
-        notes.append(f"A row has leverage 1, so {errors} is undefined; use HC1.")
-    if others.get("clusters", FEW_GROUPS) < FEW_GROUPS:
-        notes.append(f"With under {FEW_GROUPS} clusters, the standard errors tend to be too small.")
-    if errors == "classical" and model.constant is None and not linear:
-        notes.append(
-            'These errors hold only if the loss is minus a log-likelihood; if not, use errors="HC1".'
-        )
+        notes.append(f"A row has leverage 1, so {errors} is undefined; use errors='auto'.")
+    elif "clusters" in facts and np.isnan(fit.stderr[~fit.aliased]).any() and np.isfinite(fit.root).all():
+        notes.append("A coefficient that rests on one cluster has no standard error, since that takes two.")
+
+    about: dict[str, Any] = {"model": model.name, "status": status.name, "errors": errors, "level": level}
+    if errors == "auto":
+        errors, reason = _IN_CHUNKS if sandwich is None else _CHOICES[Reason(int(sandwich.reason))]
+        about |= {"errors": errors, "errors_reason": reason}
     title = f"{model.name[:1].upper()}{model.name[1:]} regression, " + (
         f"{errors} standard errors, {100 * level:g}% intervals" if errors else "MAP estimates"
     )
-    about = {"model": model.name, "status": status.name, "errors": errors, "level": level}
-    return tabulate(title, about, names, columns, facts, notes, fit.aliased.T.ravel())
+    summary = tabulate(title, about, names, columns, facts, notes, fit.aliased.T.ravel())
+    if "errors_reason" not in about or np.isnan(fit.stderr).all():
+        return summary
+    explained = Summary(f"{summary}\n\nThe standard errors are {errors}, since {reason}.")
+    explained.data = summary.data
+    return explained
 
 
 def tabulate(

@@ -10,9 +10,6 @@ from .._core.blocks import Rows
 from .._core.checks import check_finite, is_concrete
 from .._core.labels import check_present, refuse_rows, unmasked
 from .._core.precision import Numbers
-from .._core.status import warn
-
-FEW_GROUPS = 30
 
 
 def read_groups(groups: Any, rows: Rows) -> Numbers:
@@ -46,10 +43,5 @@ def read_groups(groups: Any, rows: Rows) -> Numbers:
     if count < 2:
         raise ValueError(
             "groups has only one group with weight, and the spread between groups takes at least two"
-        )
-    if count < FEW_GROUPS:
-        warn(
-            f"there are only {count} groups, and with under {FEW_GROUPS} the standard errors tend to be too "
-            "small; take small p-values with caution"
         )
     return codes.astype(np.int32)

@@ -1,9 +1,11 @@
-"""Maximum likelihood, with the standard errors, tests and intervals of R's `lm` and `glm`."""
+"""Maximum likelihood, with standard errors, tests and intervals."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core.blocks import Rows
@@ -13,16 +15,32 @@ from .._core.labels import check_indexes
 from .._core.precision import matmul, namespace, narrow
 from .._core.pure import pure
 from .._core.status import is_usable
-from ..models import chain_rule
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..solvers.fit import fit
 from ..solvers.inputs import check_model, read_model, read_rows, to_device
 from ..solvers.optimum import Fit
 from .baseline import Baseline, baseline
-from .delta import Estimate, JointTest, check_function, estimate, joint_test, propagate
-from .sandwich import Errors, leverages, read_errors, sandwich
+from .delta import (
+    Estimate,
+    JointTest,
+    Uncertainty,
+    check_function,
+    check_single,
+    estimate,
+    joint_test,
+    linearise,
+    spread,
+    wald,
+    with_freedom,
+)
+from .errors import Errors, Reason, Sandwich, read_errors, sandwich
+from .freedom import Influence
+from .scores import Scores
 from .student import check_level, critical_value, two_sided_tail
+from .variance import constant_columns
+
+_ROUNDING = 1e-12  # a variance, as a share of the classical one
 
 
 class Inference(NamedTuple):
@@ -34,14 +52,18 @@ class Inference(NamedTuple):
             columns, they lie end to end.
         stderr, statistic, p_value: For each coefficient: its standard error, its t or z, and the test of 0.
         sigma: The SD of the noise at unit weight. It is 1 if not linear.
-        df: The degrees of freedom of t: rows less coefficients, or clusters less 1. It is infinite unless
-            the fit is linear.
+        df: Rows less coefficients, or clusters less 1. It is infinite unless the fit is linear.
         rows: How many have weight.
         deviance, null_deviance: Of the fit, and with no predictors. For a linear fit, sums of squares.
         r_squared, adjusted_r_squared: 1 − deviance / null deviance, and the same per degree of freedom.
         log_likelihood, aic, bic: At the maximum. A linear fit counts σ as a parameter.
-        f_statistic: A linear fit's classical test that no predictor matters.
+        f_statistic, f_df: A linear fit's test that no predictor matters, under the errors in force, and its
+            denominator's degrees of freedom.
         leverage: The diagonal of the hat matrix, or None where z is a vector.
+        robust: Whether the errors are a sandwich, and not the classical ones.
+        coefficient_df: The degrees of freedom of each coefficient's t. They are `df`, except for the
+            sandwiches of "auto", "cluster" and "HAC" without `lags`.
+        influence: What those three keep, so that a function of θ gets its own degrees of freedom.
     """
 
     theta: Array
@@ -63,19 +85,26 @@ class Inference(NamedTuple):
     aic: Array
     bic: Array
     f_statistic: Array
-    leverage: Array | None = None
+    leverage: Array | None
+    f_df: Array
+    robust: Array
+    coefficient_df: Array
+    influence: Influence | None
 
     @property
     def covariance(self) -> Array:
         """The covariance of θ."""
         return matmul(self.root, self.root.mT)
 
+    @property
+    def uncertainty(self) -> Uncertainty:
+        """The errors of one fit, as the delta method takes them."""
+        check_single(self.root)
+        return Uncertainty(self.root, self.df, self.robust, self.influence)
+
     def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends of each coefficient's Wald interval."""
-        critical = critical_value(level, self.df)
-        half = (
-            namespace(self).expand_dims(critical, tuple(range(critical.ndim, self.stderr.ndim))) * self.stderr
-        )
+        half = critical_value(level, self.coefficient_df) * self.stderr
         return self.theta - half, self.theta + half
 
     def predict_interval(
@@ -87,23 +116,33 @@ class Inference(NamedTuple):
         """
         check_level(level)
         check_choice("kind", kind, ("confidence", "prediction"))
-        z, variance = project(self.theta, self.root, X)
+        xp = namespace(self)
+        errors = self.uncertainty
+        z, variance, df = map(xp.asarray, _predict(self.theta, _new_rows(self.theta, X), errors))
         if kind == "prediction":
             check_indexes(X=X, weights=weights)
-            noise = namespace(self).where(self.df < jnp.inf, self.sigma**2, jnp.nan)
-            variance += noise / each_row("weights", weights, z, positive=True)
-        half = critical_value(level, self.df) * variance**0.5
+            noise = xp.where(self.df < jnp.inf, self.sigma**2, jnp.nan)
+            total = variance + noise / each_row("weights", weights, z, positive=True)
+            share = variance / xp.where(total > 0, total, 1)
+            df = 1 / (share / df + (1 - share) / self.df)
+            variance = total
+        half = critical_value(level, df) * variance**0.5
         return z - half, z + half
 
     def delta(self, function: Callable[[Array], Any], level: Any = 0.95) -> Estimate:
         """The estimate of any JAX function of θ, with its standard error by the delta method."""
+        check_level(level)
+        errors = self.uncertainty
         check_function(function, self.theta.shape)
-        return estimate(*propagate(function, self.theta, self.root, self.aliased), self.df, level)
+        found = estimate(*linearise(function, self.theta, self.aliased), errors, level)
+        return jax.tree.map(namespace(self).asarray, found)
 
     def joint_test(self, function: Callable[[Array], Any]) -> JointTest:
         """Wald's test that every entry of a JAX function of θ is 0."""
+        errors = self.uncertainty
         check_function(function, self.theta.shape)
-        return joint_test(*propagate(function, self.theta, self.root, self.aliased), self.df)
+        found = joint_test(*linearise(function, self.theta, self.aliased), errors)
+        return jax.tree.map(namespace(self).asarray, found)
 
 
 @pure
@@ -116,7 +155,7 @@ def infer(
     offset: Any = None,
     intercept: bool = False,
     firth: bool = False,
-    errors: str = "classical",
+    errors: str = "auto",
     start: Any = None,
     groups: Any = None,
     lags: int | None = None,
@@ -124,10 +163,11 @@ def infer(
     """Fit by maximum likelihood, and measure the uncertainty. The other arguments are those of `fit`.
 
     Args:
-        errors: "classical"; "HC0" to "HC3", which allow the noise to vary; "cluster", which also allows it
-            to be correlated within `groups`; or "HAC", which allows that between rows up to `lags` apart.
+        errors: "auto" gives the classical errors where the model's own variance agrees with the data, and
+            otherwise a sandwich. "cluster" allows the noise to be correlated within `groups`, and "HAC"
+            between nearby rows. "classical", "HC0" to "HC3" and "CR1" are the usual formulas of those names.
         groups: Each row's label.
-        lags: By default ⌊4 (rows / 100)^(2/9)⌋.
+        lags: Gives Newey and West's errors with so many lags. By default HAC chooses them from the data.
     """
     check_model(model, "infer")
     rows = read_rows(X, y, weights, offset)
@@ -142,43 +182,45 @@ def infer(
 def _infer(
     model: Model, result: Fit, rows: Rows, intercept: bool, errors: Errors, groups: Array | None
 ) -> Inference:
-    first = rows.X[0 if rows.weights is None else jnp.argmax(rows.weights)]
-    same = first[None] == rows.X
-    same = same if rows.weights is None else same | (rows.weights == 0)[:, None]
-    constant = intercept | jnp.any(same.all(axis=0) & (first != 0))
-    robust = (None, None) if errors.kind == "classical" else sandwich(model, result, rows, errors, groups)
-    inference = conclude(model, result, baseline(model, rows, constant), constant, *robust)
+    scores = Scores(model, result, rows)
+    constant = constant_columns(scores)
+    base = baseline(model, rows, intercept | constant.any())
+    inference = conclude(model, result, base, constant, sandwich(model, result, rows, errors, groups))
     if model.width is not None:
         return inference
-    X, w = (
-        with_intercept(rows.X, len(result.theta)),
-        jnp.ones_like(rows.y) if rows.weights is None else rows.weights,
-    )
-    z = chain_rule.margins(X, result.theta, rows.offset)
-    return inference._replace(leverage=leverages(model, X, z, rows.y, w, result.factor))
+    return inference._replace(leverage=scores.leverages)
 
 
 def project(theta: Any, root: Any, X: Any) -> tuple[Array, Array]:
-    """θᵀx and its variance for new rows. If X has one column less than θ, the intercept is added."""
-    X, xp = as_array("X", X, (2,)), namespace(theta, root)
-    if root.ndim == 2 and X.shape[1] not in (len(theta), len(theta) - 1):
-        raise ValueError(f"X has {X.shape[1]} columns, but theta has {len(theta)} entries")
-    check_finite(X=X)
-    z, variance = _project(theta, root, narrow("X", X, theta.dtype))
+    """θᵀx and its variance for new rows."""
+    check_single(root)
+    xp = namespace(theta, root)
+    errors = Uncertainty(root, np.inf, False, None)
+    z, variance, _ = _predict(theta, _new_rows(theta, X), errors)
     return xp.asarray(z), xp.asarray(variance)
 
 
-@jit
-def _project(theta: Array, root: Array, X: Array) -> tuple[Array, Array]:
-    z, root = propagate(lambda theta: matmul(with_intercept(X, len(theta)), theta), theta, root)
-    return z, jnp.sum(root**2, axis=-1)
+def _new_rows(theta: Array, X: Any) -> Array:
+    """X, checked. If it has one column less than θ, it will get the intercept."""
+    X = as_array("X", X, (2,))
+    if X.shape[1] not in (len(theta), len(theta) - 1):
+        raise ValueError(f"X has {X.shape[1]} columns, but theta has {len(theta)} entries")
+    check_finite(X=X)
+    return narrow("X", X, theta.dtype)
 
 
 @jit
-def conclude(
-    model: Model, result: Fit, base: Baseline, intercept: Any, root: Array | None, clusters: Array | None
-) -> Inference:
-    """The statistics of a fit that has its curvature. Without a `root`, the errors are classical."""
+def _predict(theta: Array, X: Array, errors: Uncertainty) -> tuple[Array, Array, Array]:
+    z, jacobian = linearise(lambda theta: matmul(with_intercept(X, len(theta)), theta), theta)
+    return z, *spread(jacobian, errors)
+
+
+@jit
+def conclude(model: Model, result: Fit, base: Baseline, constant: Array, found: Sandwich | None) -> Inference:
+    """The statistics of a fit that has its curvature. Without a sandwich, the errors are classical.
+
+    `constant` marks the columns that make up the intercept: one, or the indicators of all the levels.
+    """
     rank = jnp.sum(~result.aliased, dtype=result.cost.dtype)
     df = base.rows - rank
     spare = jnp.where(df > 0, df, jnp.nan)
@@ -188,35 +230,74 @@ def conclude(
     deviance, null, cost = (jnp.where(blurred, jnp.nan, part) for part in (deviance, null, result.cost))
     if model.dispersed:
         sigma, parameters = jnp.sqrt(deviance / spare), rank + 1
-        df = df if clusters is None else jnp.asarray(clusters - 1, df.dtype)
+        if found is not None and found.clusters is not None:
+            df = jnp.asarray(found.clusters - 1, df.dtype)
         log_likelihood = base.constant - base.rows * (jnp.log(deviance / base.rows) + 1) / 2 + 0 * spare
     else:
         sigma, parameters, df = jnp.ones_like(df), rank, jnp.full_like(df, jnp.inf)
         log_likelihood = base.constant - cost
-    root = sigma * result.factor if root is None else root + 0 * sigma
-    root = jnp.where(is_usable(result.status), root, jnp.nan)
-    stderr = jnp.where(result.aliased, jnp.nan, model.shaped(jnp.linalg.norm(root, axis=1)))
+    errors = _in_force(result, sigma, df, found)
+    variances = jnp.sum(errors.root**2, axis=1)
+    if found is not None and found.clusters is not None and found.influence is None:
+        # A coefficient that fits one cluster exactly leaves no score, so its variance is only rounding.
+        classical = sigma**2 * jnp.sum(result.factor**2, axis=1)
+        variances = jnp.where(variances < _ROUNDING * classical, jnp.nan, variances)
+    variances, each_df = with_freedom(variances, jnp.eye(len(variances), dtype=df.dtype), errors)
+    stderr = jnp.where(result.aliased, jnp.nan, model.shaped(jnp.sqrt(variances)))
+    each_df = model.shaped(jnp.broadcast_to(each_df, variances.shape))
     statistic = result.theta / stderr
+
     unexplained = deviance / jnp.where(null > 0, null, jnp.nan)
-    slopes = rank - model.outputs * jnp.asarray(intercept, rank.dtype)
+    slopes = rank - model.outputs * constant.any().astype(rank.dtype)
+    f = (null - deviance) / jnp.where((slopes > 0) & (df < jnp.inf), slopes, jnp.nan) / sigma**2
+    f_df = df
+    if model.dispersed and found is not None:
+        f, f_df = jax.lax.cond(errors.robust, lambda: _test_slopes(result, constant, errors), lambda: (f, df))
     return Inference(
-        result.theta,
-        result.status,
-        result.steps,
-        result.aliased,
-        root,
-        stderr,
-        statistic,
-        two_sided_tail(statistic, df),
-        sigma,
-        df,
-        base.rows,
-        deviance,
-        null,
-        1 - unexplained,
-        1 - unexplained * (spare + slopes) / spare,
-        log_likelihood,
-        2 * parameters - 2 * log_likelihood,
-        jnp.log(base.rows) * parameters - 2 * log_likelihood,
-        (null - deviance) / jnp.where((slopes > 0) & (df < jnp.inf), slopes, jnp.nan) / sigma**2,
+        theta=result.theta,
+        status=result.status,
+        steps=result.steps,
+        aliased=result.aliased,
+        root=errors.root,
+        stderr=stderr,
+        statistic=statistic,
+        p_value=two_sided_tail(statistic, each_df),
+        sigma=sigma,
+        df=df,
+        rows=base.rows,
+        deviance=deviance,
+        null_deviance=null,
+        r_squared=1 - unexplained,
+        adjusted_r_squared=1 - unexplained * (spare + slopes) / spare,
+        log_likelihood=log_likelihood,
+        aic=2 * parameters - 2 * log_likelihood,
+        bic=jnp.log(base.rows) * parameters - 2 * log_likelihood,
+        f_statistic=f,
+        leverage=None,
+        f_df=f_df,
+        robust=errors.robust,
+        coefficient_df=each_df,
+        influence=errors.influence,
     )
+
+
+def _in_force(result: Fit, sigma: Array, df: Array, found: Sandwich | None) -> Uncertainty:
+    """The sandwich if there is one that applies, and otherwise the classical errors."""
+    root = sigma * result.factor
+    robust = jnp.array(False)
+    influence = None
+    if found is not None:
+        robust = jnp.asarray(found.reason != Reason.VARIANCE_AGREES.value)
+        root = jnp.where(robust, found.root + 0 * sigma, root)
+        if found.influence is not None:
+            influence = found.influence._replace(basis=matmul(result.factor, found.influence.basis))
+    return Uncertainty(jnp.where(is_usable(result.status), root, jnp.nan), df, robust, influence)
+
+
+def _test_slopes(result: Fit, constant: Array, errors: Uncertainty) -> tuple[Array, Array]:
+    """Wald's test that the fit is a constant, or 0 if it has no intercept."""
+    marked = (constant & ~result.aliased).astype(result.theta.dtype)
+    first = jnp.where(jnp.cumsum(marked) == 1, marked, 0)
+    restrictions = jnp.eye(len(marked), dtype=marked.dtype) - jnp.outer(marked, first)
+    used = ~result.aliased & (first == 0)
+    return wald(matmul(restrictions, result.theta), restrictions, errors, used)

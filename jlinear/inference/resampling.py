@@ -16,7 +16,7 @@ from .._core.limits import check_memory
 from .._core.precision import working_dtype
 from .._core.pure import pure
 from .._core.sharding import AnyMesh, find_mesh
-from .._core.status import Status, is_comparable, is_usable
+from .._core.status import Status, is_comparable, is_usable, warn
 from ..models import chain_rule
 from ..models.chain_rule import weigh
 from ..models.model import Model
@@ -34,6 +34,8 @@ from ..solvers.inputs import (
 from ..solvers.many import Draw, Shared, Task, fit_replicates
 from .groups import read_groups
 from .student import check_level
+
+_FEW_GROUPS = 30
 
 
 class Spread(NamedTuple):
@@ -154,6 +156,11 @@ def bootstrap(
     check_indexes(X=X, y=y, weights=weights, offset=options.get("offset"), groups=groups)
     given = read_rows(X, y, weights, options.pop("offset", None))
     groups = None if groups is None else read_groups(groups, given)
+    if isinstance(groups, np.ndarray) and groups.max() + 1 < _FEW_GROUPS:
+        warn(
+            f"there are only {groups.max() + 1} groups, and with under {_FEW_GROUPS} a bootstrap's spread "
+            "tends to be too small; use errors='cluster', whose intervals hold with few"
+        )
     task, rows, settings = _prepare(model, given, _resampled, **options)
     return _run(task._replace(near=True), rows, settings, _keys(key, replicates, settings), given, groups)
 

@@ -4,11 +4,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import betainc, erfc
+from numpy.polynomial import chebyshev
 
 from .._core.checks import as_array
 from .._core.compiled import jit
+from .._core.precision import matmul
+
+_NODES = 20  # of the series that gives many critical values at once
 
 
 @jit
@@ -32,7 +37,24 @@ def critical_value(level: Any, df: Array) -> Array:
 
 @jit
 def _critical_value(level: Any, df: Array) -> Array:
-    return _invert_tail(jnp.asarray(1 - level, df.dtype), df)
+    tail = jnp.asarray(1 - level, df.dtype)
+    if df.size <= 4 * _NODES:
+        return _invert_tail(tail, df)
+
+    # Each value takes a search. But log t is smooth in 1 / df, so many are read from Chebyshev's series.
+    inverse = jax.lax.stop_gradient(1 / df)
+    middle = (jnp.nanmax(inverse) + jnp.nanmin(inverse)) / 2
+    radius = jnp.nanmax(inverse) - middle
+    nodes = chebyshev.chebpts1(_NODES)
+    to_series = np.linalg.inv(chebyshev.chebvander(nodes, _NODES - 1)).astype(df.dtype)
+    at_nodes = jnp.log(_invert_tail(tail, 1 / (middle + radius * nodes.astype(df.dtype))))
+    series = matmul(to_series, at_nodes)
+    x = (inverse - middle) / jnp.where(radius > 0, radius, 1)
+    last = jnp.zeros_like(x)
+    before = last
+    for coefficient in series[:0:-1]:  # Clenshaw's recurrence
+        last, before = coefficient + 2 * x * last - before, last
+    return jnp.where(df > 0, jnp.exp(series[0] + x * last - before), jnp.nan)
 
 
 def check_level(level: Any) -> None:

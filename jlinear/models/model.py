@@ -71,11 +71,12 @@ class Model:
         convex: A promise that the curvature is always above 0, which saves a sum.
         guess: A z that suits a row, from its y. The first step starts there, and not at θ = 0.
         saturated: The least loss that a y can have. Without it there is no deviance.
-        constant: From y and the weights, the log-likelihood plus the cost. Without it there is no AIC.
+        constant: From y and the weights, the log-likelihood plus the cost. It says that the loss is a
+            likelihood. Without it there is no AIC, and the default standard errors are always a sandwich.
         null: From y and the weights, the least cost with an intercept alone. By default that is fitted.
         harm: From a move of z and y, how far the move goes the way in which the loss rises in the end.
             By default the loss is probed.
-        repeats: From y, whether a weight counts copies of its row, as it does by default.
+        repeats: From y, whether a weight can count copies of its row, as it can by default.
         firth: From z, what a unit of leverage adds to the error under Firth's correction.
     """
 
@@ -224,6 +225,11 @@ class Model:
     def dispersed(self) -> bool:
         """Whether this is least squares: its noise has a size to estimate, and its weights are precisions."""
         return self.shape == "quadratic"
+
+    @property
+    def is_likelihood(self) -> bool:
+        """Whether the loss is minus a log-likelihood, which a model says by giving its `constant`."""
+        return self.dispersed or self.constant is not None
 
     @property
     def outputs(self) -> int:

@@ -72,6 +72,8 @@ def test_a_formula_with_clusters_effects_and_a_test(cli, rows):
     line = (
         "fit in.csv --model logistic --formula sick~x*group --groups firm --marginal-effects --test x:group"
     )
+    assert "Joint test of x:group: F(2, " in cli(line, rows.to_csv(index=False)).out
+    line += " --errors CR1"
     found = json.loads(cli(f"{line} --json --plot p.png", rows.to_csv(index=False)).out)
     peer = smf.logit("sick ~ x * group", rows.assign(sick=1 * (rows["sick"] == "yes")))
     peer = peer.fit(disp=False, cov_type="cluster", cov_kwds={"groups": rows["firm"]})

@@ -31,7 +31,8 @@ def frame():
     ],
 )
 def test_the_fit_and_new_rows_are_statsmodels(frame, formula):
-    model, peer = jl.LinearRegression(formula=formula).fit(frame), smf.ols(formula, frame).fit()
+    model = jl.LinearRegression(formula=formula, errors="classical").fit(frame)
+    peer = smf.ols(formula, frame).fit()
     new = frame.drop(columns="wage").iloc[[7, 3], ::-1]
     assert_allclose(sorted(model.stderr_), sorted(peer.bse), rtol=1e-8)
     assert_allclose(pickle.loads(pickle.dumps(model)).predict(new), peer.predict(new), rtol=1e-10)

@@ -33,7 +33,7 @@ def test_many_classes_beside_close_dates():
 def test_proportions():
     X, y, _ = problem("poisson")
     share, trials = y / (y + 3), y + 3
-    model = jl.LogisticRegression().fit(X[:, 1:], share, trials)
+    model = jl.LogisticRegression(errors="classical").fit(X[:, 1:], share, trials)
     expected = sm.GLM(np.c_[y, trials - y], X, sm.families.Binomial()).fit(tol=1e-13)
     assert_allclose(model.predict_proba(X[:, 1:])[:, 1], expected.mu, rtol=1e-9)
     assert_allclose(model.stderr_, expected.bse, rtol=1e-6)

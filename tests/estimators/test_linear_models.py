@@ -121,12 +121,14 @@ def test_several_responses():
     ("first", "prior"), [("fit", None), ("partial_fit", None), ("partial_fit", jl.Prior(3.0))]
 )
 def test_partial_fits_equal_one_fit(first, prior):
-    model, whole = jl.LinearRegression(prior=prior), jl.LinearRegression(prior=prior).fit(X, Y, W)
+    model = jl.LinearRegression(prior=prior)
+    whole = jl.LinearRegression(prior=prior, errors="classical").fit(X, Y, W)
     getattr(model, first)(X[:20], Y[:20], W[:20])
     for part in (slice(20, 21), slice(21, 60)):
         model.partial_fit(X[part], Y[part], W[part])
     assert_allclose([model.intercept_, *model.coef_], [whole.intercept_, *whole.coef_], rtol=1e-12)
-    assert model.summary() == whole.summary()
+    assert model.summary().startswith(whole.summary())
+    assert ("partial_fit keeps no rows" in model.summary()) == (prior is None)
 
 
 def test_the_perceptron_carries_on_from_chunk_to_chunk():

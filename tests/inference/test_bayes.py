@@ -79,7 +79,9 @@ def test_the_predictive_spread_includes_the_intercept():
 
 def test_a_flat_prior_gives_the_classical_intervals():
     X, y, w = problem("linear")
-    classical = jl.infer(jl.linear, X, y, weights=w).predict_interval(X, kind="prediction")
+    classical = jl.infer(jl.linear, X, y, weights=w, errors="classical").predict_interval(
+        X, kind="prediction"
+    )
     assert_allclose(jl.posterior(jl.linear, X, y, weights=w).predict(X).interval(), classical)
 
 

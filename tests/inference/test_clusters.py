@@ -21,14 +21,20 @@ PEERS = {
     "softmax": sm.MNLogit,
 }
 KINDS = {
-    "cluster": ({"groups": GROUPS}, {"groups": GROUPS}),
+    "CR1": ({"groups": GROUPS}, {"groups": GROUPS}),
     "HAC": ({"lags": 3}, {"maxlags": 3, "use_correction": True}),
 }
 
 
+def cov_type(errors):
+    return {"CR1": "cluster"}.get(errors, errors)
+
+
 def theirs(name, X, y, errors="nonrobust"):
     options = {"use_t": True} if name == "linear" else {"disp": False, "tol": 1e-13}
-    return PEERS[name](y, X).fit(cov_type=errors, cov_kwds=KINDS.get(errors, [None] * 2)[1], **options)
+    return PEERS[name](y, X).fit(
+        cov_type=cov_type(errors), cov_kwds=KINDS.get(errors, [None] * 2)[1], **options
+    )
 
 
 def ours(name, **options):
@@ -50,11 +56,11 @@ def test_every_smooth_model_has_statsmodels_errors(name, errors):
 @pytest.mark.parametrize("errors", KINDS)
 def test_a_weighted_summary_has_walds_f(errors):
     X, y, w = problem("linear", rows=ROWS)
-    labels = {"groups": pd.Series([f"firm {g}" for g in GROUPS])} if errors == "cluster" else {}
+    labels = {"groups": pd.Series([f"firm {g}" for g in GROUPS])} if errors == "CR1" else {}
     data = (
         ours("linear", errors=errors, lags=None if labels else 3).fit(X[:, 1:], y, w, **labels).summary().data
     )
-    expected = sm.WLS(y, X, w).fit(cov_type=errors, cov_kwds=KINDS[errors][1], use_t=True)
+    expected = sm.WLS(y, X, w).fit(cov_type=cov_type(errors), cov_kwds=KINDS[errors][1], use_t=True)
     assert_allclose(
         [[row["lower"], row["upper"]] for row in data["coefficients"]], expected.conf_int(), rtol=1e-8
     )
@@ -62,12 +68,13 @@ def test_a_weighted_summary_has_walds_f(errors):
     assert (data.get("clusters"), data.get("lags")) == ((40, None) if labels else (None, 3))
 
 
-def test_counts_stand_for_repeated_rows_and_a_weightless_group_for_none():
+def test_a_weightless_group_counts_for_nothing():
     X, y, _ = problem("logistic", rows=ROWS)
-    counts = np.random.default_rng(0).integers(1, 3, ROWS) * (GROUPS != 7)
-    found = jl.infer(jl.logistic, X, y, weights=1.0 * counts, errors="cluster", groups=GROUPS)
-    X, y, groups = (np.repeat(array, counts, axis=0) for array in (X, y, GROUPS))
-    expected = sm.Logit(y, X).fit(disp=False, cov_type="cluster", cov_kwds={"groups": groups})
+    kept = GROUPS != 7
+    found = jl.infer(jl.logistic, X, y, weights=1.0 * kept, errors="CR1", groups=GROUPS)
+    expected = sm.Logit(y[kept], X[kept]).fit(
+        disp=False, cov_type="cluster", cov_kwds={"groups": GROUPS[kept]}
+    )
     assert_allclose(found.stderr, expected.bse, rtol=1e-8)
 
 
@@ -78,19 +85,19 @@ def test_traced_groups_and_derivatives():
     @jax.jit
     @jax.value_and_grad
     def stderr(y, groups):
-        return jl.infer(jl.linear, X, y, errors="cluster", groups=groups).stderr[1]
+        return jl.infer(jl.linear, X, y, errors="CR1", groups=groups).stderr[1]
 
     value, gradient = stderr(y, 1000 * GROUPS - 5)
-    up, down = (theirs("linear", X, y + step * X[:, 2] ** 2, "cluster").bse[1] for step in (1e-5, -1e-5))
-    assert_allclose(value, theirs("linear", X, y, "cluster").bse[1], rtol=1e-8)
+    up, down = (theirs("linear", X, y + step * X[:, 2] ** 2, "CR1").bse[1] for step in (1e-5, -1e-5))
+    assert_allclose(value, theirs("linear", X, y, "CR1").bse[1], rtol=1e-8)
     assert np.isnan(stderr(y, np.where(GROUPS == 3, np.nan, GROUPS))[0])
     assert_allclose(gradient @ X[:, 2] ** 2, (up - down) / 2e-5, rtol=1e-6)
 
 
-def test_few_clusters_warn_and_cannot_test_as_many_coefficients():
+@pytest.mark.parametrize("errors", ["cluster", "CR1"])
+def test_few_clusters_cannot_test_more_coefficients(errors):
     X, y, _ = problem("linear", rows=ROWS)
-    with pytest.warns(jl.FitWarning, match="only 3 groups"):
-        model = ours("linear", errors="cluster").fit(X[:, 1:], y, groups=GROUPS % 3)
+    model = ours("linear", errors=errors).fit(X[:, 1:], y, groups=GROUPS % 3)
     assert model.joint_test("x0", "x1").p_value > 0
     with pytest.warns(jl.FitWarning, match="no more clusters than restrictions"):
         assert np.isnan(model.joint_test("x0", "x1", "x2").p_value)
@@ -122,17 +129,19 @@ def test_bad_groups_and_lags_are_named(options, groups, message):
         ours("linear", **options).fit(X[:, 1:], y, groups=groups)
 
 
-def test_a_groups_own_effect_has_no_clustered_error():
-    with pytest.warns(jl.FitWarning, match="only rounding"):
-        ours("linear", errors="cluster").fit(np.eye(40)[GROUPS, 1:], np.arange(ROWS) % 7, groups=GROUPS)
+@pytest.mark.parametrize("errors", ["cluster", "CR1"])
+def test_a_groups_own_effect_has_no_clustered_error(errors):
+    model = ours("linear", errors=errors).fit(np.eye(40)[GROUPS, 1:], np.arange(ROWS) % 7, groups=GROUPS)
+    assert np.isnan(model.stderr_).all()
+    assert "rests on one cluster" in model.summary()
 
 
 def test_a_bootstrap_of_groups_sees_the_noise_that_they_share():
     X, y, _ = problem("linear", rows=ROWS)
     y = y + 3 * np.random.default_rng(0).normal(size=40)[GROUPS]
-    model = ours("linear", errors="cluster")
+    model = ours("linear", errors="CR1")
     spread = model.bootstrap(X[:, 1:], y, groups=GROUPS, replicates=1000)
-    assert_allclose(spread.stderr, theirs("linear", X, y, "cluster").bse, rtol=0.12)
+    assert_allclose(spread.stderr, theirs("linear", X, y, "CR1").bse, rtol=0.12)
     assert spread.stderr[0] > 2 * theirs("linear", X, y).bse[0]
     with pytest.raises(ValueError, match="pass groups="):
         model.bootstrap(X[:, 1:], y)
@@ -141,7 +150,7 @@ def test_a_bootstrap_of_groups_sees_the_noise_that_they_share():
 @pytest.mark.parametrize("name", ["logistic", "poisson", "probit", "softmax"])
 def test_marginal_effects_and_intervals_for_the_mean(name):
     X, y, _ = problem(name, rows=ROWS)
-    model, peer = ours(name, errors="cluster").fit(X[:, 1:], y, groups=GROUPS), theirs(name, X, y, "cluster")
+    model, peer = ours(name, errors="CR1").fit(X[:, 1:], y, groups=GROUPS), theirs(name, X, y, "CR1")
     found, expected = model.marginal_effects(X[:, 1:]), peer.get_margeff()
     assert_allclose(found["estimate"], expected.margeff.ravel(), rtol=1e-8)
     assert_allclose(found["stderr"], expected.margeff_se.ravel(), rtol=1e-6)

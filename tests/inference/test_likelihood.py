@@ -67,13 +67,11 @@ def test_linear_against_statsmodels(errors):
     assert_allclose(jl.LinearRegression(errors=errors).fit(X[:, 1:], y, w).stderr_, peer.bse)
 
 
-@pytest.mark.parametrize("errors", ["classical", "HC0"])
-def test_logistic_weights_are_counts(errors):
+def test_logistic_weights_are_counts():
     X, y, _ = problem("logistic")
     counts = np.arange(60) % 3
-    kind = "nonrobust" if errors == "classical" else errors
-    peer = sm.Logit(y.repeat(counts), X.repeat(counts, 0)).fit(disp=0, cov_type=kind, tol=1e-13)
-    fit = jl.infer(jl.logistic, X, y, weights=counts, errors=errors)
+    peer = sm.Logit(y.repeat(counts), X.repeat(counts, 0)).fit(disp=0, tol=1e-13)
+    fit = jl.infer(jl.logistic, X, y, weights=counts, errors="classical")
     assert_allclose(fit.covariance, peer.cov_params(), rtol=1e-8)
     assert_allclose([fit.log_likelihood, fit.null_deviance, fit.aic], [peer.llf, -2 * peer.llnull, peer.aic])
 

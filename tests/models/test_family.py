@@ -29,7 +29,7 @@ def outside(name, **options):
 @pytest.mark.parametrize("name", CASES)
 def test_statsmodels_data_sets(name):
     X, y, expected = outside(name)
-    found = jl.infer(getattr(jl, name), X, y, intercept=True)
+    found = jl.infer(getattr(jl, name), X, y, intercept=True, errors="classical")
     assert found.status == jl.Status.OK
     assert_allclose(found.theta, expected.params, rtol=1e-8)
     assert_allclose(found.stderr, expected.bse, rtol=1e-8)

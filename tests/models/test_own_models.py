@@ -48,7 +48,8 @@ def test_counts_far_from_the_start(level):
 
 def test_what_the_model_does_not_give_is_nan():
     X, y, w = problem("poisson")
-    found, expected = jl.infer(COUNTS, X, y, weights=w), glm(X, y, sm.families.Poisson(), freq_weights=w)
+    found = jl.infer(COUNTS, X, y, weights=w, errors="classical")
+    expected = glm(X, y, sm.families.Poisson(), freq_weights=w)
     assert_allclose(found.stderr, expected.bse, rtol=1e-8)
     assert np.isnan([found.deviance, found.null_deviance, found.log_likelihood, found.aic]).all()
     with pytest.raises(ValueError, match="for logistic regression"):
@@ -65,7 +66,7 @@ def test_a_saturated_loss_brings_the_deviance():
 
 def test_a_link_that_is_not_canonical():
     X, y, _ = problem("logistic")
-    found = jl.infer(CLOGLOG, X, y)
+    found = jl.infer(CLOGLOG, X, y, errors="classical")
     expected = glm(X, y, sm.families.Binomial(sm.families.links.CLogLog()))
     assert_allclose(found.theta, expected.params, rtol=1e-8)
     assert_allclose(found.stderr, expected.bse, rtol=1e-7)
@@ -164,7 +165,9 @@ def test_the_toolkit_agrees_with_single_fits(model, kind):
 
     laplace = jl.posterior(model, X, y, weights=w)
     assert_allclose(
-        laplace.sample(key, 20_000).std(axis=0), jl.infer(model, X, y, weights=w).stderr, rtol=0.03
+        laplace.sample(key, 20_000).std(axis=0),
+        jl.infer(model, X, y, weights=w, errors="classical").stderr,
+        rtol=0.03,
     )
     with pytest.raises(ValueError, match=r"for jl\.logistic"):
         laplace.probability(X)

@@ -272,6 +272,21 @@ def _qr(a: Any, *, pivoting: bool, full_matrices: bool) -> Callable:
     return functools.partial(np.linalg.qr, mode="complete" if full_matrices else "reduced")
 
 
+def _eigh(a: Any, *, lower: bool, sort_eigenvalues: bool) -> Callable:
+    return lambda matrix: np.linalg.eigh(matrix, "L" if lower else "U")[::-1]
+
+
+def _top_k(a: Any, *, k: int, axis: int = -1) -> Callable:
+    if a.ndim != 1 or a.dtype.kind != "f":
+        raise TypeError("not a vector of floats")
+
+    def run(values: np.ndarray) -> list[np.ndarray]:
+        order = np.argsort(-values, kind="stable")[:k].astype(np.int32)
+        return [values[order], order]
+
+    return run
+
+
 RULES: dict[str, Rule] = {
     "reduce_sum": _reduction(np.add),
     "reduce_prod": _reduction(np.multiply),
@@ -302,6 +317,8 @@ RULES: dict[str, Rule] = {
     "triangular_solve": _triangular_solve,
     "qr": _qr,
     "lu": _lu,
+    "eigh": _eigh,
+    "top_k": _top_k,
     "dynamic_slice": indexing.dynamic_slice,
     "dynamic_update_slice": indexing.dynamic_update_slice,
     "gather": indexing.Gather,

@@ -1,0 +1,161 @@
+"""The kinds of standard errors, and the choice that "auto" makes among them.
+
+The classical covariance is the inverse Hessian H⁻¹. A sandwich, H⁻¹ M H⁻¹, takes the meat M from the rows'
+scores, and so does not trust the model's noise. It treats a row as one observation whatever its weight, so
+the scale of the weights does not matter.
+"""
+
+import enum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._core.blocks import Rows
+from .._core.checks import check_choice, check_count
+from .._core.compiled import jit
+from .._core.precision import Numbers, matmul
+from ..models.model import Model
+from ..solvers.optimum import Fit
+from . import freedom, jackknife, serial, variance
+from .freedom import Influence
+from .groups import read_groups
+from .scores import Scores, is_spare, root_of_meat, root_of_sums
+
+# The power of 1 − leverage that divides a squared residual.
+_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+CLUSTERED = ("cluster", "CR1")
+ERRORS = ("auto", "classical", *_POWERS, *CLUSTERED, "HAC")
+
+
+class Errors(NamedTuple):
+    """A kind of errors, as it is compiled."""
+
+    kind: str
+    size: int | None = None  # the lags if they are given, or a bound on the number of groups
+
+
+class Reason(enum.IntEnum):
+    """Why a fit has the errors that it has."""
+
+    ASKED = 0
+    VARIANCE_AGREES = 1
+    VARIANCE_DISAGREES = 2
+    NO_LIKELIHOOD = 3
+    SURVEY_WEIGHTS = 4
+
+
+class Sandwich(NamedTuple):
+    """A covariance that does not trust the model, and how far it can itself be trusted."""
+
+    root: Array
+    # Its basis is relative to the fit's factor. Without it, t has its conventional degrees of freedom.
+    influence: Influence | None = None
+    reason: Any = Reason.ASKED.value  # with VARIANCE_AGREES, the classical errors hold and the rest is 0
+    clusters: Array | None = None
+    lags: Array | None = None
+
+
+def read_errors(kind: str, groups: Any, lags: Any, rows: Rows) -> tuple[Errors, Numbers | None]:
+    """The kind of errors, and each row's group if it has any."""
+    check_choice("errors", kind, ERRORS)
+    count = len(rows.y)
+    if groups is not None and kind not in CLUSTERED:
+        raise ValueError(f"groups is for errors='cluster', but errors is {kind!r}")
+    if lags is not None and kind != "HAC":
+        raise ValueError(f"lags is for errors='HAC', but errors is {kind!r}")
+    if kind in CLUSTERED:
+        if groups is None:
+            raise ValueError(f"errors={kind!r} needs groups=, with each row's label")
+        codes = read_groups(groups, rows)
+        if not isinstance(codes, np.ndarray):
+            return Errors(kind, count), codes
+        return Errors(kind, 1 << int(codes.max()).bit_length()), codes
+    if lags is None:
+        return Errors(kind), None
+    check_count("lags", lags, least=0)
+    if lags >= count:
+        raise ValueError(f"lags is {lags}, but there are only {count} rows")
+    return Errors(kind, int(lags)), None
+
+
+@jit(static_argnums=3)
+def sandwich(model: Model, fit: Fit, rows: Rows, errors: Errors, groups: Array | None) -> Sandwich | None:
+    """The errors of a fit that has its curvature, or None for the classical kind."""
+    if errors.kind == "classical":
+        return None
+    scores = Scores(model, fit, rows)
+    if errors.kind == "auto":
+        found = _automatic(scores)
+    elif errors.kind == "HAC":
+        found = _serial(scores, errors.size)
+    elif groups is None:
+        found = _white(scores, errors.kind)
+    else:
+        found = _clustered(scores, errors, groups)
+    return found._replace(root=matmul(fit.factor, found.root), reason=jnp.int32(found.reason))
+
+
+def _automatic(scores: Scores) -> Sandwich:
+    model = scores.model
+    copies = jnp.sign(scores.weights)
+    if not model.is_likelihood:
+        return Sandwich(*jackknife.of_rows(scores, copies), Reason.NO_LIKELIHOOD.value)
+
+    fixed = jax.lax.stop_gradient(scores)
+    survey = jnp.array(False)
+    if scores.rows.weights is not None and not model.dispersed:
+        # A label or a count has no size of its own, as a proportion or a rate has. So its weight is a count.
+        repeats = jnp.array(True)
+        if model.repeats is not None:
+            repeats = jnp.all(model.repeats(fixed.rows.y), where=fixed.weights > 0)
+        counts = repeats & variance.are_counts(fixed)
+        survey = repeats & ~counts
+        copies = jnp.where(counts, fixed.weights, copies)
+    reason = jnp.where(
+        variance.disagrees(fixed, copies), Reason.VARIANCE_DISAGREES.value, Reason.VARIANCE_AGREES.value
+    )
+    reason = jnp.where(survey, Reason.SURVEY_WEIGHTS.value, reason)
+    needed = jax.jit(lambda: jackknife.of_rows(scores, copies))  # traced once, for its shapes and its branch
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(needed))
+    found = jax.lax.cond(reason == Reason.VARIANCE_AGREES.value, lambda: zeros, needed)
+    return Sandwich(*found, reason)
+
+
+def _white(scores: Scores, kind: str) -> Sandwich:
+    """HC0 to HC3, as in R's package sandwich."""
+    inflation = jnp.ones_like(scores.weights)
+    if kind == "HC1":
+        inflation *= scores.used / (scores.used - scores.rank)
+    if _POWERS[kind]:
+        if scores.model.width is not None:
+            raise ValueError(
+                f"{scores.model!r} has several z for each row, so a row has no one leverage; use HC1"
+            )
+        left = 1 - scores.leverages
+        inflation /= jnp.where(is_spare(left), left, jnp.nan) ** _POWERS[kind]
+    return Sandwich(root_of_meat(scores.total(inflation)))
+
+
+def _clustered(scores: Scores, errors: Errors, groups: Array) -> Sandwich:
+    size = errors.size or 0
+    clusters = jnp.sign(jax.ops.segment_sum(scores.weights, groups, size)).sum()
+    others = jnp.where(clusters > 1, clusters - 1, jnp.nan)
+    if errors.kind == "cluster":
+        root, influence = jackknife.of_clusters(scores, groups, size)
+        return Sandwich(
+            root * jnp.sqrt(others / clusters), influence._replace(most=others), clusters=clusters
+        )
+    root = root_of_sums(jax.ops.segment_sum(scores.gradients, groups, size))
+    correction = clusters / others * (scores.used - 1) / (scores.used - scores.rank)
+    return Sandwich(root * jnp.sqrt(correction), clusters=clusters)
+
+
+def _serial(scores: Scores, lags: int | None) -> Sandwich:
+    correction = jnp.sqrt(scores.used / (scores.used - scores.rank))
+    if lags is not None:
+        return Sandwich(correction * serial.newey_west(scores.gradients, lags, lags), lags=jnp.int32(lags))
+    root, df, chosen = serial.prewhitened(scores.gradients, scores.used)
+    return Sandwich(correction * root, freedom.evenly(len(root), df), lags=chosen)
