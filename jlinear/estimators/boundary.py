@@ -31,7 +31,7 @@ from ..frames.responses import (
 )
 from ..frames.tables import Table, declared_order, read_table
 from .base import Learned
-from .callers import is_scorer_calling
+from .callers import caller_sorts_classes
 
 
 class Regressor(RegressorMixin):
@@ -101,12 +101,11 @@ class Classifier(ClassifierMixin):
         return log_softmax(z, axis=1)
 
     def _shown_order(self) -> np.ndarray:
-        """Ordered labels keep their order. But scikit-learn's metrics take classes to be sorted, and
-        would score one class's probability against another's labels, so its scorers see them sorted."""
+        """The order of `classes_`: that of the fit, unless the caller would misread it."""
         classes = vars(self)["classes_"]
         ranks = np.argsort(classes)
         places = np.arange(len(classes))
-        if (ranks != places).any() and is_scorer_calling():
+        if (ranks != places).any() and caller_sorts_classes():
             return ranks
         return places
 
@@ -183,7 +182,7 @@ def class_data(
         elif reset:
             order = declared_order(classes) or declared_order(given)
             estimator.classes_ = find_classes(class_labels("classes", classes), order)
-        codes = places(y, estimator.classes_).astype(y.dtype if y.dtype.kind == "f" else X.dtype)
+        codes = places(y, vars(estimator)["classes_"]).astype(y.dtype if y.dtype.kind == "f" else X.dtype)
     if len(estimator.classes_) > 2 and not estimator._many_classes:
         raise ValueError(
             f"Only binary classification is supported. y has {len(estimator.classes_)} classes; "

@@ -1,19 +1,25 @@
-"""Two of scikit-learn's tools assume what an estimator cannot declare, and would misread it in silence.
+"""Some of scikit-learn's tools assume what an estimator cannot declare, and would misread it in silence.
 
-Its scorers take classes to be sorted. `RFE` and `SelectFromModel` take `coef_` to have one entry for each
-column of X. Neither tells the estimator that it is asking, so the estimator looks for it on the call stack.
-It looks only where the assumption is false.
+Its scorers, calibrators and thresholds take classes to be sorted. `RFE` and `SelectFromModel` take `coef_` to
+have one entry for each column of X. None tells the estimator that it is asking, so the estimator looks for
+them on the call stack. It looks only where the assumption is false.
 """
 
 import inspect
 import traceback
 from typing import Any
 
-from sklearn.metrics import get_scorer
 
+def caller_sorts_classes() -> bool:
+    """Whether a tool that takes classes to be sorted is running."""
+    from sklearn.calibration import CalibratedClassifierCV  # slow to load
+    from sklearn.metrics import get_scorer
+    from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
-def is_scorer_calling() -> bool:
-    return bool(_callers(type(get_scorer("roc_auc"))))
+    scorer = type(get_scorer("roc_auc"))
+    return bool(
+        _callers(scorer, CalibratedClassifierCV, FixedThresholdClassifier, TunedThresholdClassifierCV)
+    )
 
 
 def refuse_selectors(coefficients: int, columns: int) -> None:

@@ -4,15 +4,17 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_random_state
 
 from .._core.blocks import Rows
 from .._core.checks import check_switch
-from .._core.labels import check_indexes
+from .._core.labels import check_indexes, check_labels, row_labels
 from .._core.status import Status
 from ..frames.formula import with_variables
 from ..frames.responses import Target, row_values
 from ..models.model import Model
+from ..models.priors import Prior
 from .aliases import Aliases, find_aliases
 from .base import Estimator, Learned
 from .boundary import (
@@ -69,10 +71,23 @@ class LinearEstimator(Estimator):
         if self.formula is not None:
             X = with_variables(self.formula, X)
         rows = Rows(*self._data(X, y, sample_weight, **options))
+        self._check_option_labels()
         given = row_values("offset", offset, rows.X)
         self._had_offset = given is not None and bool(given.any())
         self._aliases = None
         return widened(rows._replace(offset=self._offsets(offset, X, rows.X)))
+
+    def _check_option_labels(self) -> None:
+        """An option that has an entry for each coefficient, and names them, has them in order."""
+        prior = getattr(self, "prior", None)
+        options = {"start": getattr(self, "start", None)}
+        if isinstance(prior, Prior):
+            options |= {f"the prior's {name}": value for name, value in prior._asdict().items()}
+        for name, value in options.items():
+            if isinstance(value, pd.Series | pd.DataFrame):
+                slopes = tuple(feature_names(self))
+                for names in slopes, ("intercept", *slopes):
+                    check_labels(name, row_labels(value, names), names)
 
     def _check_unchanged(self) -> None:
         """`partial_fit` goes on with the columns that the first rows made."""

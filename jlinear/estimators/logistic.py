@@ -7,6 +7,7 @@ from scipy.special import expit
 from scipy.special import softmax as normalised
 
 from .._core.checks import check_switch
+from .._core.labels import row_labels
 from .._core.status import Status
 from ..inference.bayes import check_noise, mean_probability
 from ..inference.decisions import Decision, decide
@@ -100,7 +101,13 @@ class LogisticRegression(Classifier, DerivingEstimator):
 
     def decide(self, X: Any, loss: Any = None, *, reject: Any = None, **options: Any) -> Decision:
         """`jl.decide` on `predict_proba(X, **options)`. The loss matrix's rows follow `classes_`."""
-        return run(decide, self.predict_proba(X, **options), loss, reject=reject)
+        probabilities = self.predict_proba(X, **options)
+        classes = tuple(self.classes_.tolist())
+        if row_labels(loss, classes) is not None and list(map(str, loss.index)) != list(map(str, classes)):
+            raise ValueError(
+                f"the rows of loss are {list(loss.index)}; put them in the order {list(classes)}"
+            )
+        return run(decide, probabilities, loss, reject=reject)
 
     def _scores(self, X: Any, **options: Any) -> np.ndarray:
         z = self._shifted(X, **options)

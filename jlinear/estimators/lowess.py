@@ -10,6 +10,8 @@ from .._core.checks import as_array, check_finite, positive_number
 from .._core.labels import check_indexes
 from .._core.status import Status
 from ..frames.encoding import encode_vectors
+from ..frames.responses import responses
+from ..frames.tables import time_columns
 from ..local.geometry import Points
 from ..local.kernels import LOWESS
 from ..local.robust import Passes
@@ -33,6 +35,8 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
     single = getattr(x, "dtype", None) == getattr(y, "dtype", None) == np.dtype(np.float32)
     check_indexes(x=x, y=y)
     x, queries = encode_vectors(x=x, queries=queries)[1]
+    if time_columns("y", y):
+        y = responses(y)[0]
     x, y = _vector("x", x), _vector("y", y)
     queries = None if queries is None else _vector("queries", queries)
     if len(y) != len(x):

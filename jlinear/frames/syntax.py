@@ -97,7 +97,11 @@ def parse(text: Any, names: Sequence[str], intercept: bool = True, scope: Mappin
     taken = variables(response or ()) + variables(offsets)
     _, terms = _terms(keyed, [name for name in names if name not in taken])
     kept = [term for term in terms if not _is_offset(term) and (intercept or term != "1")]
-    if not kept:
+    if any(_is_offset_call(code) for code in factors(kept)):
+        raise ValueError(
+            "an offset has no coefficient, so it enters no interaction; write it as + offset(...)"
+        )
+    if not kept or not text.rpartition("~")[2].strip():
         raise ValueError("the formula leaves nothing to fit; for the mean alone, write y ~ 1")
     return Sides(response, SimpleFormula(kept), offsets, borrowed)
 
@@ -123,7 +127,11 @@ def _name_of(key: re.Match) -> str:
 
 
 def _is_offset(term: Any) -> bool:
-    return len(term.factors) == 1 and term.factors[0].expr.startswith("offset(")
+    return len(term.factors) == 1 and _is_offset_call(term.factors[0].expr)
+
+
+def _is_offset_call(code: str) -> bool:
+    return code.startswith("offset(")
 
 
 def _terms(keyed: str, available: Sequence[str]) -> tuple[Any, Any]:
@@ -157,26 +165,17 @@ def _refuse_powers(tree: Any) -> None:
     """Among terms, x**2 and x * x cross x with itself, and so give x alone."""
     for node in _nodes(tree):
         symbol = node.operator.symbol
+        if len(node.args) != 2 or hasattr(node.args[0], "operator"):
+            continue
+        base, other = node.args
         if symbol in ("**", "^"):
-            lost = not hasattr(node.args[0], "operator")
-            power = node.args[1]
-        else:
-            lost = (
-                symbol in ("*", ":")
-                and not any(map(_has_operator, node.args))
-                and node.args[0] == node.args[1]
-            )
+            power = other
+        elif symbol in ("*", ":") and str(base) == str(other):
             power = 2
-        if lost:
-            base = shown(f"({node.args[0]})")[1:-1]
-            raise ValueError(
-                f"in a formula, {symbol} crosses terms, so it leaves {base} as it is; write a power as "
-                f"I({base}**{power})"
-            )
-
-
-def _has_operator(tree: Any) -> bool:
-    return hasattr(tree, "operator")
+        else:
+            continue
+        remedy = shown(f"I({base}**{power})")
+        raise ValueError(f"in a formula, {symbol} only crosses terms; write a power as {remedy}")
 
 
 def _refuse_arithmetic(response: Any) -> None:

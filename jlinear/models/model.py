@@ -26,7 +26,7 @@ from .._core.checks import (
 )
 from .._core.fingerprint import fingerprint, trace
 from .._core.labels import check_indexes
-from .._core.precision import Numbers, narrow, rounded, working_dtype
+from .._core.precision import Numbers, check_digits, narrow, rounded, working_dtype
 from . import chain_rule, storing
 from .chain_rule import OfRow, shielded, weigh
 
@@ -261,6 +261,7 @@ class Model:
             model.check_targets(y)
             check_weights(weights)
         dtype = working_dtype(theta, X, y, weights)
+        check_digits("X", X, dtype)
         (X, z), y = _margins(theta, X, dtype), narrow("y", y, dtype)
         if weights is None:
             return X, z, y, jnp.ones_like(y)
@@ -271,7 +272,7 @@ def _margins(theta: Any, X: Any, dtype: np.dtype) -> tuple[Array, Array]:
     """X in the working type, and z = Xθ."""
     if theta.shape[0] != X.shape[-1]:
         raise ValueError(f"theta has {theta.shape[0]} entries, but X has {X.shape[-1]} columns")
-    design = narrow("X", X, dtype)
+    design = rounded(X, dtype)
     z = chain_rule.margins(design, jnp.asarray(theta, dtype))
     if is_concrete(z) and not jnp.isfinite(z).all():
         check_finite(X=X)

@@ -50,6 +50,7 @@ def test_a_prior_and_the_perceptron_see_days(estimator):
 def test_responses_and_weights_count_days(unit):
     waits = pd.Series(pd.to_timedelta(T + 1, "D")).dt.as_unit(unit)
     assert_allclose(jl.LinearRegression().fit(T[:, None], waits).predict(T[:, None]), T + 1)
+    assert_allclose(jl.lowess(T, waits), T + 1)
     weighted, expected = (jl.LogisticRegression().fit(T[:, None], LABELS, w) for w in (waits, T + 1))
     assert_allclose(weighted.stderr_, expected.stderr_)
 

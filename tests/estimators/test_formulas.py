@@ -115,6 +115,8 @@ def test_dates_keep_their_meaning_in_another_unit(frame):
         ("wage ~ note", "column 'note' of X has missing entries"),
         ("wage ~ log(age - 30)", r"NaN or infinity, first in row \d+, column 'log\(age - 30\)'"),
         ("~ age", "requires y to be passed"),
+        ("wage ~ age:offset(tenure)", "enters no interaction"),
+        ("wage ~", "nothing to fit"),
         ("wage ~ 0", "nothing to fit"),
         ("wage ~ age + age**2", r"write a power as I\(age\*\*2\)"),
         ("wage ~ age + log(age)^3", r"write a power as I\(log\(age\)\*\*3\)"),

@@ -6,7 +6,9 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import get_scorer
+from sklearn.model_selection import FixedThresholdClassifier
 
 import jlinear as jl
 
@@ -96,6 +98,23 @@ def test_ordered_labels_keep_their_order(estimator):
         assert ((model.predict(X) == "high") == expected.predict(X)).all()
     for name in "roc_auc", "accuracy":
         assert get_scorer(name)(model, X, ORDERED) == pytest.approx(get_scorer(name)(expected, X, HIGH))
+
+
+def test_tools_that_sort_the_classes_give_what_they_do_for_plain_text():
+    inner = jl.LogisticRegression(prior=jl.Prior(1.0))
+    for tool in CalibratedClassifierCV(inner, cv=2), FixedThresholdClassifier(inner, threshold=0.3):
+        found = clone(tool).fit(X, ORDERED)
+        expected = clone(tool).fit(X, WORDS)
+        assert_allclose(found.predict_proba(X), expected.predict_proba(X), atol=1e-6)
+        assert found.predict(X).tolist() == expected.predict(X).tolist()
+
+
+def test_options_that_name_the_columns_or_classes_in_another_order_are_refused():
+    prior = jl.Prior(1.0, mean=pd.Series({"y": 5.0, "x": 1.0}))
+    with pytest.raises(ValueError, match="column 0 of the prior's mean is 'y'"):
+        L(prior=prior).fit(X.assign(y=Y), HIGH)
+    with pytest.raises(ValueError, match="the rows of loss"):
+        jl.LogisticRegression().fit(X, ORDERED).decide(X, pd.DataFrame([[0, 1], [9, 0]], ["high", "low"]))
 
 
 def test_the_summary_names_the_class():
