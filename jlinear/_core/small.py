@@ -90,8 +90,6 @@ def eliminate(
     `row[j]`. With `upwards` it does so from the rows above as well, which is Gauss-Jordan elimination.
     Returns the further columns beside a matrix of which only the diagonal counts. That holds the pivots.
     """
-    rows = jax.lax.broadcasted_iota(jnp.int32, system.shape, 0)
-    columns = jax.lax.broadcasted_iota(jnp.int32, system.shape, 1)
 
     def step(j: Array, system: Array) -> Array:
         row = jax.lax.dynamic_index_in_dim(system, j, axis=0, allow_negative_indices=False)
@@ -99,6 +97,8 @@ def eliminate(
         pivot = jax.lax.dynamic_index_in_dim(row, j, axis=1, allow_negative_indices=False)
         kept = is_kept(j, row[0])[None, None]
         scaled = row * (kept.astype(pivot.dtype) / jnp.where(kept, pivot, 1))
+        rows = jax.lax.broadcasted_iota(jnp.int32, system.shape, 0)
+        columns = jax.lax.broadcasted_iota(jnp.int32, system.shape, 1)
         changed = rows > j
         if upwards:
             changed = rows != j

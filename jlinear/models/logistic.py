@@ -20,7 +20,8 @@ def h(z: Array) -> Array:
 
 @jax.custom_jvp
 def log_h(z: Array) -> Array:
-    return jnp.minimum(z, 0) - jnp.log1p(jnp.exp(-jnp.abs(z)))
+    # With −|z| written so, XLA sees that log h(z) and log h(−z) share their logarithm.
+    return jnp.minimum(z, 0) - jnp.log1p(jnp.exp(jnp.minimum(z, -z)))
 
 
 h.defjvps(lambda dz, _, z: curvature(z) * dz)

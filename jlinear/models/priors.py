@@ -8,8 +8,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._core import small
 from .._core.checks import as_array, is_concrete
 from .._core.compiled import jit
+from .._core.kernels import times
 from .._core.precision import matmul, working_dtype
 
 
@@ -39,11 +41,16 @@ class Prior(NamedTuple):
     def gaussian_gradient(self, theta: ArrayLike) -> Array:
         """The gradient of the Gaussian part."""
         prior, theta = self._at(theta)
-        return matmul(prior.precision, theta - prior.mean)
+        return prior.pull(theta)
+
+    def pull(self, theta: Array) -> Array:
+        """The same for an expanded prior."""
+        return times(self.precision, theta - self.mean)
 
     def change(self, theta: Array, step: Array) -> Array:
         """How a step changes an expanded prior's penalty, without the rounding of a difference."""
-        gaussian, away = matmul(step, self.gaussian_gradient(theta + step / 2)), theta - self.mean
+        away = theta - self.mean
+        gaussian = jnp.sum(step * self.pull(theta + step / 2))
         if self.l1 is None:
             return gaussian
         crosses = jnp.sign(away + step) != jnp.sign(away)
@@ -66,8 +73,17 @@ class Prior(NamedTuple):
 
     def penalised(self) -> Array:
         """Which coefficients an expanded prior bears on."""
-        gaussian = jnp.diagonal(self.precision) != 0
+        gaussian = small.diagonal(self.precision) != 0
         return gaussian if self.l1 is None else gaussian | (self.l1 != 0)
+
+    def rescaled(self, scale: Array) -> "Prior":
+        """An expanded prior as one on θ / scale."""
+        l1 = None if self.l1 is None else self.l1 * scale
+        return Prior(self.precision * scale[:, None] * scale[None], self.mean / scale, l1)
+
+    def hessian_in(self, basis: Array) -> Array:
+        """Bᵀ H B, for the Hessian H of an expanded prior."""
+        return matmul(basis.T, matmul(self.precision, basis))
 
     def _at(self, theta: ArrayLike) -> tuple["Prior", Array]:
         """The prior and θ in one float type. Whole numbers for θ must not round the prior."""
@@ -95,6 +111,27 @@ class Prior(NamedTuple):
         precision, mean, l1 = self._shaped(n)
         precision = jnp.asarray(precision, dtype) if precision.ndim == 2 else jnp.diag(vector(precision))
         return Prior((precision + precision.T) / 2, vector(mean), None if l1 is None else vector(l1))
+
+
+class NoPrior(Prior):
+    """An expanded prior that is known to hold only zeros, so that no code is compiled for it."""
+
+    __slots__ = ()
+
+    def pull(self, theta: Array) -> Array:
+        return jnp.zeros_like(theta)
+
+    def change(self, theta: Array, step: Array) -> Array:
+        return jnp.zeros((), theta.dtype)
+
+    def penalised(self) -> Array:
+        return jnp.zeros(self.mean.shape, bool)
+
+    def rescaled(self, scale: Array) -> Prior:
+        return self
+
+    def hessian_in(self, basis: Array) -> Array:
+        return jnp.zeros_like(basis)
 
 
 _RULES = (

@@ -17,6 +17,7 @@ from jax import Array
 from .._core import small
 from .._core.compiled import jit
 from .._core.flow import when, while_loop
+from .._core.kernels import times
 from .._core.platforms import if_serial
 from .._core.precision import matmul
 from .._core.status import Status, first_status
@@ -27,6 +28,7 @@ from .problem import Expansion, Problem
 
 _PANEL = 64
 _MAX_PASSES = 8
+_FEW_COLUMNS = 8  # for which even a GPU gains nothing from a library's Cholesky factorisation
 
 
 class Factor(NamedTuple):
@@ -39,19 +41,20 @@ class Factor(NamedTuple):
     going: Array
 
 
-def factorise(problem: Problem, point: Array | None, basis: Array) -> Factor:
-    """Factor the Hessian of cost plus prior. `basis` is an earlier factor, or the identity."""
-    frame, precision = problem.frame, problem.prior.precision
+def factorise(problem: Problem, point: Array | None, basis: Array, opening: Array | None = None) -> Factor:
+    """Factor the Hessian of cost plus prior, from `Problem.expand`. `basis` is an earlier factor, or I."""
     limit = 1e3 * problem.eps if problem.small else problem.eps**0.4
+    # Multiplying by a basis doubles the work of a pass, so a large problem first tries without.
+    plain = None if problem.small else problem.expand(point, None, opening)
 
-    def read_again(factor: Factor) -> Factor:
-        return _improve(factor, problem.expand(point, factor.basis), frame, precision, limit)
+    def improve(factor: Factor) -> Factor:
+        def read() -> Expansion:
+            return problem.expand(point, factor.basis, opening)
 
-    factor = _begin(basis, problem.small)
-    if not problem.small:
-        # Multiplying by a basis doubles the work of a pass, so try without.
-        factor = _improve(factor, problem.expand(point), frame, precision, limit)
-    return while_loop(lambda factor: factor.going, read_again, factor)
+        sums = read() if plain is None else when(factor.passes > 0, read, plain, "read_again")
+        return _improve(factor, sums, problem.frame, problem.prior, limit)
+
+    return while_loop(lambda factor: factor.going, improve, _begin(basis, problem.small))
 
 
 def true_basis(problem: Problem, point: Array, basis: Array, concave: Array) -> tuple[Array, Array]:
@@ -70,7 +73,7 @@ def true_basis(problem: Problem, point: Array, basis: Array, concave: Array) -> 
 
 @jit
 def _bend(model: Model, basis: Array, hessian: Array, prior: Prior) -> tuple[Array, Array]:
-    hessian += matmul(basis.T, matmul(prior.precision, basis))
+    hessian += prior.hessian_in(basis)
     change, doubt = orthonormalise(hessian)
     definite, other = (kept(change) == kept(basis)).all() & (doubt < 1e-3), basis
     if model.outputs > 1:  # Gershgorin's stand-in is too cautious where z's entries differ in their units.
@@ -83,14 +86,20 @@ def _bend(model: Model, basis: Array, hessian: Array, prior: Prior) -> tuple[Arr
     return jnp.where(definite, matmul(basis, change), other), first_status((~definite, Status.INDEFINITE))
 
 
+@jit
+def identity(like: Array) -> Array:
+    """The basis before any Hessian is factored, for points like this one."""
+    return jnp.eye(len(like), dtype=like.dtype)
+
+
 def kept(basis: Array) -> Array:
     """Which coefficients a basis lets vary."""
-    return jnp.diagonal(basis) != 0
+    return small.diagonal(basis) != 0
 
 
 def solve(basis: Array, vector: Array) -> Array:
     """H⁻¹ vector."""
-    return matmul(basis, matmul(vector, basis))
+    return times(basis, times(basis.T, vector))
 
 
 def orthonormalise(gram: Array, noise: Array | None = None) -> tuple[Array, Array]:
@@ -100,36 +109,44 @@ def orthonormalise(gram: Array, noise: Array | None = None) -> tuple[Array, Arra
     lost in the rounding of `gram` itself is left for a later pass to decide, and makes the doubt large.
     It calls no LAPACK routine, so it vectorises under `vmap`.
     """
-    n, diagonal = len(gram), jnp.diagonal(gram)
-    unit = jnp.where(diagonal <= 0, 0, jax.lax.rsqrt(jnp.where(diagonal <= 0, 1, diagonal)))
-    width = min(n, _PANEL)
-    extra = -n % width
-    gram = jnp.pad(unit[:, None] * gram * unit[None], (0, extra))
-    # Each vector is stacked on its image under `noise`, so that both are combined alike.
-    images = jnp.zeros((0, n), gram.dtype) if noise is None else noise * unit[None]
-    start = jnp.concatenate([jnp.eye(n + extra, dtype=gram.dtype), jnp.pad(images, ((0, 0), (0, extra)))])
-
-    def next_panel(used: Array, first: Array) -> tuple[Array, Array]:
-        vectors, products = (jax.lax.dynamic_slice_in_dim(a, first, width, 1) for a in (start, gram))
-        vectors -= matmul(used, matmul(used[: n + extra].T, products))
-        top = vectors[: n + extra]
-        vectors, trusted = _orthonormalise_panel(vectors, matmul(top.T, matmul(gram, top)), n + extra)
-        used = jax.lax.dynamic_update_slice_in_dim(used, jnp.where(trusted[None], vectors, 0), first, 1)
-        return used, vectors[:n]
-
-    if n == width:
-        basis = _orthonormalise_panel(start, gram, n)[0][:n]
+    n = len(gram)
+    diagonal = small.diagonal(gram)
+    unit = _inverse_root(diagonal, diagonal <= 0)
+    gram = unit[:, None] * gram * unit[None]
+    # Each vector is a row, followed by its image under `noise`, so that both are combined alike.
+    vectors = jnp.where(unit[:, None] == 0, 0, jnp.eye(n, dtype=gram.dtype))
+    if noise is not None:
+        vectors = jnp.concatenate([vectors, unit[:, None] * noise.T], axis=1)
+    if n <= _PANEL:
+        vectors, _, growth = _orthonormalise_panel(vectors, gram, n)
     else:
-        panels = jax.lax.scan(next_panel, 0 * start, jnp.arange(0, n, width))[1]
-        basis = jnp.moveaxis(panels, 0, 1).reshape(n, -1)[:, :n]
-    basis = jnp.where(unit[None] == 0, 0, basis)
-    growth = jnp.sum(basis**2) - jnp.sum(kept(basis), dtype=basis.dtype)
-    return unit[:, None] * basis, jnp.finfo(gram.dtype).eps * (1 + growth)
+        vectors, growth = _by_panels(vectors, gram)
+    return unit[:, None] * vectors[:, :n].T, jnp.finfo(gram.dtype).eps * (1 + growth)
+
+
+def _by_panels(vectors: Array, gram: Array) -> tuple[Array, Array]:
+    """Orthonormalise many vectors a panel at a time, so that most of the work is in matrix products."""
+    n = len(gram)
+    padding = ((0, -n % _PANEL), (0, 0))
+    vectors = jnp.pad(vectors, padding)
+    rows = jnp.pad(gram, padding)
+
+    def next_panel(used: Array, first: Array) -> tuple[Array, tuple[Array, Array]]:
+        panel = jax.lax.dynamic_slice_in_dim(vectors, first, _PANEL)
+        products = jax.lax.dynamic_slice_in_dim(rows, first, _PANEL)
+        panel -= matmul(matmul(products, used[:, :n].T), used)
+        within = matmul(matmul(panel[:, :n], gram), panel[:, :n].T)
+        panel, trusted, growth = _orthonormalise_panel(panel, within, n)
+        used = jax.lax.dynamic_update_slice_in_dim(used, jnp.where(trusted[:, None], panel, 0), first, 0)
+        return used, (panel[:, :n], growth)
+
+    panels, growth = jax.lax.scan(next_panel, jnp.zeros_like(vectors), jnp.arange(0, n, _PANEL))[1]
+    return panels.reshape(-1, n)[:n], growth.sum()
 
 
 def _by_cholesky(gram: Array, noise: Array) -> tuple[Array, Array]:
     """The same from two library calls, unless a column is in doubt. A GPU launches kernels for each step."""
-    unit, eps = jax.lax.rsqrt(jnp.diagonal(gram)), jnp.finfo(gram.dtype).eps
+    unit, eps = jax.lax.rsqrt(small.diagonal(gram)), jnp.finfo(gram.dtype).eps
     lower = jax.lax.linalg.cholesky(unit[:, None] * gram * unit[None], symmetrize_input=False)
     eye = jnp.eye(len(gram), dtype=gram.dtype)
     inverse = jax.lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True)
@@ -139,24 +156,37 @@ def _by_cholesky(gram: Array, noise: Array) -> tuple[Array, Array]:
     return when(~trusted.all(), lambda: orthonormalise(gram, noise), found, "dependent")
 
 
-def _orthonormalise_panel(vectors: Array, products: Array, n: int) -> tuple[Array, Array]:
-    """Make the vectors orthonormal, given their inner products. Also says which of them can be trusted."""
-    width = len(products)
+def _orthonormalise_panel(vectors: Array, products: Array, n: int) -> tuple[Array, Array, Array]:
+    """Make the rows orthonormal, given their inner products. Their first n entries are the coefficients.
 
-    def floors(rows: Array) -> tuple[Array, Array]:
-        """The squared lengths below which a vector is lost in the rounding of `products`, and in noise."""
-        squares = rows[..., width:] ** 2
-        return 32 * jnp.finfo(rows.dtype).eps * squares[..., :n].sum(axis=-1), squares[..., n:].sum(axis=-1)
+    Also returns which of them can be trusted, and by how much the coefficients' squares have grown.
+    """
+    width = len(products)
+    rounding = 32 * float(jnp.finfo(products.dtype).eps)
+    # The squared length that is lost in the rounding of `products`, and that in noise, are weighted sums.
+    weights = np.zeros((2, width + vectors.shape[1]), products.dtype)
+    weights[0, width : width + n] = rounding
+    weights[1, width + n :] = 1
+
+    def floors(row: Array) -> Array:
+        return jnp.sum(weights * row[None] ** 2, axis=1)
 
     def is_trusted(j: Array, row: Array) -> Array:
-        return row[j] > jnp.maximum(*floors(row))
+        return jax.lax.dynamic_index_in_dim(row, j, keepdims=False) > floors(row).max()
 
-    system = small.eliminate(jnp.concatenate([products, vectors.T], axis=1), is_trusted)
+    system = small.eliminate(jnp.concatenate([products, vectors], axis=1), is_trusted)
     pivots = small.diagonal(system)
-    rounding, noise = floors(system)
-    squares = jnp.maximum(pivots, rounding)
-    lengths = jnp.where(squares <= noise, 0, jax.lax.rsqrt(squares))
-    return system[:, width:].T * lengths[None], pivots > jnp.maximum(rounding, noise)
+    lost, noise = jax.vmap(floors, out_axes=1)(system)
+    squares = jnp.maximum(pivots, lost)
+    given_up = squares <= noise
+    lengths = _inverse_root(squares, given_up)
+    growth = jnp.where(given_up, 0, lost * lengths**2 / rounding - 1).sum()
+    return lengths[:, None] * system[:, width:], pivots > jnp.maximum(lost, noise), growth
+
+
+def _inverse_root(squares: Array, cleared: Array) -> Array:
+    """1 / √squares, or 0 where `cleared`, with finite derivatives."""
+    return jnp.where(cleared, 0, jax.lax.rsqrt(jnp.where(cleared, 1, squares)))
 
 
 @jit(static_argnums=1)
@@ -169,17 +199,21 @@ def _begin(basis: Array, reuse: bool) -> Factor:
 
 
 @jit
-def _improve(factor: Factor, sums: Expansion, frame: Frame, precision: Array, limit: float) -> Factor:
-    old, eps = factor.basis, float(jnp.finfo(precision.dtype).eps)
-    gram = sums.hessian + matmul(old.T, matmul(precision, old))
+def _improve(factor: Factor, sums: Expansion, frame: Frame, prior: Prior, limit: float) -> Factor:
+    old = factor.basis
+    eps = float(jnp.finfo(old.dtype).eps)
+    gram = sums.hessian + prior.hessian_in(old)
     gram = jnp.where(kept(old)[:, None] & kept(old)[None], gram, 0)
     # A column is uncertain by our own arithmetic, by its rounding before it was centred, and by the prior's.
     noise = jnp.sqrt(
         eps**1.6 * sums.squares
         + (eps * jnp.resize(frame.centre * frame.scale, (len(old),))) ** 2 * sums.weight
-        + 8 * len(old) * eps * jnp.diagonal(precision)
+        + 8 * len(old) * eps * small.diagonal(prior.precision)
     )
-    change, doubt = if_serial(orthonormalise, _by_cholesky, gram, noise[:, None] * old)
+    if len(gram) <= _FEW_COLUMNS:
+        change, doubt = orthonormalise(gram, noise[:, None] * old)
+    else:
+        change, doubt = if_serial(orthonormalise, _by_cholesky, gram, noise[:, None] * old)
     basis = matmul(old, change)
     # Later columns may have been built on one that is given up only now.
     cleared = jnp.where(kept(basis)[:, None], basis, 0)

@@ -32,8 +32,11 @@ def firth(problem: Problem, max_steps: int, start: Array | None, path: Array | N
         basis = factorise(problem, point + step, proposal.memory).basis
         return _attempt(problem.trial(point, step), basis, proposal.memory)
 
-    point, basis, taken = first_point(problem, start)
-    return minimise(Stepper(propose, attempt), point, basis, max_steps, problem.eps**0.75, taken, path)
+    first = first_point(problem, start)
+    tolerance = problem.eps**0.75
+    return minimise(
+        Stepper(propose, attempt), first.point, first.memory, max_steps, tolerance, first.steps, path
+    )
 
 
 def _augmented(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array) -> Totals:

@@ -18,7 +18,7 @@ from .._core.sharding import AnyMesh, find_mesh, shard
 from .._core.status import Status
 from .._core.streams import Stream, is_stream
 from ..models.model import Model
-from ..models.priors import Prior
+from ..models.priors import NoPrior, Prior
 from . import inputs, wide
 from .online import RULES, online
 from .optimum import Fit, Plan, RecordedFit, optimise, optimise_traced
@@ -125,8 +125,10 @@ def _settings(
     n = columns + bool(intercept)
     if plan.record_path:
         _check_path(plan.max_steps, n * plan.model.outputs)
-    prior = inputs.read_prior(plan.model, prior, columns, intercept, dtype)
-    return prior, inputs.read_start(plan.model, start, n, dtype)
+    expanded = inputs.read_prior(plan.model, prior, columns, intercept, dtype)
+    if prior is None:
+        expanded = NoPrior(*expanded)
+    return expanded, inputs.read_start(plan.model, start, n, dtype)
 
 
 def _in_memory(plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool) -> tuple[Fit, Array | None]:

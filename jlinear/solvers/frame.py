@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core import twofold
 from .._core.blocks import Rows, Source, Totals
 from .._core.compiled import jit
+from .._core.kernels import reduce_rows
 from .._core.status import Status, first_status
 from .._core.twofold import Twofold
 from ..models.chain_rule import with_intercept
@@ -77,11 +79,12 @@ def _extent(rows: Rows, model: Model) -> Totals:
     X, y, weights, offset = rows
     used = weights > 0
     target = y if offset is None else y - offset
-    faults = jnp.sum((weights < 0) | (used & ~model.valid(y)), dtype=y.dtype)
-    highest = jnp.where(used[:, None], X, -jnp.inf).max(axis=0)
-    negated_lowest = -jnp.where(used[:, None], X, jnp.inf).min(axis=0)
-    largest_target = jnp.where(used, jnp.abs(target), 0).max()
-    return Totals((weights.sum(), faults, jnp.sum(0 * target)), (highest, negated_lowest, largest_target))
+    faulty = (weights < 0) | (used & ~model.valid(y))
+    sums, (largest_target,) = reduce_rows(
+        sums=(weights, faulty.astype(y.dtype), 0 * target), peaks=(jnp.where(used, jnp.abs(target), 0),)
+    )
+    _, ends = reduce_rows(peaks=tuple(jnp.where(used[:, None], column, -jnp.inf) for column in (X, -X)))
+    return Totals(sums, (*ends, largest_target))
 
 
 @jit
@@ -92,19 +95,20 @@ def _choose(extent: Totals, model: Model, prior: Prior) -> tuple[Frame, Prior, A
 
     # A penalised intercept is not free to absorb a shift.
     free = (high == low) & (high != 0) & ~prior.penalised()[: len(high)]
-    anchor = free & (jnp.cumsum(free, dtype=jnp.int32) == 1)
+    columns = np.arange(len(free), dtype=np.int32)
+    first_free = jnp.where(free, columns, len(free)).min()
+    anchor = columns == first_free
+    anchored = first_free < len(free)
     # Subtracting a number within a factor of two is exact, and any other column is near enough to zero.
     near, far = jnp.where(low > 0, low, high), jnp.where(low > 0, high, low)
     remote = ((low > 0) | (high < 0)) & (jnp.abs(far) / 2 <= jnp.abs(near))
-    centre = jnp.where(remote & free.any() & ~anchor, near, 0)
+    centre = jnp.where(remote & anchored & ~anchor, near, 0)
 
     size = jnp.maximum(high - centre, centre - low)
     scale = 1 / jax.lax.reduce_precision(jnp.where(size > 0, size, 1), jnp.finfo(size.dtype).nexp, 0)
-    level = jnp.where(free.any(), jnp.where(anchor, high, 0).sum(), 1)
+    level = jnp.where(anchored, jnp.where(anchor, high, 0).sum(), 1)
 
-    each = jnp.tile(scale, model.outputs)
-    l1 = None if prior.l1 is None else prior.l1 * each
-    scaled = Prior(prior.precision * each[:, None] * each[None], prior.mean / each, l1)
+    scaled = prior.rescaled(jnp.tile(scale, model.outputs))
     status = first_status(
         (~jnp.isfinite(weight + zero), Status.NON_FINITE),
         ((faults > 0) | (weight <= 0) | jnp.isnan(prior.precision[0, 0]), Status.INVALID_INPUT),

@@ -8,6 +8,7 @@ import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core import twofold
@@ -18,7 +19,7 @@ from .._core.status import Status, first_status
 from .._core.twofold import Twofold
 from ..models import chain_rule
 from ..models.priors import Prior
-from .factor import Factor, factorise, solve
+from .factor import Factor, factorise, identity, solve
 from .frame import Frame
 from .newton import Solution, newton_step, record
 from .problem import Problem
@@ -35,7 +36,7 @@ class _Refinement(NamedTuple):
 
 def first_step(problem: Problem) -> tuple[Array, Factor]:
     """Minimise the cost's quadratic expansion about the model's guess. This also finds the design's rank."""
-    factor = factorise(problem, None, _identity(problem.prior.mean))
+    factor = factorise(problem, None, identity(problem.prior.mean), np.True_)
     return _newton_point(factor, problem.prior), factor
 
 
@@ -74,13 +75,8 @@ def _exact_slope(rows: Rows, frame: Frame, point: Twofold) -> Totals:
 
 
 @jit
-def _identity(like: Array) -> Array:
-    return jnp.eye(len(like), dtype=like.dtype)
-
-
-@jit
 def _newton_point(factor: Factor, prior: Prior) -> Array:
-    gradient = factor.gradient + prior.gaussian_gradient(0 * factor.gradient)
+    gradient = factor.gradient + prior.pull(0 * factor.gradient)
     return newton_step(gradient, functools.partial(solve, factor.basis))[0]
 
 
@@ -104,7 +100,7 @@ def _correct(
     max_steps: int,
 ) -> _Refinement:
     twice = isinstance(gradient, Twofold)
-    step = -solve(factor.basis, twofold.add(gradient, prior.gaussian_gradient(state.point.high)).rounded())
+    step = -solve(factor.basis, twofold.add(gradient, prior.pull(state.point.high)).rounded())
     point = twofold.add(state.point.high, state.point.low + step)
     size = jnp.abs(step).max()
     # Each correction leaves `doubt` of itself undone. Twice the precision is worth waiting to see it so.

@@ -4,6 +4,7 @@ A `Stepper` supplies the sums, so the loop knows no model. Progress is measured 
 that it moves any row's z, which no column's unit can change.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,10 +14,9 @@ from jax import Array
 
 from .._core.compiled import jit
 from .._core.flow import when, while_loop
-from .._core.precision import matmul
 from .._core.status import Status, first_status
 
-_MAX_TRIALS = 24
+_ARMIJO = 1e-4  # the share of its promised fall that a step must deliver
 # Ordinary fits have converged by this step, so only the others pay for the test of separation.
 _SUSPECT_AFTER, _SUSPECT_REACH = 11, 0.01
 
@@ -30,6 +30,8 @@ class Proposal(NamedTuple):
     memory: Memory
     status: Array | int = Status.OK.value  # anything but OK ends the fit
     verdict: Array | int = Status.OK.value  # the status if the fit converges here
+    # An opening step only seeks a better start. It is tried once, and the fit goes on whatever comes of it.
+    opening: Array | bool = False
 
 
 class Attempt(NamedTuple):
@@ -59,8 +61,8 @@ class Solution(NamedTuple):
 
 def newton_step(gradient: Array, inverse_hessian: Callable[[Array], Array]) -> tuple[Array, Array]:
     """−H⁻¹ ∇J, and its decrement."""
-    step = -inverse_hessian(gradient)
-    return step, -matmul(step, gradient)
+    step = inverse_hessian(-gradient)
+    return step, jnp.sum(step * -gradient)
 
 
 def default_tolerance(eps: float) -> float:
@@ -70,20 +72,18 @@ def default_tolerance(eps: float) -> float:
 
 class _State(NamedTuple):
     solution: Solution
-    step: Array
+    step: Array  # the last that was taken
     decrement: Array
-    suspect: Array
     going: Array
 
 
 class _LineSearch(NamedTuple):
-    step: Array  # the next one to try
-    fraction: Array  # of the whole step, which that is
+    fraction: Array  # of the whole step, to try next
     good: Array  # the best fraction so far, or 0
     bad: Array  # the least that has failed
-    best: Attempt
-    full_reach: Array
-    trials: Array
+    change: Array  # at the best fraction
+    cost: Array  # there
+    reach: Array  # of the whole step
     going: Array
 
 
@@ -106,29 +106,21 @@ def minimise(
         proposal = method.propose(point, state.solution.memory)
 
         def try_step(search: _LineSearch) -> _LineSearch:
-            return _judge(search, proposal, method.attempt(point, search.step, proposal), tolerance)
+            attempt = method.attempt(point, _scaled(search.fraction, proposal.step), proposal)
+            return _judge(search, proposal, attempt, tolerance)
 
         search = while_loop(lambda search: search.going, try_step, _begin_search(proposal))
-        state = _advance(state, proposal, search, max_steps, tolerance)
+        state, suspect = _advance(state, proposal, search, max_steps, tolerance)
         if (separating := method.separating) is None:
             return state
-        return when(
-            state.suspect,
-            lambda: _stop(state, separating(state.solution.point, state.step)),
-            state,
-            "suspect",
-        )
+
+        def test() -> _State:
+            return _stop(state, separating(state.solution.point, state.step))
+
+        return when(suspect, test, state, "suspect")
 
     state = _begin(start, memory, taken, max_steps, path)
     return while_loop(lambda state: state.going, iterate, state).solution
-
-
-@jit
-def _begin(start: Array, memory: Memory, taken: Array, max_steps: int, path: Array | None) -> _State:
-    zeros, infinity, steps = jnp.zeros_like(start), jnp.array(jnp.inf, start.dtype), jnp.int32(taken)
-    status, path = jnp.int32(Status.MAX_STEPS), record(path, steps, start)
-    solution = Solution(start, zeros, infinity, memory, zeros, steps, status, path)
-    return _State(solution, zeros, infinity, jnp.array(False), steps < max_steps)
 
 
 def record(path: Array | None, steps: Array | int, point: Array) -> Array | None:
@@ -139,12 +131,34 @@ def record(path: Array | None, steps: Array | int, point: Array) -> Array | None
 
 
 @jit
-def _begin_search(proposal: Proposal) -> _LineSearch:
-    zero, one = jnp.arange(2, dtype=proposal.step.dtype)
-    going = (proposal.status == Status.OK.value) & jnp.isfinite(proposal.step.sum())
-    return _LineSearch(
-        proposal.step, one, zero, one, Attempt(zero, proposal.cost, one), one, jnp.int32(0), going
+def _begin(start: Array, memory: Memory, taken: Array, max_steps: int, path: Array | None) -> _State:
+    zeros = jnp.zeros_like(start)
+    infinity = jnp.array(jnp.inf, start.dtype)
+    steps = jnp.int32(taken)
+    status = jnp.int32(Status.MAX_STEPS)
+    solution = Solution(start, zeros, infinity, memory, zeros, steps, status, record(path, steps, start))
+    return _State(solution, zeros, infinity, steps < max_steps)
+
+
+@jit
+def _scaled(fraction: Array, step: Array) -> Array:
+    return fraction * step
+
+
+def _fault(proposal: Proposal) -> Array:
+    """Why the step cannot be tried, or OK."""
+    return first_status(
+        (proposal.opening, Status.OK),
+        (~jnp.isfinite(proposal.decrement + proposal.cost), Status.NON_FINITE),
+        (True, proposal.status),
     )
+
+
+@jit
+def _begin_search(proposal: Proposal) -> _LineSearch:
+    zero = jnp.zeros((), proposal.step.dtype)
+    one = jnp.ones((), proposal.step.dtype)
+    return _LineSearch(one, zero, one, zero, proposal.cost, one, _fault(proposal) == Status.OK.value)
 
 
 @jit
@@ -153,69 +167,68 @@ def _judge(search: _LineSearch, proposal: Proposal, attempt: Attempt, tolerance:
 
     Where the loss is nearly straight, the whole step may be 10¹⁶ times too long. So each cut is deeper than
     the last, and once a step succeeds, the ratio between it and the last failure is halved in its logarithm.
+    The cuts underflow within a dozen trials, and the halving takes no more, so the search needs no limit.
     """
-    enough = attempt.change <= jnp.minimum(search.best.change, -1e-4 * search.fraction * proposal.decrement)
-    better = enough | ((search.good == 0) & (attempt.reach <= tolerance) & jnp.isfinite(attempt.change))
-    good, bad = (
-        jnp.where(better, search.fraction, search.good),
-        jnp.where(better, search.bad, search.fraction),
-    )
+    promised = jnp.where(proposal.opening, 0, proposal.decrement) * search.fraction
+    enough = attempt.change <= jnp.minimum(search.change, -_ARMIJO * promised)
+    harmless = (search.good == 0) & (attempt.reach <= tolerance) & jnp.isfinite(attempt.change)
+    better = enough | harmless
+    good = jnp.where(better, search.fraction, search.good)
+    bad = jnp.where(better, search.bad, search.fraction)
+    change = jnp.where(better, attempt.change, search.change)
+    cost = jnp.where(better, attempt.cost, search.cost)
+    reach = jnp.where(search.fraction == 1, attempt.reach, search.reach)
     fraction = jnp.where(good == 0, bad**2 / 2, jnp.sqrt(good) * jnp.sqrt(bad))
-    return _LineSearch(
-        fraction * proposal.step,
-        fraction,
-        good,
-        bad,
-        jax.tree.map(lambda new, old: jnp.where(better, new, old), attempt, search.best),
-        jnp.where(search.trials == 0, attempt.reach, search.full_reach),
-        search.trials + 1,
-        (bad > 2.01 * good) & (fraction > 0) & (search.trials + 1 < _MAX_TRIALS),
-    )
+    going = jnp.where(proposal.opening, False, (bad > 2.01 * good) & (fraction > 0))
+    return _LineSearch(fraction, good, bad, change, cost, reach, going)
+
+
+def _has_converged(proposal: Proposal, reach: Array, last_decrement: Array, tolerance: float) -> Array:
+    """Where z is tiny every step is short, so a step must also promise next to nothing.
+
+    Short steps that no longer shrink are rounding noise, and the data allow no better.
+    """
+    size = jnp.abs(proposal.cost)
+    stalled = proposal.decrement >= last_decrement
+    settled = (reach <= tolerance) & ((proposal.decrement <= tolerance**1.5 * size) | stalled)
+    slight = proposal.decrement <= jnp.finfo(reach.dtype).eps ** 0.5 * size
+    return settled | ((reach <= tolerance**0.5) & stalled & slight)
 
 
 @jit
 def _advance(
-    state: _State, proposal: Proposal, line: _LineSearch, max_steps: int, tolerance: float
-) -> _State:
-    old, moved, reach = state.solution, line.good > 0, line.full_reach
-    step = jnp.where(moved, line.good * proposal.step, state.step)
+    state: _State, proposal: Proposal, search: _LineSearch, max_steps: int, tolerance: float
+) -> tuple[_State, Array]:
+    """The state after the line search, and whether to test it for separation."""
+    old = state.solution
+    opening = jnp.asarray(proposal.opening)
+    moved = search.good > 0
+    step = jnp.where(moved, search.good * proposal.step, state.step)
     point = jnp.where(moved, old.point + step, old.point)
+    steps = old.steps + (moved | ~opening).astype(jnp.int32)
+    fault = _fault(proposal)
+    memory = jax.tree.map(functools.partial(jnp.where, fault == Status.OK.value), proposal.memory, old.memory)
 
-    # Where z is tiny every step is short, so a step must also promise next to nothing. Short steps that no
-    # longer shrink are rounding noise, and the data allow no better.
-    size, stalled = jnp.abs(proposal.cost), proposal.decrement >= state.decrement
-    settled = (reach <= tolerance) & ((proposal.decrement <= tolerance**1.5 * size) | stalled)
-    slight = proposal.decrement <= jnp.finfo(point.dtype).eps ** 0.5 * size
-    converged = moved & (settled | ((reach <= tolerance**0.5) & stalled & slight))
+    converged = moved & ~opening & _has_converged(proposal, search.reach, state.decrement, tolerance)
     status = first_status(
-        (~jnp.isfinite(proposal.step.sum() + proposal.cost), Status.NON_FINITE),
-        (proposal.status != Status.OK.value, proposal.status),
-        (converged, proposal.verdict),
-        (True, Status.MAX_STEPS),
+        (fault != Status.OK.value, fault), (converged, proposal.verdict), (True, Status.MAX_STEPS)
     )
-    solution = Solution(
-        point,
-        old.low,
-        line.best.cost,
-        jax.tree.map(lambda new, old: jnp.where(moved, new, old), proposal.memory, old.memory),
-        jnp.where(status == Status.SEPARATED.value, step, 0),
-        old.steps + 1,
-        status,
-        record(old.path, old.steps + 1, point),
-    )
-    going = moved & ~converged & (solution.steps < max_steps)
-    slow = (solution.steps >= _SUSPECT_AFTER) & (reach > _SUSPECT_REACH)
-    return _State(
-        solution, step, proposal.decrement, jnp.where(going, slow, status != Status.OK.value), going
-    )
+    going = (moved | opening) & ~converged & (steps < max_steps)
+    slow = (steps >= _SUSPECT_AFTER) & (search.reach > _SUSPECT_REACH)
+    suspect = ~opening & jnp.where(going, slow, status != Status.OK.value)
+
+    direction = jnp.where(status == Status.SEPARATED.value, step, 0)
+    path = record(old.path, steps, point)
+    solution = Solution(point, old.low, search.cost, memory, direction, steps, status, path)
+    return _State(solution, step, jnp.where(opening, jnp.inf, proposal.decrement), going), suspect
 
 
 @jit
 def _stop(state: _State, direction: Array) -> _State:
     """End the fit if `direction` is not zero."""
-    found, solution = direction.any(), state.solution
-    solution = solution._replace(
-        direction=jnp.where(found, direction, solution.direction),
-        status=first_status((found, Status.SEPARATED), (True, solution.status)),
+    found = direction.any()
+    solution = state.solution._replace(
+        direction=jnp.where(found, direction, state.solution.direction),
+        status=first_status((found, Status.SEPARATED), (True, state.solution.status)),
     )
     return state._replace(solution=solution, going=state.going & ~found)

@@ -117,8 +117,6 @@ def _optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> 
     if plan.record_path:
         path = jnp.tile(0 * scaled.mean if point is None else point, (plan.max_steps + 1, 1))
     solution = solver(problem, plan.max_steps, point, path)
-    if plan.curvature and plan.max_steps == 1:  # The one step may be the first, which finds no cost.
-        solution = solution._replace(cost=problem.trial(solution.point, 0 * solution.point).cost)
     result, path = _report(plan.model, solution, frame, scaled, status)
     result = result if plan.curvature else result._replace(factor=None, cost=None)
     return _Optimum(result, path, frame, solution.point, solution.memory)

@@ -1,13 +1,17 @@
 """A fit in the solvers' coordinates, and the sums over rows that it needs."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from .._core import small
 from .._core.blocks import Rows, Source, Totals
+from .._core.kernels import reduce_rows, together
+from .._core.precision import matmul
 from ..models import chain_rule
 from ..models.chain_rule import weigh
 from ..models.model import Model
@@ -45,9 +49,14 @@ class Problem:
     def eps(self) -> float:
         return float(jnp.finfo(self.frame.scale.dtype).eps)
 
-    def expand(self, point: Array | None, basis: Array | None = None) -> Expansion:
-        """With no point, expand each row's loss about the model's guess, which makes it least squares."""
-        return self.source.total(_expansion, self.model, self.frame, point, basis).sums
+    def expand(
+        self, point: Array | None, basis: Array | None = None, opening: Array | None = None
+    ) -> Expansion:
+        """The expansion about a point, where None is θ = 0.
+
+        If `opening` holds, each row's loss is replaced by its parabola about the model's guess.
+        """
+        return self.source.total(_expansion, self.model, self.frame, point, basis, opening).sums
 
     def hessian(self, point: Array, basis: Array) -> Array:
         """Bᵀ H B for the true Hessian of the cost, whatever its sign."""
@@ -63,57 +72,77 @@ class Problem:
         return Attempt(change, cost, reach)
 
 
-def _positive(model: Model, z: Array, y: Array) -> tuple[Array, Array]:
-    """One row's curvature, made positive, and how much of its diagonal is then false."""
-    curvature = jnp.atleast_2d(model.curvature(z, y))
-    # By Gershgorin's theorem. For a single z it gives the curvature's absolute value.
-    deficit = jnp.max(jnp.abs(curvature).sum(axis=0) - jnp.abs(jnp.diag(curvature)) - jnp.diag(curvature))
-    added = jnp.zeros_like(deficit) if model.convex else 2 * jnp.maximum(deficit, 0)
-    # A row on a straight part of its loss keeps a trace of curvature, so that the step stays finite.
-    trace = jnp.finfo(z.dtype).eps * jnp.minimum(jnp.abs(model.error(z, y)).max(), 1)
-    false = added + jnp.where(trace > jnp.diag(curvature).min(), trace, 0)
-    curvature += (added + trace) * jnp.eye(len(curvature), dtype=curvature.dtype)
-    return jnp.maximum(curvature[0, 0], 0) if model.width is None else curvature, false
-
-
-def _expansion(rows: Rows, model: Model, frame: Frame, point: Array | None, basis: Array | None) -> Totals:
+def _expansion(
+    rows: Rows, model: Model, frame: Frame, point: Array | None, basis: Array | None, opening: Array | None
+) -> Totals:
     Z, y, w, offset = frame.enter(rows)
-    if point is None:
-        z, (errors, curvatures), concave = None, _about_guess(model, y, w, offset), jnp.zeros((), w.dtype)
+    z = _margins(model, Z, point, offset)
+    about = z
+    if opening is not None and model.guess is not None:
+        about = jnp.where(opening, _guesses(model, y), z)
+    errors = weigh(model.error, about, y, w).reshape(model.outputs, -1)
+    given = weigh(model.curvature, about, y, w).reshape(model.outputs, model.outputs, -1)
+    curvatures, concave = _positive(model, given, errors, w)
+    if opening is not None:
+        # Without a guess, or a curvature there, the curvature is 1, which still shows the design's rank.
+        curved = (small.diagonal(given) > 0).all(axis=0) & (model.guess is not None)
+        curvatures = jnp.where((opening & ~curved)[None, None], _times_identity(w, model), curvatures)
+        away = (z - about).reshape(1, model.outputs, -1)
+        errors += jnp.where(opening, jnp.sum(curvatures * away, axis=1), 0)
+        concave = jnp.where(opening, 0, concave)
+
+    own = small.diagonal(curvatures)
+    hessian = chain_rule.hessian(Z, own[0] if model.width is None else curvatures, basis, True)
+    # The other sums are rows of a matrix product, which needs no compiling.
+    k = model.outputs
+    table = jnp.concatenate([errors, own, weigh(model.loss, about, y, w)[None], concave[None]])
+    gradient = matmul(table, Z)[:k].ravel()
+    if basis is None:
+        totals, squares = table.sum(axis=1), small.diagonal(hessian)
     else:
-        z = chain_rule.margins(Z, model.shaped(point), offset)
-        errors, positive = weigh(model.error, z, y, w), functools.partial(_positive, model)
-        curvatures = weigh(lambda *row: positive(*row)[0], z, y, w)
-        concave = weigh(lambda *row: positive(*row)[1], z, y, w).sum()
-    hessian = chain_rule.hessian(Z, curvatures, basis, positive=True)
-    own = curvatures if model.width is None else jnp.diagonal(curvatures).T
-    squares = jnp.diagonal(hessian) if basis is None else chain_rule.gradient(Z**2, own)
-    cost = jnp.zeros_like(concave) if z is None else weigh(model.loss, z, y, w).sum()
-    return Totals(Expansion(cost, chain_rule.gradient(Z, errors), hessian, squares, own.sum(), concave))
+        sums = matmul(table, chain_rule.with_intercept(Z**2, Z.shape[1] + 1))
+        totals, squares = sums[:, 0], sums[k:-2, 1:].ravel()
+    return Totals(Expansion(totals[-2], gradient, hessian, squares, totals[k:-2].sum(), totals[-1]))
 
 
-def _about_guess(model: Model, y: Array, w: Array, offset: Array | None) -> tuple[Array, Array]:
-    """The weighted errors at θ = 0 and the curvatures, if each loss were its parabola about the guess.
+def _margins(model: Model, Z: Array, point: Array | None, offset: Array | None) -> Array:
+    """z for each row. At θ = 0 that takes no product."""
+    if point is not None:
+        return chain_rule.margins(Z, model.shaped(point), offset)
+    if offset is not None:
+        return offset
+    return jnp.zeros(_shape(model, len(Z)), Z.dtype)
 
-    Without a guess, or a curvature there, the curvature is 1, which still shows the design's rank.
-    """
-    shape = () if model.width is None else (model.width,)
 
+def _shape(model: Model, rows: int) -> tuple[int, ...]:
+    return (rows,) if model.width is None else (model.width, rows)
+
+
+def _guesses(model: Model, y: Array) -> Array:
     def guess(y: Array) -> Array:
-        return jnp.broadcast_to(jnp.asarray(model.guess(y) if model.guess else 0, y.dtype), shape)
+        assert model.guess is not None
+        return jnp.broadcast_to(jnp.asarray(model.guess(y), y.dtype), model.width or ())
 
-    def curvature(z: Array, y: Array) -> Array:
-        one = jnp.eye(model.outputs, dtype=z.dtype).reshape(2 * shape)
-        return (
-            _positive(model, z, y)[0] + jnp.where(model.curvature(z, y) > 0, 0, one) if model.guess else one
-        )
+    return jax.vmap(guess, out_axes=-1)(y)
 
-    def error(z: Array, y: Array) -> Array:
-        pull = jnp.dot(jnp.asarray(curvature(guess(y), y), z.dtype), z - guess(y), precision="highest")
-        return model.error(guess(y), y) + pull if model.guess else 0 * z
 
-    z = jnp.broadcast_to(jnp.zeros_like(y) if offset is None else offset, (*shape, len(y)))
-    return weigh(error, z, y, w), weigh(lambda _, y: curvature(guess(y), y), z, y, w)
+def _times_identity(values: Array, model: Model) -> Array:
+    return np.eye(model.outputs, dtype=values.dtype)[..., None] * values[None, None]
+
+
+def _positive(model: Model, curvatures: Array, errors: Array, w: Array) -> tuple[Array, Array]:
+    """Each row's weighted curvature, made positive, and how much of its diagonal is then false."""
+    # A row on a straight part of its loss keeps a trace of curvature, so that the step stays finite.
+    trace = jnp.finfo(w.dtype).eps * jnp.minimum(jnp.abs(errors).max(axis=0), w)
+    added = false = jnp.zeros_like(w)
+    if not model.convex:
+        # By Gershgorin's theorem. For a single z it gives the curvature's absolute value.
+        own = small.diagonal(curvatures)
+        deficit = jnp.max(jnp.abs(curvatures).sum(axis=0) - jnp.abs(own) - own, axis=0)
+        added = 2 * jnp.maximum(deficit, 0)
+        false = added + jnp.where(trace > own.min(axis=0), trace, 0)
+    curvatures += _times_identity(added + trace, model)
+    return jnp.maximum(curvatures, 0) if model.width is None else curvatures, false
 
 
 def _hessian(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array) -> Totals:
@@ -130,19 +159,27 @@ def _slope(rows: Rows, model: Model, frame: Frame, point: Array) -> Totals:
 
 def _trial(rows: Rows, model: Model, frame: Frame, point: Array, step: Array) -> Totals:
     Z, y, w, offset = frame.enter(rows)
-    z, move = chain_rule.margins(Z, model.shaped(point), offset), chain_rule.margins(Z, model.shaped(step))
-    # A huge z has rounding to match, so its move counts less.
-    reach = jnp.abs(move) / (frame.unit + jnp.abs(z) / 100)
+    both = matmul(jnp.stack([point, step]).reshape(2 * model.outputs, -1), Z.T)
+    z, move = both.reshape(2, *_shape(model, len(Z)))
+    z = z if offset is None else z + offset
     eps = jnp.finfo(z.dtype).eps
 
-    def change(row: Array, y: Array) -> Array:
-        """Where the difference of two losses is lost in their rounding, the trapezium rule gives it."""
-        z, move, reach = row
-        before, after = model.loss(z, y), model.loss(z + move, y)
-        slope = jnp.sum((model.error(z, y) + model.error(z + move, y)) * move) / 2
-        rounding = eps**0.5 * jnp.abs(before)
-        lost = (jnp.maximum(jnp.abs(after - before), jnp.abs(slope)) < rounding) | (reach.max() < eps**0.33)
-        return jnp.where(lost, slope, after - before)
+    def of_rows(array: Array) -> Array:
+        return array.reshape(model.outputs, -1)
 
-    changes = weigh(change, jnp.stack([z, move, reach]), y, w)
-    return Totals((changes.sum(), weigh(model.loss, z + move, y, w).sum()), reach.max())
+    # A huge z has rounding to match, so its move counts less.
+    reach = of_rows(jnp.abs(move) / (frame.unit + jnp.abs(z) / 100)).max(axis=0)
+    before = weigh(model.loss, z, y, w)
+    after = weigh(model.loss, z + move, y, w)
+
+    # Where the difference of two losses is lost in their rounding, the midpoint rule gives it.
+    midpoint = of_rows(weigh(model.error, z + move / 2, y, w) * move).sum(axis=0)
+    size = jnp.maximum(jnp.abs(after - before), jnp.abs(midpoint))
+    lost = (size < eps**0.5 * jnp.abs(before)) | (reach < eps**0.33)
+    changes = jnp.where(lost, midpoint, after - before)
+    # Where the point lies outside the loss's domain, a step into it counts as a huge fall.
+    changes = jnp.where(jnp.isfinite(before), changes, 0 * after - float(jnp.finfo(z.dtype).max) ** 0.75)
+
+    changes, reach = together(changes, reach)
+    (change,), (reach,) = reduce_rows(sums=(changes,), peaks=(reach,))
+    return Totals((change, after.sum()), reach)

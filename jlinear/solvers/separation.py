@@ -7,6 +7,7 @@ an outlier nor a large finite effect passes for separation.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core.blocks import Rows, Totals
@@ -17,43 +18,45 @@ from ..models.priors import Prior
 from .frame import Frame
 from .problem import Problem
 
+# What a direction does to a row's loss. The worst over the rows is its verdict.
+_NOTHING, _HELPS, _HARMS = 0, 1, 2
+
 
 def separating(problem: Problem, point: Array, step: Array) -> Array:
     """A direction in which the cost falls for ever and that the prior leaves free, or zeros."""
     directions = _candidates(point, step, problem.prior)
-    return _choose(
-        directions, problem.source.total(_verdicts, problem.model, problem.frame, point, directions).sums
-    )
+    verdicts = problem.source.total(_verdicts, problem.model, problem.frame, point, directions).peaks
+    return _first_proof(directions, verdicts)
 
 
 @jit
 def _candidates(point: Array, step: Array, prior: Prior) -> Array:
     """The step and the point, with their lesser entries removed. The sparsest come first."""
-    both = jnp.where(prior.penalised()[None], 0, jnp.stack([step, point]))
-    largest = jnp.abs(both).max(axis=1, keepdims=True)
-    cuts = (0.2, 1e-3, _slack(point), 0)
-    return jnp.concatenate([jnp.where(jnp.abs(both) > cut * largest, both, 0) for cut in cuts])
+    cuts = np.repeat([0.2, 1e-3, _slack(point), 0], 2).astype(point.dtype)[:, None]
+    is_step = np.arange(len(cuts))[:, None] % 2 == 0
+    whole = jnp.where(prior.penalised()[None], 0, jnp.where(is_step, step[None], point[None]))
+    sizes = jnp.abs(whole)
+    return jnp.where(sizes > cuts * sizes.max(axis=1, keepdims=True), whole, 0)
 
 
 def _verdicts(rows: Rows, model: Model, frame: Frame, point: Array, directions: Array) -> Totals:
-    """For each direction, how many rows it harms and how many it helps."""
     Z, y, weights, offset = frame.enter(rows)
-    z = chain_rule.margins(Z, model.shaped(point), offset)
 
     def of_row(z: Array, y: Array, move: Array, rounding: Array) -> Array:
         moved = (jnp.abs(move) > rounding).any()
         if model.harm is not None:
-            return jnp.stack([model.harm(move, y) > rounding.max(), moved])
-        changes = _probe(model, z, y, move / jnp.abs(move).max())
-        return moved & jnp.stack([(changes > 0).any(), (changes < 0).any()])
+            return jnp.where(model.harm(move, y) > rounding.max(), _HARMS, jnp.where(moved, _HELPS, _NOTHING))
+        changes = jnp.where(moved, _probe(model, z, y, move / jnp.abs(move).max()), 0)
+        return jnp.where((changes > 0).any(), _HARMS, jnp.where((changes < 0).any(), _HELPS, _NOTHING))
 
     def of_direction(direction: Array) -> Array:
         move = chain_rule.margins(Z, model.shaped(direction))
         rounding = _slack(Z) * chain_rule.margins(jnp.abs(Z), model.shaped(jnp.abs(direction)))
-        flags = jax.vmap(of_row, -1, -1)(z, y, move, rounding)
-        return jnp.sum(flags & (weights > 0)[None], axis=1, dtype=Z.dtype)
+        verdicts = jax.vmap(of_row, -1)(z, y, move, rounding)
+        return jnp.where(weights > 0, verdicts, _NOTHING).astype(Z.dtype).max()
 
-    return Totals(jax.vmap(of_direction)(directions))
+    z = chain_rule.margins(Z, model.shaped(point), offset)
+    return Totals(peaks=jax.vmap(of_direction)(directions))
 
 
 def _probe(model: Model, z: Array, y: Array, way: Array) -> Array:
@@ -70,11 +73,11 @@ def _probe(model: Model, z: Array, y: Array, way: Array) -> Array:
 
 
 @jit
-def _choose(directions: Array, counts: Array) -> Array:
+def _first_proof(directions: Array, verdicts: Array) -> Array:
     """The first direction that is a proof, or zeros."""
-    harmed, helped = counts.T
-    proof = (harmed == 0) & (helped > 0)
-    return jnp.where(proof.any(), directions[jnp.argmax(proof)], 0)
+    index = np.arange(len(directions), dtype=np.int32)
+    first = jnp.where(verdicts == _HELPS, index, len(index)).min()
+    return jnp.where((index == first)[:, None], directions, 0).sum(axis=0)
 
 
 def _slack(like: Array) -> float:

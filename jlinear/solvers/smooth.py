@@ -8,7 +8,9 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core.compiled import jit
@@ -16,8 +18,7 @@ from .._core.flow import when, while_loop
 from .._core.status import Status, first_status
 from ..models.model import Model
 from ..models.priors import Prior
-from .factor import Factor, factorise, kept, solve, true_basis
-from .least_squares import first_step
+from .factor import Factor, factorise, identity, kept, solve, true_basis
 from .newton import Attempt, Proposal, Solution, Stepper, default_tolerance, minimise, newton_step
 from .problem import Problem
 from .separation import separating
@@ -28,10 +29,15 @@ _SAMPLE_STEPS = 20
 _CHEAP_STEPS = 20
 
 
-class Start(NamedTuple):
-    point: Array
+class _Memory(NamedTuple):
     basis: Array
-    taken: Array  # the steps that it took to get here
+    opening: Array  # whether the next step is the first
+
+
+class _Start(NamedTuple):
+    point: Array
+    memory: _Memory
+    taken: Array | int  # the steps that it took to get here
 
 
 class _Approach(NamedTuple):
@@ -44,10 +50,10 @@ class _Approach(NamedTuple):
 
 
 def newton_stepper(problem: Problem) -> Stepper:
-    def propose(point: Array, basis: Array) -> Proposal:
-        factor = factorise(problem, point, basis)
+    def propose(point: Array, memory: _Memory) -> Proposal:
+        factor = factorise(problem, point, *memory)
         true, verdict = true_basis(problem, point, factor.basis, factor.concave)
-        return _propose(problem.model, point, basis, factor._replace(basis=true), verdict, problem.prior)
+        return _propose(problem.model, point, memory, factor._replace(basis=true), verdict, problem.prior)
 
     def attempt(point: Array, step: Array, _: Proposal) -> Attempt:
         return _with_prior(problem.trial(point, step), point, step, problem.prior)
@@ -55,55 +61,83 @@ def newton_stepper(problem: Problem) -> Stepper:
     return Stepper(propose, attempt, functools.partial(separating, problem))
 
 
-def first_point(problem: Problem, start: Array | None) -> Start:
-    """The given start, or the step from the model's guess if that is better than θ = 0."""
-    point, factor = first_step(problem)
-    if start is not None or problem.model.guess is None:
-        return _given(start, factor.basis)
-    zero = _given(None, factor.basis).point
-    return _guarded(point, factor.basis, _with_prior(problem.trial(zero, point), zero, point, problem.prior))
-
-
 def smooth(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
-    def descend(method: Stepper, first: Start, tolerance: float) -> Solution:
-        return minimise(method, first.point, first.basis, max_steps, tolerance, first.taken, path)
+    method, first = _opening(problem, start)
+    tolerance = default_tolerance(problem.eps)
 
-    count, method = problem.source.count, newton_stepper(problem)
+    count = problem.source.count
     # An odd stride does not fall into step with rows that alternate.
     stride = max(17, count // _LARGEST_SAMPLE | 1)
+    many = count >= _MANY_ROWS and count // stride >= 64 * len(problem.prior.mean)
     # Whoever allows few steps, or records them, wants Newton's own iterates.
     own = max_steps <= _SAMPLE_STEPS or path is not None or start is not None
-    if own or count < _MANY_ROWS or count // stride < 64 * len(problem.prior.mean):
-        return descend(method, first_point(problem, start), default_tolerance(problem.eps))
+    if many and not own:
+        # The last step's square is 1e-12 in float64. Each further digit would cost a pass.
+        tolerance = problem.eps**0.375
+        first, gearing = _from_a_sample(problem, first, stride, tolerance)
+        method = _foreseeing(method, problem, gearing, tolerance)
+    return _descend(method, first, max_steps, tolerance, path)
 
-    # The last step's square is 1e-12 in float64. Each further digit would cost a pass.
-    tolerance = problem.eps**0.375
-    first, gearing = _from_a_sample(problem, stride, tolerance)
+
+def first_point(problem: Problem, start: Array | None) -> Solution:
+    """The given start, or the step from the model's guess, and a basis that shows the design's rank."""
+    method, first = _opening(problem, start)
+    return _descend(method._replace(separating=None), first, first.taken + 1, 0.0)
+
+
+def _descend(
+    method: Stepper, first: _Start, max_steps: int, tolerance: float, path: Array | None = None
+) -> Solution:
+    found = minimise(method, first.point, first.memory, max_steps, tolerance, first.taken, path)
+    return found._replace(memory=found.memory.basis)
+
+
+def _opening(problem: Problem, start: Array | None) -> tuple[Stepper, _Start]:
+    """Newton's method, of which the opening step finds the design's rank, and goes where the guess leads.
+
+    With a given start or no guess, that step only clears the aliased coefficients, and is not counted.
+    """
+    method = newton_stepper(problem)
+    memory = _Memory(identity(problem.prior.mean), np.True_)
+    zero = np.zeros(len(memory.basis), memory.basis.dtype)
+    if start is None and problem.model.guess is not None:
+        return method, _Start(zero, memory, 0)
+
+    def propose(point: Array, memory: _Memory) -> Proposal:
+        return _clearing(method.propose(point, memory), point)
+
+    def attempt(point: Array, step: Array, proposal: Proposal) -> Attempt:
+        needed, granted = _granted(proposal)
+        return when(needed, lambda: method.attempt(point, step, proposal), granted)
+
+    return Stepper(propose, attempt, method.separating), _Start(zero if start is None else start, memory, -1)
+
+
+def _foreseeing(method: Stepper, problem: Problem, gearing: Array, tolerance: float) -> Stepper:
+    """The same method, which spends no pass over the rows on trying a very short step."""
 
     def attempt(point: Array, step: Array, proposal: Proposal) -> Attempt:
         long, foreseen = _foresee(proposal, point, gearing, problem.prior, problem.frame.unit, tolerance)
         return when(long, lambda: method.attempt(point, step, proposal), foreseen)
 
-    return descend(method._replace(attempt=attempt), first, tolerance)
+    return method._replace(attempt=attempt)
 
 
-def _from_a_sample(problem: Problem, stride: int, tolerance: float) -> tuple[Start, Array]:
+def _from_a_sample(problem: Problem, fresh: _Start, stride: int, tolerance: float) -> tuple[_Start, Array]:
     """A start that should be one step from the minimum, and the gearing that was measured on the way."""
     sample = dataclasses.replace(problem, source=problem.source.sample(stride))
-    (point, basis, taken), rough = first_point(sample, None), newton_stepper(sample)._replace(separating=None)
-    pilot = minimise(rough, point, basis, _SAMPLE_STEPS, 0.1, taken)
-    usable, unusable, first = _usable(pilot)
+    rough = _opening(sample, None)[0]._replace(separating=None)
+    pilot = _descend(rough, fresh, _SAMPLE_STEPS, 0.1)
+    usable = _is_usable(pilot)
     near = when(usable, lambda: _approach(problem, sample, pilot, tolerance), _begin(pilot.point))
-    return when(
-        unusable, lambda: first_point(problem, None), first._replace(point=near.point), "restart"
-    ), near.gearing
+    return _either(usable, _Start(near.point, _Memory(pilot.memory, np.False_), 1), fresh), near.gearing
 
 
 def _approach(problem: Problem, sample: Problem, pilot: Solution, tolerance: float) -> _Approach:
     """Step with the sample's Hessian and the whole gradient, for as long as that converges quickly."""
 
     def advance(state: _Approach) -> _Approach:
-        step, decrement = _descend(state.point, problem.slope(state.point), pilot.memory, problem.prior)
+        step, decrement = _step(state.point, problem.slope(state.point), pilot.memory, problem.prior)
         reach = when(state.steps == 0, lambda: sample.trial(state.point, step).reach, state.gearing)
         return _take(state, step, decrement, reach, tolerance)
 
@@ -122,30 +156,33 @@ def _foresee(
 
 
 @jit
-def _given(start: Array | None, basis: Array) -> Start:
-    return Start(jnp.where(kept(basis), 0 * basis[0] if start is None else start, 0), basis, jnp.int32(0))
-
-
-@jit
-def _guarded(point: Array, basis: Array, attempt: Attempt) -> Start:
-    better = jnp.isfinite(attempt.cost) & ~(attempt.change > 0)
-    return Start(jnp.where(better, point, 0), basis, better.astype(jnp.int32))
-
-
-@jit
-def _descend(point: Array, gradient: Array, basis: Array, prior: Prior) -> tuple[Array, Array]:
-    return newton_step(gradient + prior.gaussian_gradient(point), functools.partial(solve, basis))
+def _step(point: Array, gradient: Array, basis: Array, prior: Prior) -> tuple[Array, Array]:
+    return newton_step(gradient + prior.pull(point), functools.partial(solve, basis))
 
 
 @jit
 def _propose(
-    model: Model, point: Array, last: Array, factor: Factor, verdict: Array, prior: Prior
+    model: Model, point: Array, last: _Memory, factor: Factor, verdict: Array, prior: Prior
 ) -> Proposal:
     # A likelihood loses all its curvature in a direction only when it is certain of each row that moves.
     flat = Status.INDEFINITE if model.harm is None else Status.SEPARATED
-    status = first_status(((kept(last) & ~kept(factor.basis)).any(), flat))
-    step, decrement = _descend(point, factor.gradient, factor.basis, prior)
-    return Proposal(step, decrement, factor.cost, factor.basis, status, verdict)
+    status = first_status(((kept(last.basis) & ~kept(factor.basis)).any(), flat))
+    step, decrement = _step(point, factor.gradient, factor.basis, prior)
+    memory = _Memory(factor.basis, jnp.array(False))
+    return Proposal(step, decrement, factor.cost, memory, status, verdict, last.opening)
+
+
+@jit
+def _clearing(proposal: Proposal, point: Array) -> Proposal:
+    clear = jnp.where(kept(proposal.memory.basis), 0, -point)
+    return proposal._replace(step=jnp.where(proposal.opening, clear, proposal.step))
+
+
+@jit
+def _granted(proposal: Proposal) -> tuple[Array, Attempt]:
+    """Whether a step needs a trial, and one that passes for the opening step, which does not."""
+    zero = jnp.zeros_like(proposal.cost)
+    return ~proposal.opening, Attempt(zero, proposal.cost, zero)
 
 
 @jit
@@ -154,9 +191,13 @@ def _with_prior(trial: Attempt, point: Array, step: Array, prior: Prior) -> Atte
 
 
 @jit
-def _usable(pilot: Solution) -> tuple[Array, Array, Start]:
-    usable = (pilot.status == Status.OK.value) & kept(pilot.memory).all()
-    return usable, ~usable, Start(pilot.point, pilot.memory, jnp.int32(1))
+def _is_usable(pilot: Solution) -> Array:
+    return (pilot.status == Status.OK.value) & kept(pilot.memory).all()
+
+
+@jit
+def _either(condition: Array, start: _Start, otherwise: _Start) -> _Start:
+    return jax.tree.map(functools.partial(jnp.where, condition), start, otherwise)
 
 
 @jit

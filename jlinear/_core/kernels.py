@@ -1,0 +1,54 @@
+"""Ways to write common steps, so that XLA compiles few kernels for them.
+
+On a CPU each kernel takes about as long to compile as any other, whatever its size. XLA makes one for each
+array that a loop carries, up to three for a reduction, and three for the product of a matrix and a vector.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from . import platforms
+from .precision import matmul
+
+Arrays = tuple[Array, ...]
+
+# XLA leaves a reduction of this many entries to a library, which needs no compiling.
+_LIBRARY_ENTRIES = 2**12
+# It does a reduction of at most this length in one kernel, with the arithmetic before and after it.
+_SHORT = 32
+
+
+def times(matrix: Array, vector: Array) -> Array:
+    """The product of a matrix and a vector."""
+    if len(vector) > _SHORT or _is_interpreted():
+        return matmul(matrix, vector)
+    return jnp.sum(matrix * vector[None], axis=1)
+
+
+def reduce_rows(sums: Arrays = (), peaks: Arrays = ()) -> tuple[Arrays, Arrays]:
+    """The sums of some arrays and the maxima of others, over their first axis. All have one shape.
+
+    A sum may be rounded at every row, so this is for sums that steer a fit, and not for its results.
+    """
+    like = (sums + peaks)[0]
+    if like.size >= _LIBRARY_ENTRIES or _is_interpreted():
+        return tuple(a.sum(axis=0) for a in sums), tuple(a.max(axis=0) for a in peaks)
+
+    def merge(a: tuple[Arrays, Arrays], b: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
+        return tuple(map(lax.add, a[0], b[0])), tuple(map(lax.max, a[1], b[1]))
+
+    start = (like.dtype.type(0),) * len(sums), (like.dtype.type(-np.inf),) * len(peaks)
+    return lax.reduce((sums, peaks), start, merge, (0,))
+
+
+def together(*vectors: Array) -> list[Array]:
+    """The same vectors, from one kernel of their own. Inside a reduction, they would not be vectorised."""
+    if _is_interpreted():
+        return list(vectors)
+    return jnp.split(lax.optimization_barrier(jnp.concatenate(vectors)), len(vectors))
+
+
+def _is_interpreted() -> bool:
+    """Whether NumPy will run the program, which makes the fewest calls the quickest."""
+    return platforms.assuming.value is platforms.NUMPY
