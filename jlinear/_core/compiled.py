@@ -7,6 +7,7 @@ about as much as that would, which is never more than twice the better choice.
 
 import dataclasses
 import functools
+import math
 import threading
 from collections.abc import Hashable
 from typing import Any, TypeVar
@@ -47,13 +48,21 @@ class _Interpreted:
         )
 
 
-def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = (), hot: bool = False) -> Any:
+def jit(
+    function: Any = None,
+    *,
+    static_argnums: int | tuple[int, ...] = (),
+    hot: bool = False,
+    light: bool = False,
+) -> Any:
     """`jax.jit` for positional arguments. The results of an interpreted call are NumPy arrays.
 
-    A `hot` function is bound by arithmetic, and is worth the longer wait for XLA's best code.
+    A `hot` function is bound by arithmetic, and is worth the longer wait for XLA's best code. A `light` one
+    makes only a few passes over its arrays, so on the host it is interpreted whatever their size.
     """
     if function is None:
-        return functools.partial(jit, static_argnums=static_argnums, hot=hot)
+        return functools.partial(jit, static_argnums=static_argnums, hot=hot, light=light)
+    most = math.inf if light else SMALL
     static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
     compiled, programs = jax.jit(function, static_argnums=static), dict[Hashable, _Interpreted | None]()
 
@@ -66,7 +75,8 @@ def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = (), hot
                 program = Program(jaxpr := traced.jaxpr, Meter())
             except Unsupported:
                 return None
-        program.meter.limit = _TO_COMPILE + _EACH_EQUATION * program.size - 7 * program.cost
+        if not light:
+            program.meter.limit = _TO_COMPILE + _EACH_EQUATION * program.size - 7 * program.cost
         weak = [aval.weak_type and not aval.shape for aval in jaxpr.out_avals]
         return _Interpreted(program, [aval.dtype for aval in jaxpr.in_avals], traced.out_tree, weak)
 
@@ -77,7 +87,7 @@ def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = (), hot
         leaves, tree = jax.tree.flatten(
             [a for k, a in enumerate(args) if k not in static] if static else args
         )
-        kinds = tuple(map(_small_kind, leaves))
+        kinds = tuple([_small_kind(leaf, most) for leaf in leaves])
         debugging = any(getattr(jax.config, flag) for flag in _DEBUGGING)
         if None not in kinds and platforms.assuming.value is None and not debugging:
             key = tree, kinds, jax.enable_x64.value, *[args[k] for k in static]
@@ -97,13 +107,13 @@ def jit(function: Any = None, *, static_argnums: int | tuple[int, ...] = (), hot
     return call
 
 
-def _small_kind(leaf: Any) -> Hashable:
+def _small_kind(leaf: Any, most: float = SMALL) -> Hashable:
     """What a program depends on in an argument, or None unless that is small and free to stay on the host."""
     if isinstance(leaf, np.ndarray | np.generic):
-        return (leaf.shape, leaf.dtype) if leaf.size <= SMALL else None
+        return (leaf.shape, leaf.dtype) if leaf.size <= most else None
     if not isinstance(leaf, jax.Array):
         return type(leaf).__name__
-    if leaf.size > SMALL or leaf.committed or platforms.current(leaf) is not platforms.CPU:
+    if leaf.size > most or leaf.committed or platforms.current(leaf) is not platforms.CPU:
         return None
     if not isinstance(leaf.dtype, np.dtype):  # a random key
         return None

@@ -16,6 +16,7 @@ from jax.dtypes import float0
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from .checks import is_concrete
 from .interpreter.program import EXPANSIONS
 
 State = TypeVar("State")
@@ -29,6 +30,30 @@ def while_loop(going: Callable[[State], Any], advance: Callable[[State], State],
         state = advance(state)
     with named_loop(advance.__name__):
         return jax.lax.while_loop(going, advance, state)
+
+
+def repeat(
+    advance: Callable[[State], State], state: State, count: int, going: Callable[[State, State], Any]
+) -> State:
+    """Apply `advance` this many times, in a way that has derivatives.
+
+    Python stops once `going(previous, state)` is false, which must mean that more steps would change nothing.
+    """
+    if not is_concrete(state):
+        return jax.lax.scan(lambda state, _: (advance(state), None), state, length=count)[0]
+    for _ in range(count):
+        previous, state = state, advance(state)
+        if not going(previous, state):
+            break
+    return state
+
+
+def on_both(function: Callable[[Any], State], first: Any, second: Any) -> tuple[State, State]:
+    """A function's results for two arrays. A trace holds the function once."""
+    if not isinstance(first, jax.core.Tracer):
+        return function(first), function(second)
+    both = jax.lax.map(function, jnp.stack([first, second]))
+    return jax.tree.map(lambda leaf: leaf[0], both), jax.tree.map(lambda leaf: leaf[1], both)
 
 
 def named_loop(name: str) -> AbstractContextManager:

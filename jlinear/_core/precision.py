@@ -1,5 +1,6 @@
 """Which float type a call works in, and products that keep all of its digits."""
 
+import functools
 from typing import Any, TypeAlias
 
 import jax
@@ -20,6 +21,20 @@ _ROUNDINGS = 16
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision. A GPU's default float32 product keeps about three digits."""
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def clipped(x: Array, low: float | None, high: float | None) -> Array:
+    """`jnp.clip`, without the costly division by which that shares its derivative at a limit."""
+    return jnp.clip(x, low, high)
+
+
+@clipped.defjvp
+def _clipped_jvp(
+    low: float | None, high: float | None, primals: tuple, tangents: tuple
+) -> tuple[Array, Array]:
+    value = clipped(primals[0], low, high)
+    return value, jnp.where(value == primals[0], tangents[0], 0)
 
 
 def namespace(*trees: Any) -> Any:

@@ -19,6 +19,7 @@ from jax.interpreters import ad, batching, mlir
 
 from . import platforms
 from .interpreter.program import EXPANSIONS
+from .sorting import gather
 
 
 class At(NamedTuple):
@@ -29,14 +30,15 @@ class At(NamedTuple):
 
     starts: Array  # (..., k)
     sizes: tuple[int | None, ...]  # for each of the k axes, a window's length, or None for one entry
+    inside: bool = False  # a promise that every entry lies inside, which spares the test
 
 
 WHOLE = None
 
 
-def entries(index: Array) -> At:
+def entries(index: Array, inside: bool = False) -> At:
     """What `array[index]` holds."""
-    return At(index.astype(jnp.int32)[..., None], (None,))
+    return At(index.astype(jnp.int32)[..., None], (None,), inside)
 
 
 def sweep(walk: Callable, plan: Any, term: Callable, inputs: dict, outputs: dict) -> dict:
@@ -103,22 +105,20 @@ def _read(array: Array, at: At | None) -> Array:
     if at is None:
         return array
     sizes = (*(size or 1 for size in at.sizes), *array.shape[len(at.sizes) :])
-    numbers, mode = (
-        lax.GatherDimensionNumbers(*_axes(array, at)),
-        "promise_in_bounds" if any(at.sizes) else "fill",
-    )
+    numbers = lax.GatherDimensionNumbers(*_axes(array, at))
+    mode = "promise_in_bounds" if at.inside or any(at.sizes) else "fill"
     return lax.gather(array, at.starts, numbers, sizes, mode=mode, fill_value=array.dtype.type(0).item())
 
 
 def _add(array: Array, at: At | None, part: Array) -> Array:
     if at is None:
         return array + part
-    if at.starts.size == len(at.sizes) and any(
-        at.sizes
-    ):  # One window is quicker as a slice than as a scatter.
+    # One window is quicker as a slice than as a scatter.
+    if at.starts.size == len(at.sizes) and (at.inside or any(at.sizes)):
         corner = [*at.starts.ravel(), *[jnp.int32(0)] * (array.ndim - len(at.sizes))]
         part = part.reshape(*(size or 1 for size in at.sizes), *array.shape[len(at.sizes) :])
-        return lax.dynamic_update_slice(array, lax.dynamic_slice(array, corner, part.shape) + part, corner)
+        old = lax.dynamic_slice(array, corner, part.shape, allow_negative_indices=False)
+        return lax.dynamic_update_slice(array, old + part, corner, allow_negative_indices=False)
     return lax.scatter_add(
         array, at.starts, part, lax.ScatterDimensionNumbers(*_axes(array, at)), mode="drop"
     )
@@ -214,11 +214,11 @@ def _batch(axis: Any, operands: Sequence[Array], axes: Sequence, *, loop: _Loop)
                 if not name[1]:
                     return at
                 if at is None:
-                    return entries(member)
+                    return entries(member, inside=True)
                 first = jnp.broadcast_to(member, (*at.starts.shape[:-1], 1))
-                return At(jnp.concatenate([first, at.starts], axis=-1), (None, *at.sizes))
+                return At(jnp.concatenate([first, at.starts], axis=-1), (None, *at.sizes), at.inside)
 
-            own = [array[member] if its else array for array, its in zip(plan, mapped, strict=False)]
+            own = [gather(array, member) if its else array for array, its in zip(plan, mapped, strict=False)]
             return loop.walk(
                 own, lambda t, place, hint: visit(t, functools.partial(within, place), hint), totals
             )

@@ -11,9 +11,10 @@ from .._core.status import Status
 from ..inference.student import check_level
 from ..local.bands import Band
 from ..local.geometry import Points
-from ..local.logistic import fit_logistic
+from ..local.likelihood import fit_likelihood
 from ..local.regression import LocalFit, describe
 from ..local.smoother import Smoother
+from ..models.logistic import logistic
 from .base import fitting
 from .boundary import Classifier, class_data, run
 from .local_base import LocalEstimator
@@ -137,7 +138,8 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
         self, smoother: Smoother, points: Points, errors: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         rows = self._regression
-        return run(fit_logistic, smoother.for_values(), rows.y, rows.weights, self._ridge, points, errors)
+        data = smoother.for_values(), rows.y, rows.weights, points
+        return run(fit_likelihood, logistic, *data, self._ridge, errors)
 
     def _fit_at(self, points: Points) -> LocalFit:
         smoother, x = self._regression.smoother, self._unshifted(points)

@@ -1,19 +1,42 @@
-"""Bookkeeping for arrays that share a leading axis, on the host or under a trace."""
+"""Arrays that share a leading axis, and the one driver that hands them to a function in batches."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core import platforms
+from .._core.checks import is_concrete
+from .._core.compiled import jit, place
 from .._core.flow import named_loop
-from .._core.precision import Numbers, namespace
+from .._core.precision import Numbers
+from .._core.sorting import gather, where_set
+from .._core.sweep import WHOLE, entries, sweep, zeros
 from .._core.threads import in_threads
 
 Tree = TypeVar("Tree")
+Shared = TypeVar("Shared")
+Result = TypeVar("Result")
+
+_SHORTEST = 128  # padded length
+_DOUBLING = 2**16  # Up to this length, padding goes to a power of two. Beyond it, it adds at most a quarter.
+
+
+class Order(NamedTuple):
+    """Which items to take, and in which order."""
+
+    index: Numbers
+    count: Numbers | None = None  # how many entries of the index to take, if not all
+
+    @classmethod
+    def of(cls, flags: Numbers) -> "Order":
+        """The items whose flags are set, as they come."""
+        if is_concrete(flags):
+            return cls(np.flatnonzero(flags))
+        return cls(*where_set(flags))
 
 
 def power_of_two(n: int) -> int:
@@ -22,30 +45,80 @@ def power_of_two(n: int) -> int:
 
 
 def padded_length(n: int) -> int:
-    """Host data are padded to a few lengths, so that data of a new size reuse compiled code."""
-    step = power_of_two(n) // (1 if n <= 2**16 else 8)
-    return max(128, -(-n // step) * step)
+    """Host data are padded to a few lengths, so that data of a new size reuse traced and compiled code."""
+    step = power_of_two(n)
+    if n > _DOUBLING:
+        step //= 8
+    return max(_SHORTEST, -(-n // step) * step)
+
+
+def padded(tree: Tree, mode: str = "edge") -> Tree:
+    """Host arrays at their padded length, with their last entry or the "constant" 0. A trace needs none."""
+
+    def pad(leaf: np.ndarray) -> np.ndarray:
+        length = padded_length(len(leaf))
+        if length == len(leaf):
+            return leaf
+        longer = np.empty((length, *leaf.shape[1:]), leaf.dtype)
+        longer[: len(leaf)] = leaf
+        longer[len(leaf) :] = leaf[-1] if mode == "edge" else 0
+        return longer
+
+    return jax.tree.map(pad, tree) if is_concrete(tree) else tree
+
+
+def fetched(tree: Tree) -> Tree:
+    """Concrete results as NumPy arrays, on which Python's own steps compile nothing."""
+    return jax.tree.map(np.asarray, tree) if is_concrete(tree) else tree
+
+
+def over_all_rows(static: tuple[int, ...] = ()) -> Callable[[Callable], Callable]:
+    """Makes one JAX function serve the host too. Its first argument has an entry for each row.
+
+    There it is interpreted, in the arrays' own float type, on rows that are padded with zeros.
+    """
+
+    def decorate(function: Callable) -> Callable:
+        stage = jit(function, static_argnums=static, light=True)
+
+        @functools.wraps(function)
+        def call(rows: Tree, *shared: object) -> object:
+            if not is_concrete(rows, shared):
+                return stage(rows, *shared)
+            with jax.enable_x64(any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(rows))):
+                return fetched(stage(padded(rows, "constant"), *shared))
+
+        return call
+
+    return decorate
+
+
+def for_each_row(static: tuple[int, ...] = ()) -> Callable[[Callable], Callable]:
+    """The same, for a function whose result has an entry for each row too."""
+
+    def decorate(function: Callable) -> Callable:
+        stage = over_all_rows(static)(function)
+
+        @functools.wraps(function)
+        def call(rows: Tree, *shared: object) -> object:
+            return take(stage(rows, *shared), slice(len(jax.tree.leaves(rows)[0])))
+
+        return call
+
+    return decorate
 
 
 def take(tree: Tree, index: Numbers) -> Tree:
-    """The given entries of every leaf."""
-    if isinstance(index, np.ndarray):  # `take` is several times faster than NumPy's indexing
-        return jax.tree.map(lambda leaf: leaf.take(index, axis=0), tree)
-    return jax.tree.map(lambda leaf: leaf[index], tree)
+    """The given entries of every leaf. An index past the end gives the last entry."""
 
+    def entries_of(leaf: Numbers) -> Numbers:
+        if isinstance(index, int | slice):
+            return leaf[index]
+        if isinstance(leaf, np.ndarray) and isinstance(index, np.ndarray):
+            return leaf.take(index, axis=0, mode="clip")
+        return gather(leaf, index)
 
-def pad(tree: Tree, length: int, mode: str = "edge") -> Tree:
-    """Lengthen every leaf with its last entry, or with the "constant" zero."""
-
-    def one(leaf: Numbers) -> Numbers:
-        widths = [(0, length - len(leaf))] + [(0, 0)] * (leaf.ndim - 1)
-        return (
-            leaf
-            if len(leaf) == length
-            else namespace(leaf).pad(leaf, widths, mode if leaf.size else "constant")
-        )
-
-    return jax.tree.map(one, tree)
+    return jax.tree.map(entries_of, tree)
 
 
 def split(tree: Tree, size: int) -> Tree:
@@ -53,43 +126,87 @@ def split(tree: Tree, size: int) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) // size, size, *leaf.shape[1:]), tree)
 
 
-def join(tree: Tree) -> Tree:
-    """Undo `split`."""
-    return jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), tree)
+def empty_totals(shapes: Result, *inputs: object) -> Result:
+    """Zeros that `in_batches` can add to, when it is given these inputs."""
+    if is_concrete(inputs):
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return zeros(shapes)
 
 
 def in_batches(
-    function: Callable[[Any], Tree], tree: Any, entries: int, most: int = 2**20, threads: bool = True
-) -> Tree:
-    """Apply a function to as many items as there is room for, if each needs this many `entries`.
+    function: Callable[[Shared, Tree, Numbers], Result],
+    shared: Shared,
+    items: Tree,
+    size: Callable[[], int],
+    totals: Result,
+    order: Order | None = None,
+    threads: bool = False,
+) -> Result:
+    """Add `function(shared, batch, real)` to the totals, whose leaves have an entry for each item.
 
-    On the host the batches run in `threads`.
+    Every batch has `size()` items, so the function is compiled once. The last is filled with copies of its
+    last item, and `real` flags those that are no copies. Python drives the loop if the arrays are concrete,
+    and then writes into the totals. Under a trace the loop is compiled, and runs only the batches it needs.
     """
-    n = len(jax.tree.leaves(tree)[0])
+    length = len(jax.tree.leaves(items)[0])
+    order = order or Order(np.arange(length, dtype=np.int32))
+    if is_concrete(shared, items, order):
+        index = np.asarray(order.index)
+        if order.count is not None:
+            index = index[: int(order.count)]
+        return _from_python(functools.partial(function, place(shared)), items, size(), totals, index, threads)
 
-    def choose(platform: platforms.Platform) -> int:
-        return max(1, min(platform.room // power_of_two(entries), most * platform.width, power_of_two(n)))
+    if order.count is None and length <= size():
+        # A single batch needs no loop, so its backward pass need not repeat its forward pass.
+        places = np.arange(size())
+        found = function(shared, take(items, take(order.index, places)), jnp.asarray(places < length))
+        add = functools.partial(_add_at, order.index)
+        return jax.tree.map(add, totals, take(found, slice(length)))
 
-    def apply(size: int) -> Tree:
-        batches = split(pad(tree, -(-n // size) * size), size)
-        if namespace(tree) is jnp:
-            return take(join(jax.lax.map(jax.checkpoint(function), batches)), slice(n))
-        parts = list(
-            (in_threads if threads else map)(lambda k: function(take(batches, k)), range(-(-n // size)))
-        )
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)
+    def term(real: Array, shared: Shared, batch: Tree) -> dict:
+        return {"totals": function(shared, batch, real)}
 
-    return (
-        platforms.by_platform(choose, apply) if namespace(tree) is jnp else apply(choose(platforms.current()))
-    )
+    walk = functools.partial(_each_batch, size, function.__name__)
+    return sweep(walk, order, term, {"shared": shared, "batch": items}, {"totals": totals})["totals"]
 
 
-def each_flagged(flags: Array, step: Callable[[Array, Tree], Tree], state: Tree) -> Tree:
-    """Pass a state through `step(i, state)` for each i whose flag is set. The others cost nothing."""
-    index = jnp.where(flags, jnp.arange(len(flags), dtype=jnp.int32), len(flags))
+def _from_python(
+    function: Callable, items: Tree, size: int, totals: Result, index: np.ndarray, threads: bool
+) -> Result:
+    places = np.arange(size)
 
-    def advance(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
-        return jnp.where(index > carry[0], index, len(flags)).min(), step(*carry)
+    def run(first: int) -> None:
+        chosen = index[first : first + size]
+        found = function(take(items, take(chosen, places)), places < len(chosen))
+        for total, part in zip(jax.tree.leaves(totals), jax.tree.leaves(found), strict=True):
+            if total.size:
+                total[chosen] += np.asarray(part)[: len(chosen)]
 
-    with named_loop("row-tiles"):
-        return jax.lax.while_loop(lambda carry: carry[0] < len(flags), advance, (index.min(), state))[1]
+    each: Callable = in_threads if threads else map
+    list(each(run, range(0, len(index), size)))
+    return totals
+
+
+def _add_at(index: Array, total: Array, part: Array) -> Array:
+    return jnp.asarray(total).at[index].add(part, unique_indices=True, wrap_negative_indices=False)
+
+
+def _each_batch(size: Callable[[], int], name: str, order: Order, visit: Callable, totals: list) -> list:
+    length = len(order.index)
+    count = np.int32(length) if order.count is None else order.count
+
+    def step(state: tuple[Array, list]) -> tuple[Array, list]:
+        first, totals = state
+        places = first + jnp.arange(size(), dtype=jnp.int32)
+        real = places < count
+        index = gather(order.index, jnp.minimum(places, count - 1))
+        written = index if size() == 1 else jnp.where(real, index, length)
+        parts = {
+            "shared": WHOLE,
+            "batch": entries(index, inside=True),
+            "totals": entries(written, size() == 1),
+        }
+        return first + size(), visit(totals, parts, real)
+
+    with named_loop(name.strip("_")):
+        return jax.lax.while_loop(lambda state: state[0] < count, step, (jnp.int32(0), totals))[1]

@@ -2,16 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core import platforms
-from .._core.precision import Numbers, matmul
+from .._core.precision import Numbers
 from . import polynomial
+from .distances import plain_distances
 from .kernels import Kernel
 
 
@@ -33,7 +32,7 @@ class Sample(NamedTuple):
     x: Numbers
     coordinates: Numbers | None
     y: Numbers  # (m, r) the responses
-    weights: Numbers  # (m,) at most 1, except for the few rows of `Geometry.heavy`
+    weights: Numbers  # (m,) at most 1, except for the few rows of `Problem.heavy`
     noise: Numbers  # (m, s) columns v, for each of which a fit Σ lᵢyᵢ reports Σ lᵢ²vᵢ
     number: Numbers | None = None  # (m,) each row's place, if some queries may not see it
 
@@ -62,8 +61,8 @@ class Queries(NamedTuple):
 
 @functools.partial(
     jax.tree_util.register_dataclass,
-    data_fields=["tau", "low", "high", "least_spread", "ridge", "heavy", "moves"],
-    meta_fields=["degree", "kernel", "leave_out", "causal", "axes", "target"],
+    data_fields=["tau", "low", "high", "ridge"],
+    meta_fields=["least_spread", "degree", "kernel", "leave_out", "causal", "axes", "target"],
 )
 @dataclasses.dataclass(frozen=True)
 class Geometry:
@@ -72,10 +71,8 @@ class Geometry:
     tau: Numbers  # (e,)
     low: Numbers  # (d,) the box that holds the predictors
     high: Numbers
-    least_spread: Numbers  # a slope is given up where the weighted SD is below this share of the range
+    least_spread: float  # a slope is given up where the weighted SD is below this share of the range
     ridge: Numbers | None
-    heavy: Sample | None  # the rows that would swamp a shared sum, and are added to each query apart
-    moves: Numbers | None  # (k, e) changes of τ along which to differentiate each fit
     degree: int
     kernel: Kernel
     leave_out: bool
@@ -86,26 +83,33 @@ class Geometry:
     @property
     def terms(self) -> int:
         """How many coefficients a local fit has."""
-        return polynomial.count_terms(len(self.low), self.degree)
+        return polynomial.count_terms(self.low.shape[0], self.degree)
 
     def sharpness(self, queries: Queries) -> Array:
-        """1 / bandwidth on each axis. At a bandwidth of zero, only rows on the query have weight."""
-        tau, huge = jnp.broadcast_to(self.tau, queries.at.shape), jnp.finfo(self.tau.dtype).max ** 0.25
+        """1 / bandwidth on each axis. If all the queries share it, their axis has length 1."""
+        tau = jnp.expand_dims(self.tau, range(queries.x.ndim - 1))
         if queries.radius is None:
             return 1 / tau
-        return jnp.where(queries.radius > 0, 1 / jnp.where(queries.radius > 0, queries.radius, 1), huge) / tau
+        # At a bandwidth of zero, only rows on the query have weight.
+        huge = jnp.finfo(tau.dtype).max ** 0.25
+        positive = queries.radius > 0
+        return jnp.where(positive, 1 / jnp.where(positive, queries.radius, 1), huge) / tau
 
     def bandwidth(self, queries: Queries) -> Array:
-        """For each predictor, its bandwidth, or 1 if distance is measured in something else."""
+        """For each predictor, its bandwidth, or 1 if distance is measured in something else. Likewise."""
         if queries.coordinates is not None:
-            return jnp.ones_like(queries.x)
-        tau = jnp.broadcast_to(self.tau, queries.x.shape)
-        return tau if queries.radius is None else tau * jnp.where(queries.radius > 0, queries.radius, 1)
+            return jnp.expand_dims(jnp.ones_like(self.low), range(queries.x.ndim - 1))
+        tau = jnp.expand_dims(self.tau, range(queries.x.ndim - 1))
+        if queries.radius is None:
+            return tau
+        return tau * jnp.where(queries.radius > 0, queries.radius, 1)
 
     def unit(self, queries: Queries) -> Array:
-        """For each predictor, a length over which it varies among a query's neighbours."""
-        extent = jnp.broadcast_to(self.high - self.low, queries.x.shape)
-        unit = jnp.minimum(extent, self.bandwidth(queries)) if queries.coordinates is None else extent
+        """For each predictor, a length over which it varies among a query's neighbours. Likewise."""
+        extent = jnp.expand_dims(self.high - self.low, range(queries.x.ndim - 1))
+        unit = extent
+        if queries.coordinates is None:
+            unit = jnp.minimum(extent, self.bandwidth(queries))
         return jax.lax.stop_gradient(jnp.where(extent > 0, unit, 1))
 
     def sees(self, query: Numbers | None, row: Numbers | None) -> Array:
@@ -119,10 +123,9 @@ class Geometry:
             return weights
         return jnp.where(self.sees(queries.number[None, :], rows.number[:, None]), weights, 0)
 
-    def weights(self, rows: Sample, queries: Queries, distances: Callable | None = None) -> Array:
+    def weights(self, rows: Sample, queries: Queries) -> Array:
         """The kernel's weight of each row at each query, (rows, queries)."""
-        sharpness = self.sharpness(queries)[: 1 if queries.radius is None else None]
-        u2 = (distances or squared_distances)(rows.at.T, queries.at.T, sharpness.T)
+        u2 = plain_distances(rows.at.T, queries.at.T, self.sharpness(queries).T)
         return self.masked(self.kernel.of_square(u2), rows, queries)
 
 
@@ -130,63 +133,3 @@ def sees(query: Numbers, row: Numbers, leave_out: bool, causal: bool) -> Array:
     if causal:
         return jnp.less(row, query) if leave_out else jnp.less_equal(row, query)
     return jnp.not_equal(row, query)
-
-
-def middle(points: Array) -> Array:
-    """The point nearest to the mean of (n, d) points. One far point cannot drag it away from the others."""
-    points = jax.lax.stop_gradient(points)
-    return points[jnp.argmin(jnp.abs(points - points.mean(axis=0, keepdims=True)).sum(axis=1))]
-
-
-def plain_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
-    """u² for rows (e, R) and queries (e, Q), as (R, Q). Subtracting first keeps the digits of timestamps."""
-    far = jnp.finfo(rows.dtype).max ** 0.45
-    if len(rows) <= 12:
-        each = zip(rows, queries, sharpness, strict=True)
-        u2 = sum(((r[:, None] - q[None, :]) * s[None, :]) ** 2 for r, q, s in each)
-    else:
-        u2 = jnp.sum(((rows[:, :, None] - queries[:, None, :]) * sharpness[:, None, :]) ** 2, axis=0)
-    return jnp.minimum(u2, far**2)
-
-
-def expand(rows: Array, queries: Array, sharpness: Array) -> tuple[Array, Array]:
-    """Two matrices, of which `left.T @ right` is u², as s²a² − 2 s²ab + s²b² about the queries' middle."""
-    centre, far = middle(queries.T)[:, None], jnp.finfo(rows.dtype).max ** 0.24
-    shared = sharpness.shape[1] == 1
-    unit = sharpness if shared else jax.lax.stop_gradient(sharpness.min(axis=1, keepdims=True))
-    a, b = (jnp.clip((points - centre) * unit, -far, far) for points in (rows, queries))
-    s2 = jnp.ones_like(b[:1]) if shared else (sharpness / unit) ** 2
-    squares = jnp.sum(a**2, axis=0) if shared else a**2
-    return jnp.vstack([squares, a, jnp.ones_like(a[0])]), jnp.vstack(
-        [s2, -2 * s2 * b, jnp.sum(s2 * b**2, axis=0)]
-    )
-
-
-@jax.custom_jvp
-def squared_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
-    """`plain_distances` for queries that lie close together, with a quicker backward pass."""
-    return plain_distances(rows, queries, sharpness)
-
-
-@jax.custom_jvp
-def expanded_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
-    """The same in a third of the operations, but off by ε times a query's u² from the middle one."""
-    left, right = expand(rows, queries, sharpness)
-    # XLA fuses a short sum with the kernel, where a product would be written out.
-    few = len(left) <= 12 and platforms.current().name != "numpy"
-    u2 = (
-        sum(a[:, None] * b[None, :] for a, b in zip(left, right, strict=True))
-        if few
-        else matmul(left.T, right)
-    )
-    return jnp.maximum(u2, 0)  # Rounding must not make a weight overflow.
-
-
-def _distances_jvp(distances: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """Differentiate the expanded form, whose backward pass is matrix products and not slow reductions."""
-    (left, right), (left_change, right_change) = jax.jvp(expand, primals, tangents)
-    return distances(*primals), matmul(left_change.T, right) + matmul(left.T, right_change)
-
-
-squared_distances.defjvp(functools.partial(_distances_jvp, squared_distances))
-expanded_distances.defjvp(functools.partial(_distances_jvp, expanded_distances))

@@ -4,20 +4,23 @@ Values cannot raise here. Bad ones are replaced, so that no NaN spreads, and the
 """
 
 import functools
-from typing import Any, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from .._core.compiled import jit
+from .._core.reductions import any_of
 from .._core.sharding import AnyMesh, map_shards, reduce_shards
 from .._core.status import Status, first_status
+from .geometry import Queries
 from .inputs import Asked, Data, Smoothing
 from .likelihood import fit_likelihood
-from .regression import LocalFit, Regression, blank
+from .problem import bounds
+from .regression import LocalFit, Regression, blank, describe
 from .settings import Settings, column_scales
-from .smoother import Smoother, bounds
+from .smoother import Smoother
 
 
 def fit_data(
@@ -32,7 +35,8 @@ def fit_data(
     scale = column_scales(data.points.at, data.weights, settings.scale)
     smoother = Smoother.of(data.points, settings, scale, *smoothing, axes, data.number)
     if settings.model is not None:
-        return fit_likelihood(settings.model, smoother, data.y, data.weights, *asked)
+        fits = fit_likelihood(settings.model, smoother, data.y, data.weights, asked.queries)
+        return describe(*fits, asked.x, asked.x.shape[1], settings.degree)
     return Regression.of(smoother, data.y, data.weights).at(*asked, stderr)
 
 
@@ -66,6 +70,8 @@ def fit_guarded(
 
     # A shard is padded with zeros, which become the number −1.
     numbered = data._replace(number=jnp.arange(1, len(data.y) + 1, dtype=jnp.int32))
+    if data.weights is None:
+        numbered = numbered._replace(weights=jnp.ones(len(data.y), data.y.dtype))
     return reduce_shards(share, mesh, numbered, (asked, smoothing))
 
 
@@ -77,47 +83,68 @@ def _fit(
     stderr: str | None,
     axes: tuple[str, ...] = (),
 ) -> LocalFit:
-    def anywhere(flags: Array) -> Array:
-        return jax.lax.psum(jnp.any(flags).astype(jnp.int32), axes) > 0
-
     # XLA would otherwise work on a caller's constants while it compiles, and slowly.
-    data, (queries, x) = jax.lax.optimization_barrier((data, asked))
-    number, data = data.number, data._replace(number=None)
-    broken = anywhere(~_finite(data))
-    tau, ridge = smoothing
-    usable = Smoothing(None if tau is None else tau > 0, None if ridge is None else ridge >= 0)
-    usable = jax.tree.map(lambda flags, leaf: flags & jnp.isfinite(leaf), usable, smoothing)
-    invalid = anywhere(data.weights < 0) | ~anywhere(data.weights > 0)
-    for flags in jax.tree.leaves(usable):  # An empty constant on a mesh crashes jax 0.11.2's compiler.
-        invalid |= ~flags.all()
-    smoothing = jax.tree.map(lambda flags, leaf: jnp.where(flags, leaf, 1), usable, smoothing)
-    # With no weight anywhere, the methods have nothing to visit.
-    data = jax.tree.map(lambda leaf: jnp.where(broken | invalid, 0, leaf), data)
-    if axes:  # Padding moves to a corner of the rows' box, so that it stretches nothing.
+    data, (queries, x) = jax.tree.map(jax.lax.optimization_barrier, (data, asked))
+    weights = jnp.ones(len(data.y), data.y.dtype) if data.weights is None else data.weights
 
-        def tuck(leaf: Array) -> Array:
-            counted = cast(Array, number)[:, None] >= 0
-            return jnp.where(counted, leaf, bounds(jnp.where(counted, leaf, -jnp.inf), axes)[1][None, :])
+    # The responses are guarded apart, so that under `vmap` they share one set of rows.
+    broken_y = _is_broken(data.y, axes)
+    broken = _is_broken((data.points, data.weights), axes)
+    smoothing, invalid = _guard_smoothing(smoothing)
+    if data.weights is not None:
+        lightest, heaviest = bounds(weights, axes)
+        invalid |= (lightest < 0) | (heaviest <= 0)
+    if settings.model is not None:
+        invalid |= any_of((weights > 0) & ~settings.model.valid(data.y[:, 0]))
+    points, y = jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, 0), (data.points, data.y))
+    if axes:
+        points, y = jax.tree.map(functools.partial(_tuck_padding, data.number, axes), (points, y))
+    data = Data(points, y, jnp.where(broken | invalid, 0, weights), data.number)
 
-        data = data._replace(points=jax.tree.map(tuck, data.points), y=tuck(data.y))
-
-    lost, radius = ~_finite(queries[:2]), queries.radius
+    lost = ~_finite(queries[:2])
+    corner = jax.tree.map(lambda rows: bounds(rows, axes)[0][None, :], tuple(points))
+    places = jax.tree.map(lambda query, corner: jnp.where(lost[:, None], corner, query), queries[:2], corner)
+    radius = queries.radius
     if radius is not None:
-        invalid |= ~(sound := jnp.all(jnp.isfinite(radius) & (radius > 0), axis=1))
+        sound = jnp.all(jnp.isfinite(radius) & (radius > 0), axis=1)
+        invalid |= ~sound
         radius = jnp.where(sound[:, None], radius, 1)
-    places = jax.tree.map(
-        lambda query, rows: jnp.where(lost[:, None], bounds(rows, axes)[0][None, :], query),
-        queries[:2],
-        tuple(data.points),
-    )
-    asked = Asked(type(queries)(*places, radius, queries.number), jnp.where(lost[:, None], 0, x))
-    fit = fit_data(data._replace(number=number), asked, smoothing, settings, stderr, axes)
+    asked = Asked(Queries(*places, radius, queries.number), jnp.where(lost[:, None], 0, x))
 
-    fault = first_status((broken | lost, Status.NON_FINITE), (invalid, Status.INVALID_INPUT))
+    fit = fit_data(data, asked, smoothing, settings, stderr, axes)
+    fault = first_status((broken | broken_y | lost, Status.NON_FINITE), (invalid, Status.INVALID_INPUT))
     return blank(fit, fault > 0)._replace(status=jnp.where(fault > 0, fault, fit.status))
 
 
-def _finite(tree: Any) -> Array:
+def _guard_smoothing(smoothing: Smoothing) -> tuple[Smoothing, Array]:
+    """τ and the ridge with 1 for any that is out of range, and whether one was."""
+    tau, ridge = smoothing
+    invalid = jnp.array(False)
+    if tau is not None:
+        usable = jnp.isfinite(tau) & (tau > 0)
+        tau = jnp.where(usable, tau, 1)
+        invalid |= ~usable.all()
+    if ridge is not None:
+        usable = jnp.isfinite(ridge) & (ridge >= 0)
+        ridge = jnp.where(usable, ridge, 1)
+        invalid |= ~usable
+    return Smoothing(tau, ridge), invalid
+
+
+def _tuck_padding(number: Array, axes: tuple[str, ...], leaf: Array) -> Array:
+    """Move the rows that only pad a shard to a corner of the others' box, where they stretch nothing."""
+    counted = number[:, None] >= 0
+    _, corner = bounds(jnp.where(counted, leaf, -jnp.inf), axes)
+    return jnp.where(counted, leaf, corner[None, :])
+
+
+def _is_broken(tree: object, axes: tuple[str, ...]) -> Array:
+    """Whether any device holds a number that is not finite."""
+    counts = [any_of(~jnp.isfinite(leaf).ravel()).astype(jnp.int32) for leaf in jax.tree.leaves(tree)]
+    return jax.lax.psum(sum(counts), axes) > 0
+
+
+def _finite(tree: object) -> Array:
     """For each entry of the leading axis, whether all its numbers are finite."""
     flags = (jnp.isfinite(leaf).reshape(len(leaf), -1).all(axis=1) for leaf in jax.tree.leaves(tree))
     return functools.reduce(jnp.logical_and, flags)

@@ -1,6 +1,5 @@
 """The arrays of a call to `lwr`: checked, in one float type, and with an axis for everything."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -9,12 +8,15 @@ import numpy as np
 
 from .._core.checks import as_array, check_finite, check_rows, check_weights
 from .._core.labels import check_indexes, check_labels, column_labels, row_labels
-from .._core.precision import Numbers, namespace, narrow
-from .._core.status import FitWarning
+from .._core.precision import Numbers, narrow
 from .batches import take
 from .geometry import Points, Queries
-from .settings import Settings, column_scales
-from .smoother import Smoother, response_level
+from .problem import response_level
+from .settings import Settings, check_ridge, check_tau, column_scales
+from .smoother import Smoother
+
+_BLUR = 1e-3  # bandwidths by which narrowing may move a row
+_PROBES = 64  # rows on which that is measured
 
 
 class Data(NamedTuple):
@@ -22,7 +24,7 @@ class Data(NamedTuple):
 
     points: Points
     y: Numbers  # (m, r)
-    weights: Numbers  # (m,)
+    weights: Numbers  # (m,), or None for ones
     number: Numbers | None = None  # each row's place, where that matters
 
 
@@ -119,34 +121,52 @@ def convert(data: Data, queries: Points, dtype: np.dtype) -> tuple[Data, Points]
     """Everything in the working type, with rows and queries moved to one origin."""
     origins = [origin_of(array, dtype) for array in data.points]
     points, queries = (Points(*map(shift, p, origins, [dtype] * 2)) for p in (data.points, queries))
-    y, weights = data.y, namespace(data.y).ones(len(data.y), dtype) if data.weights is None else data.weights
+    y = data.y
     if isinstance(y, np.ndarray) and y.itemsize > dtype.itemsize:
         with jax.ensure_compile_time_eval():
             y = np.asarray(narrow("y", y, dtype))
-    return Data(points, y.astype(dtype, copy=False), weights.astype(dtype, copy=False)), queries
+    y, weights = jax.tree.map(lambda array: array.astype(dtype, copy=False), (y, data.weights))
+    return Data(points, y, weights), queries
 
 
-def warn_of_rounding(
-    data: Data, given: Numbers, asked: Asked, tau: Numbers | None, settings: Settings
-) -> None:
-    """Warn if narrowing the rows' coordinates moved them by a noticeable part of a bandwidth."""
-    points, every = data.points, slice(None, None, len(given) // 64 + 1)
-    if given.itemsize <= points.at.itemsize:
-        return
-    smoother = Smoother.of(
-        points, settings, column_scales(points.at, data.weights, settings.scale), tau
-    ).unmasked()
-    sample = smoother.locate(take(points, every))
-    each = asked.queries.radius
-    radius: Numbers = sample.radius if tau is None else 1 if each is None else each.min(axis=0)
+def check_asked(points: Points, x: Numbers, tau: Any, ridge: Any, dtype: np.dtype) -> tuple[Asked, Smoothing]:
+    """The queries and the smoothing, in the working type. A τ for each query becomes its radius."""
+    radius = None
+    if tau is not None:
+        tau = check_tau(tau, points.at.shape[1], len(x))
+        if tau.ndim == 2:
+            radius = tau
+            tau = np.ones(())
+    given = x, tau, radius, check_ridge(ridge)
+    x, tau, radius, ridge = jax.tree.map(lambda array: array.astype(dtype, copy=False), given)
+    return Asked(Queries(*points, radius), x), Smoothing(tau, ridge)
+
+
+def is_blurred(data: Data, given: Numbers, asked: Asked, tau: Numbers | None, settings: Settings) -> bool:
+    """Whether narrowing the rows' coordinates is known to move them by a noticeable part of a bandwidth."""
+    points = data.points
+    own_radii = asked.queries.radius
+    if given.dtype.itemsize <= points.at.dtype.itemsize or not isinstance(given, np.ndarray):
+        return False
+    known = points, data.weights, tau, own_radii
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(known)):
+        return False
+    points, weights, tau, own_radii = to_host(known)
+    if weights is None:
+        weights = np.ones(len(given), points.at.dtype)
+    every = slice(None, None, len(given) // _PROBES + 1)
+    with jax.core.eval_context():
+        scales = column_scales(points.at, weights, settings.scale)
+        smoother = Smoother.of(points, settings, scales, tau).unmasked()
+        sample = smoother.locate(take(points, every))
+    radius: Numbers = 1
+    if tau is None:
+        radius = sample.radius
+    elif own_radii is not None:
+        radius = own_radii.min(axis=0)
     exact = shift(given[every], origin_of(given, points.at.dtype), np.dtype(float))
-    if np.any((np.abs(exact - sample.at) > 1e-3 * radius * smoother.geometry.tau) & (radius > 0)):
-        warnings.warn(
-            f"{points.at.dtype} rounds X by over 0.1% of the bandwidth. Enable jax_enable_x64 and pass "
-            "float64, or use LocalRegression.",
-            FitWarning,
-            stacklevel=3,
-        )
+    moved = np.abs(exact - sample.at) > _BLUR * radius * smoother.geometry.tau
+    return bool(np.any(moved & (radius > 0)))
 
 
 def to_host(tree: Any) -> Any:

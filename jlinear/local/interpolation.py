@@ -6,105 +6,216 @@ halved, until it is so short that its queries are fitted one by one.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
+from .._core import flow
+from .._core.compiled import jit
+from .._core.precision import Numbers
+from .._core.sorting import order_of
 from .._core.status import Status
-from .batches import split, take
+from . import polynomial
+from .batches import Order, fetched, in_batches, power_of_two, split, take
 from .geometry import Geometry, Queries
 
-# From queries to their polynomials (q, terms, r) in x − query, and their statuses.
-Fitter = Callable[[Queries], tuple[np.ndarray, np.ndarray]]
-
-_ALONG, _ACROSS, _CHECKS = 20, 3, 4  # nodes in x, nodes in the radius, and real queries
+_ALONG = 20  # nodes in x
+_ACROSS = 3  # nodes in the radius, where each query has its own
+_CHECKS = 4
+_TAIL = 3  # last terms of the series, which must be as small as the error allowed
 _TOLERANCE = {"float32": 1e-4, "float64": 2e-7}  # in θᵀx. The other terms get ten times that, in bandwidths.
 _SMOOTH = Status.OK, Status.ONE_CLASS, Status.SEPARATED
-_FEW_PAIRS = 2**18
+_READ_TOGETHER = 2**12
 
 
-def suits(queries: Queries, rows: int) -> bool:
-    """Whether the queries are many, and lie on a line."""
-    q, d = queries.x.shape
-    return d == 1 and queries.coordinates is None and queries.number is None and rows * q >= _FEW_PAIRS
+class Fits(NamedTuple):
+    coefficients: Numbers  # (q, terms, columns) of the polynomials in x − query
+    status: Numbers
 
 
-def along_a_line(
-    fit: Fitter, geometry: Geometry, queries: Queries, rows: int, rough: Fitter | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """`fit(queries)`, more quickly where that `suits`. A `rough` fit serves the nodes, but not the checks."""
-    if not suits(queries, rows):
-        return fit(queries)
+# From queries, and flags for those that are wanted.
+Fitter = Callable[[Queries, Numbers | None], Fits]
+
+
+class _Stretches(NamedTuple):
+    """Runs of the sorted queries. Each query has a place t along its run, and its radius a place s."""
+
+    middle: Array  # of x
+    half: Array
+    level: Array  # log radius = level + slope · t + spread · s
+    slope: Array
+    spread: Array
+
+    def places(self, queries: Queries) -> tuple[Array, Array]:
+        t = (queries.x[:, 0] - self.middle) / self.half
+        return t, (_log_radius(queries) - self.level - self.slope * t) / self.spread
+
+
+class _Round(NamedTuple):
+    fits: Fits
+    pending: Numbers
+    size: Numbers  # how many queries a stretch has
+
+
+def along_a_line(fit: Fitter, rough: Fitter, geometry: Geometry, queries: Queries, zeros: Fits) -> Fits:
+    """`fit` at all the queries, more quickly. The `rough` fit serves the nodes, but not the checks."""
     q = len(queries.x)
-    order, radius = (
-        np.argsort(queries.x[:, 0]),
-        np.ones(q) if queries.radius is None else queries.radius[:, 0],
-    )
-    bandwidth = np.clip(geometry.tau * radius[order], np.finfo(float).tiny ** 0.5, None)
-    reach = 3 if geometry.kernel.separable else 0.4 * min(geometry.kernel.support, 4)
-    travelled = np.cumsum(np.minimum(np.diff(queries.x[order, 0]) / bandwidth[1:] / reach, 1)).astype(int)
-    pending = np.split(order, np.flatnonzero(np.diff(travelled, prepend=0)) + 1)
-    nodes, parts, singly = _ALONG * (1 if queries.radius is None else _ACROSS), [], []
-    while pending:
-        stretches = []
-        for index in pending:
-            if len(index) > 2 * nodes and np.ptp(queries.x[index]) > 0 and radius[index].min() > 0:
-                stretches.append(_Stretch(index, take(queries, index), geometry))
-            else:
-                singly.append(index)
-        if not stretches:
-            break
-        at_nodes = (rough or fit)(jax.tree.map(lambda *each: np.vstack(each), *(s.nodes for s in stretches)))
-        at_checks = fit(take(queries, np.concatenate([s.index[s.checked] for s in stretches])))
-        found, pending = (split(at_nodes, nodes), split(at_checks, _CHECKS)), []
-        for k, stretch in enumerate(stretches):
-            if read := stretch.read(*map(np.concatenate, zip(*take(found, k), strict=True))):
-                parts.append((stretch.index, *read))
-            else:
-                pending += np.array_split(stretch.index, 2)
-    if singly:
-        parts.append((rest := np.concatenate(singly), *fit(take(queries, rest))))
-    index, values, status = map(np.concatenate, zip(*parts, strict=True))
-    return take((values, status), np.argsort(index))
+    order, back, everything = fetched(_sort(queries.x[:, 0]))
+    ordered = take(queries, order)
+    shortest = power_of_two(2 * _ALONG * _across(queries))
 
-
-class _Stretch:
-    """Queries in order. Each has a place t along them, and its radius a place s about the radii's trend."""
-
-    def __init__(self, index: np.ndarray, queries: Queries, geometry: Geometry) -> None:
-        x, dtype = queries.x[:, 0].astype(float), queries.x.dtype
-        self.index, self.checked = index, np.linspace(0, len(x) - 1, _CHECKS).astype(int)
-        self.unit = float(geometry.tau[0]) * (1 if queries.radius is None else queries.radius.min())
-        self.unit = min(self.unit, float(geometry.high[0] - geometry.low[0]))
-        middle, half = x[0] / 2 + x[-1] / 2, x[-1] / 2 - x[0] / 2
-        at = np.repeat(middle + half * chebpts1(_ALONG), 1 if queries.radius is None else _ACROSS).astype(
-            dtype
+    def one_round(state: _Round) -> _Round:
+        stretches, tried, nodes, checks = fetched(
+            _plan(geometry, ordered, state.pending, state.size, shortest)
         )
-        # The nodes' places are taken after rounding, which moves them where x is a timestamp.
-        t, radii = (np.concatenate([at, x]) - middle) / half, None
-        self.basis = chebvander(t, _ALONG - 1)[:, :, None]
-        if queries.radius is not None:
-            radius = np.log(queries.radius[:, 0].astype(float))
-            trend = radius[0] + (radius[-1] - radius[0]) * (t + 1) / 2
-            off = radius - trend[len(at) :]
-            level, spread = off.min() / 2 + off.max() / 2, np.ptp(off) / 2 + 1e-9
-            s = np.concatenate([np.tile(chebpts1(_ACROSS), _ALONG), (off - level) / spread])
-            self.basis = self.basis * chebvander(s, _ACROSS - 1)[:, None]
-            self.checked[[0, -1]] = off.argmin(), off.argmax()
-            radii = np.exp(trend + level + spread * s)[: len(at), None].astype(dtype)
-        self.nodes = Queries(at[:, None], None, radii)
+        if rough is fit:
+            # One call keeps a traced program small.
+            found = fit(*fetched(_joined(nodes, checks, tried)))
+            at_nodes, at_checks = take(found, slice(len(nodes.x))), take(found, slice(len(nodes.x), None))
+        else:
+            at_nodes = rough(nodes, tried.repeat(len(nodes.x) // len(tried)))
+            at_checks = fit(checks, tried.repeat(_CHECKS))
+        series, passed = fetched(_judge(geometry, stretches, checks, at_nodes, at_checks, tried))
+        stretch, read = fetched(_members(passed, state.pending, state.size))
+        fits = in_batches(
+            _read, (stretches, series), (ordered, stretch), _read_size, state.fits, Order.of(read)
+        )
+        return _Round(fits, state.pending & ~read, state.size // 2)
 
-    def read(self, values: np.ndarray, status: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """The fit at every query from those at the nodes and the checks, or None if that is in doubt."""
-        if status[0] not in _SMOOTH or (status != status[0]).any() or not np.isfinite(values).all():
-            return None
-        count, basis = len(values) - _CHECKS, self.basis.reshape(len(self.basis), -1)
-        series = np.linalg.lstsq(basis[:count], values[:count].reshape(count, -1))[0]
-        found = np.einsum("qk,kc->qc", basis[count:], series).reshape(-1, *values.shape[1:])
-        tail = series.reshape(_ALONG, -1, *values.shape[1:])[-3:]
-        error = np.maximum(np.abs(found[self.checked] - values[count:]).max(0), np.abs(tail).max(axis=(0, 1)))
-        scales = np.append(1, self.unit ** np.arange(1, len(error)) / 10)
-        if (error * scales[:, None] > _TOLERANCE[values.dtype.name]).any():
-            return None
-        return found.astype(values.dtype), np.repeat(status[:1], len(found))
+    start = _Round(zeros, everything, np.int32(power_of_two(q)))
+    rounds = max(power_of_two(q) // shortest, 1).bit_length()
+    fits, pending, _ = flow.repeat(one_round, start, rounds, lambda _, state: state.pending.any())
+    return take(jax.tree.map(lambda read, fitted: read + fitted, fits, fit(ordered, pending)), back)
+
+
+def _read_size() -> int:
+    return _READ_TOGETHER
+
+
+def _across(queries: Queries) -> int:
+    return 1 if queries.radius is None else _ACROSS
+
+
+def _log_radius(queries: Queries) -> Array:
+    if queries.radius is None:
+        return jnp.zeros_like(queries.x[:, 0])
+    return jnp.log(jnp.maximum(queries.radius[:, 0], jnp.finfo(queries.x.dtype).tiny))
+
+
+@jit(light=True)
+def _sort(x: Array) -> tuple[Array, Array, Array]:
+    """The order of x, its inverse, and a flag for each entry."""
+    order = order_of(x)
+    return (
+        order,
+        jnp.zeros_like(order).at[order].set(jnp.arange(len(x), dtype=jnp.int32)),
+        jnp.ones(len(x), bool),
+    )
+
+
+@jit(static_argnums=4, light=True)
+def _plan(
+    geometry: Geometry, queries: Queries, pending: Array, size: Array, shortest: int
+) -> tuple[_Stretches, Array, Queries, Queries]:
+    """The stretches of `size` queries, which of them are worth trying, and their nodes and checks."""
+    geometry, queries = jax.lax.stop_gradient((geometry, queries))
+    q, dtype = len(pending), queries.x.dtype
+    count = -(-q // shortest)
+    number = jnp.arange(count, dtype=jnp.int32)
+    first = size * jnp.minimum(number, (q - 1) // size)
+    length = jnp.minimum(size, q - first)
+    start, end = take(queries, first), take(queries, first + length - 1)
+
+    half = (end.x - start.x)[:, 0] / 2
+    rise = _log_radius(end) - _log_radius(start)
+    ones = jnp.ones(count, dtype)
+    trend = _Stretches(
+        start.x[:, 0] + half, jnp.where(half > 0, half, 1), _log_radius(start) + rise / 2, rise / 2, ones
+    )
+    stretch = jnp.arange(q, dtype=jnp.int32) // size
+    _, off = take(trend, stretch).places(queries)
+    below, above = (0 * ones).at[stretch].min(off), (0 * ones).at[stretch].max(off)
+    # Nodes that lay closer than this would give a derivative in the radius few digits.
+    spread = jnp.maximum((above - below) / 2, jnp.finfo(dtype).eps ** 0.25)
+    stretches = trend._replace(level=trend.level + (above + below) / 2, spread=spread)
+
+    narrowest = geometry.tau[0] * jnp.exp(trend.level - jnp.abs(trend.slope) + below)
+    reach = 4.0 if geometry.kernel.separable else 0.5 * min(geometry.kernel.support, 4)  # in bandwidths
+    tried = (number == first // size) & take(pending, first) & (half > 0) & (2 * half <= reach * narrowest)
+
+    t, s = (axis.ravel().astype(dtype)[None] for axis in np.meshgrid(*_nodes(queries), indexing="ij"))
+    middle, half, level, slope, spread = (leaf[:, None] for leaf in stretches)
+    radius = None if queries.radius is None else jnp.exp(level + slope * t + spread * s).reshape(-1, 1)
+    nodes = Queries((middle + half * t).reshape(-1, 1), None, radius)
+    checked = first[:, None] + (length[:, None] - 1) * np.arange(_CHECKS, dtype=np.int32)[None] // (
+        _CHECKS - 1
+    )
+    return stretches, tried, nodes, take(queries, checked.ravel())
+
+
+@jit(light=True)
+def _joined(nodes: Queries, checks: Queries, tried: Array) -> tuple[Queries, Array]:
+    wanted = jnp.concatenate([tried.repeat(len(nodes.x) // len(tried)), tried.repeat(_CHECKS)])
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), nodes, checks), wanted
+
+
+def _nodes(queries: Queries) -> tuple[np.ndarray, np.ndarray]:
+    return chebpts1(_ALONG), chebpts1(_across(queries))
+
+
+@jit(light=True)
+def _judge(
+    geometry: Geometry, stretches: _Stretches, checks: Queries, at_nodes: Fits, at_checks: Fits, tried: Array
+) -> tuple[Fits, Array]:
+    """Each stretch's Chebyshev series (along, across, terms, columns) and status, and whether it passes."""
+    count, dtype = len(tried), checks.x.dtype
+    at_nodes = split(at_nodes, len(at_nodes.status) // count)
+    status = at_nodes.status[:, 0]
+    statuses = jnp.hstack([at_nodes.status, split(at_checks.status, _CHECKS)])
+    passed = (
+        tried & jnp.all(statuses == status[:, None], axis=1) & jnp.isin(status, np.array(_SMOOTH, np.int32))
+    )
+
+    values = at_nodes.coefficients.reshape(count, _ALONG, -1, *at_checks.coefficients.shape[1:])
+    along, across = (np.linalg.inv(chebvander(x, len(x) - 1)).astype(dtype) for x in _nodes(checks))
+    values = jnp.where(passed[:, None, None, None, None], values, 0)
+    series = Fits(jnp.einsum("ai,bj,nijtc->nabtc", along, across, values, precision="highest"), status)
+
+    stretch = jnp.arange(count * _CHECKS, dtype=jnp.int32) // _CHECKS
+    read = _read((stretches, series), (checks, stretch), None).coefficients
+    misses = jnp.abs(split(read - at_checks.coefficients, _CHECKS)).max(axis=1)
+    error = jnp.maximum(misses, jnp.abs(series.coefficients[:, -_TAIL:]).max(axis=(1, 2)))
+    unit = jnp.minimum(geometry.tau * jnp.exp(stretches.level), geometry.high - geometry.low)
+    leeway = np.where(np.arange(geometry.terms) == 0, 1, 10).astype(dtype)[None, :]
+    allowed = _TOLERANCE[dtype.name] * leeway / polynomial.monomials(unit[None], geometry.degree).T
+    return series, passed & jnp.all(error <= allowed[:, :, None], axis=(1, 2))
+
+
+@jit(light=True)
+def _members(passed: Array, pending: Array, size: Array) -> tuple[Array, Array]:
+    """Each query's stretch, and whether that has passed."""
+    stretch = jnp.arange(len(pending), dtype=jnp.int32) // size
+    return stretch, take(passed, stretch)
+
+
+@jit(light=True)
+def _read(shared: tuple[_Stretches, Fits], batch: tuple[Queries, Array], real: Array | None) -> Fits:
+    queries, stretch = batch
+    stretches, series = take(shared, stretch)
+    t, s = stretches.places(queries)
+    basis = _chebyshev(t, _ALONG)[:, :, None] * _chebyshev(s, _across(queries))[:, None, :]
+    return series._replace(coefficients=jnp.sum(basis[..., None, None] * series.coefficients, axis=(1, 2)))
+
+
+def _chebyshev(t: Array, count: int) -> Array:
+    """T₀(t), T₁(t), … along a last axis."""
+
+    def step(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        this, following = pair
+        return (following, 2 * t * following - this), this
+
+    return jax.lax.scan(step, (jnp.ones_like(t), t), length=count)[1].T

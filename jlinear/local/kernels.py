@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core import platforms
 from .._core.checks import check_choice, positive_number
 from .._core.compiled import jit
 from .._core.exponential import exp2
 from .._core.fingerprint import fingerprint, trace
-from .._core.precision import namespace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,15 +62,14 @@ class Kernel:
         slack = 16 * float(jnp.finfo(u2.dtype).eps)
         return u2 <= self.support**2 * (1 - slack if self.weightless_edge else 1 + slack)
 
-    @jit(static_argnums=(0, 1))
-    def peak(self, dtype: np.dtype) -> Array:
+    def peak(self, dtype: np.dtype) -> float:
         """The weight at the query."""
-        return self._formula(jnp.zeros(1, dtype))[0]
+        return _first_weights(self, dtype)[0]
 
-    def rate(self, dtype: np.dtype) -> Array:
+    def rate(self, dtype: np.dtype) -> float:
         """The c for which a separable kernel is proportional to exp(−c u² / 2)."""
-        peak, at_one = self._formula(jnp.arange(2, dtype=dtype))
-        return 2 * jnp.log(peak / at_one)
+        peak, at_one = _first_weights(self, dtype)
+        return 2 * math.log(peak / at_one)
 
     @functools.cached_property
     def weightless_edge(self) -> bool:
@@ -88,10 +87,16 @@ class Kernel:
         return jnp.asarray(self.weight(u2 if self.squared else safe_sqrt(u2)), u2.dtype)
 
 
+@functools.lru_cache
+def _first_weights(kernel: Kernel, dtype: np.dtype) -> list[float]:
+    """The weights at u = 0 and u = 1, as plain numbers that add nothing to a traced program."""
+    with jax.core.eval_context(), platforms.assuming(None), jax.enable_x64(dtype == np.float64):
+        return np.asarray(jit(kernel._formula)(np.arange(2, dtype=dtype))).tolist()
+
+
 def safe_sqrt(u2: Array) -> Array:
     """The square root, with a finite derivative at 0, as for a query that sits on a row."""
-    xp = namespace(u2)
-    return xp.where(u2 <= 0, 0, xp.sqrt(xp.where(u2 <= 0, 1, u2)))
+    return jnp.where(u2 <= 0, 0, jnp.sqrt(jnp.where(u2 <= 0, 1, u2)))
 
 
 def _gaussian(u2: Array) -> Array:

@@ -1,71 +1,160 @@
-"""Local likelihood: at each query, any model's own fit, with the kernel in the rows' weights."""
+"""Local likelihood (Tibshirani and Hastie, 1987) at many queries, for `lwr(model=)` and the estimators."""
 
-from collections.abc import Callable
-from typing import Any
+import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.blocks import Rows
-from .._core.compiled import jit
+from .._core import flow, platforms
+from .._core.checks import is_concrete
+from .._core.compiled import jit, place
 from .._core.precision import Numbers
-from .._core.status import Status
+from .._core.reductions import extremes
 from ..models.model import Model
-from ..models.priors import Prior
-from ..solvers.optimum import Plan, optimise_traced
-from . import polynomial
-from .batches import in_batches
-from .equations import penalties
+from ..solvers.frame import unit_of
+from . import interpolation
+from .batches import Order, empty_totals, fetched, in_batches, over_all_rows, padded, power_of_two, take
 from .geometry import Geometry, Queries, Sample
-from .interpolation import along_a_line
-from .methods.tiles import find_anchor, relative_weights
-from .regression import LocalFit, describe
+from .interpolation import Fits
+from .newton import Likelihood, Options, fit_query
+from .ordering import find_twins
+from .problem import response_level
 from .smoother import Smoother
+from .sources import InMemory
+from .tiles import make_tiles
 
-_MAX_STEPS = 100
+GUARD = 1e-6  # the ridge that keeps a classifier's fit finite, beside the neighbours' mean loss
+_FEW_ROWS = 2048  # On no more, a query reads them all.
+_BATCH = 16  # queries that a CPU fits together
+# From this many row-query pairs, interpolating repays its cost: under a trace, and from Python.
+_MANY_PAIRS = {True: 2**22, False: 2**18}
+_BINS = {True: 16, False: 256}  # in a bandwidth, for the Gaussian and for a kernel with an edge
 
 
 def fit_likelihood(
-    model: Model, smoother: Smoother, y: Numbers, weights: Numbers, queries: Queries, x: Numbers
-) -> LocalFit:
-    """The local θᵀx at each query, for targets y (m, 1). Every fit reads every row."""
-    geometry, rows, queries = smoother.geometry, smoother.sample(y, weights), smoother.locate(queries)
-    entries = 64 * len(rows.y) * model.outputs
+    model: Model,
+    smoother: Smoother,
+    y: Numbers,
+    weights: Numbers,
+    queries: Queries,
+    guard: float | None = None,
+    errors: bool = False,
+) -> Fits:
+    """The polynomial for z = θᵀx at each query, for targets y (m, 1).
 
-    def fit(queries: Queries) -> tuple[Numbers, Numbers]:
-        return in_batches(lambda batch: _fit(model, geometry, rows, batch), queries, entries)
+    A `guard` that is given bears on every fit. With `errors`, a second column has the standard errors.
+    """
+    (q, d), m = queries.x.shape, len(y)
+    queries = smoother.locate(queries)
+    low, high, z_size = _survey((smoother.points.x, y, weights), model)
+    likelihood = Likelihood(model, y.dtype.type(guard or GUARD), z_size, Options(guard is not None, errors))
 
-    quick = isinstance(queries.x, np.ndarray) and smoother.settings.method == "auto"
-    coefficients, status = along_a_line(fit, geometry, queries, len(y)) if quick else fit(queries)
-    return describe(coefficients, status, x, queries.x.shape[1], geometry.degree)
+    # Timestamps have too few digits left to place new points among them.
+    origin = response_level(low, high)
+    geometry = dataclasses.replace(smoother.geometry, low=low - origin, high=high - origin)
+    rows = smoother.sample(y, weights)
+    rows = rows._replace(x=rows.x - origin[None, :])
+    queries = padded(queries._replace(x=queries.x - origin[None, :]))
+
+    spanned = queries.radius is not None
+    fit = _fitter(likelihood, geometry, rows, spanned)
+    on_host = is_concrete(geometry, rows, queries)
+    on_a_line = d == 1 and queries.coordinates is None and queries.number is None
+    if not (on_a_line and smoother.settings.method == "auto" and m * q >= _MANY_PAIRS[not on_host]):
+        return take(fit(queries, np.arange(len(queries.x)) < q if on_host else None), slice(q))
+
+    rough = fit
+    if on_host and m > _FEW_ROWS:
+        bandwidth = geometry.tau[0] * (queries.radius.min() if spanned else 1)
+        if (binned := _binned(rows, bandwidth / _BINS[geometry.kernel.separable])) is not None:
+            rough = _fitter(likelihood, geometry, binned, spanned)
+    start = empty_totals(_shapes(likelihood, geometry, queries), geometry, rows, queries)
+    return take(interpolation.along_a_line(fit, rough, geometry, queries, start), slice(q))
+
+
+@over_all_rows()
+def _survey(rows: tuple[Array, Array, Array], model: Model) -> tuple[Array, Array, Array]:
+    """The box of the rows that have weight, which sets the guard's units, and the size of an ordinary z."""
+    x, y, weights = jax.lax.stop_gradient(rows)
+    both = jnp.hstack([x, jnp.abs(y)])
+    low, high = extremes(jnp.where(weights[:, None] > 0, both, take(both, jnp.argmax(weights))[None, :]))
+    return low[:-1], high[:-1], unit_of(model, high[-1])
+
+
+def _shapes(likelihood: Likelihood, geometry: Geometry, queries: Queries) -> Fits:
+    q = len(queries.x)
+    columns = likelihood.model.outputs + likelihood.options.errors
+    coefficients = jax.ShapeDtypeStruct((q, geometry.terms, columns), queries.x.dtype)
+    return Fits(coefficients, jax.ShapeDtypeStruct((q,), np.int32))
+
+
+def _fitter(likelihood: Likelihood, geometry: Geometry, rows: Sample, spanned: bool) -> interpolation.Fitter:
+    """A function that fits the wanted queries to these rows, and gives zeros for the others."""
+    m = len(rows.x)
+    many = m > _FEW_ROWS
+    on_host = is_concrete(geometry, rows)
+    source = InMemory(
+        place(rows) if on_host else rows, None, make_tiles(geometry, rows, spanned) if many else None
+    )
+
+    def size(q: int) -> int:
+        platform = platforms.current()
+        size = min(_BATCH * platform.width, power_of_two(q))
+        if many:
+            return size
+        return max(1, min(2 * size, platform.room // power_of_two(64 * m * likelihood.model.outputs), q))
+
+    def fit(queries: Queries, wanted: Numbers | None) -> Fits:
+        twin = None
+        if queries.number is None and (many or on_host):
+            # Tied queries share one fit, unless each needs a derivative of its own.
+            twin, wanted = fetched(find_twins(queries, wanted, on_host or ~flow.is_differentiated(queries)))
+        order = None if wanted is None else Order.of(wanted)
+        fits = empty_totals(_shapes(likelihood, geometry, queries), geometry, rows, queries)
+        # On many rows only the compiled fit is quick, so it is not interpreted first.
+        with platforms.assuming(platforms.current() if many and on_host else platforms.assuming.value):
+            shared = likelihood, source, geometry
+            fits = in_batches(
+                _likelihood_batch, shared, queries, functools.partial(size, len(queries.x)), fits, order, many
+            )
+        return fits if twin is None else take(fits, twin)
+
+    return fit
 
 
 @jit
-def _fit(model: Model, geometry: Geometry, rows: Sample, batch: Queries) -> tuple[Array, Array]:
-    return jax.vmap(lambda query: _one_query(model, geometry, rows, query))(batch)
+def _likelihood_batch(shared: tuple[Likelihood, InMemory, Geometry], batch: Queries, real: Array) -> Fits:
+    return Fits(*jax.vmap(functools.partial(fit_query, *shared))(batch, real))
 
 
-def _one_query(model: Model, geometry: Geometry, rows: Sample, query: Queries) -> tuple[Array, Array]:
-    def all_rows(stage: Callable[..., Any], *args: Any, merge: Callable | None = None) -> Any:
-        return stage(rows, None, *args)
+def _binned(rows: Sample, width: float) -> Sample | None:
+    """Two rows for each value of y in each bin, which sum any cubic as the bin's own do: Gauss's quadrature.
 
-    anchor, unit = find_anchor(all_rows, geometry, query, jnp.array(True)), geometry.unit(query)
-    w = rows.weights * relative_weights(geometry, query, anchor, rows)
-    # As in a least-squares fit, nothing rests on weights below ε² of the greatest.
-    near = (w > jnp.finfo(w.dtype).eps ** 2 * w.max()) & (anchor.log_weight > -jnp.inf)
-    terms = polynomial.local_terms(
-        jnp.where(near[:, None], rows.x, query.x[None]), query.x, unit, geometry.degree
-    )
+    Rows without weight keep the length, so that one compiled fit serves both. None if it would save little.
+    """
+    present = rows.weights > 0
+    x, y, w = (column[present].astype(float) for column in (rows.x[:, 0], rows.y[:, 0], rows.weights))
+    values, value = np.unique(y, return_inverse=True)
+    if not width > 1e-12 * len(values) * np.ptp(x):
+        return None
+    bins = np.floor((x - x.min()) / width)
+    _, first, cell = np.unique(len(values) * bins + value, return_index=True, return_inverse=True)
+    if 4 * len(first) > len(x):
+        return None
 
-    ridge = penalties(geometry, geometry.bandwidth(query) / unit, anchor.gain)
-    precision = jnp.kron(model.coupling().astype(w.dtype), jnp.diag(ridge))
-    # A query that sees no row is given all of them, so that its derivatives stay finite.
-    local = Rows(terms.T, rows.y[:, 0], jnp.where(near.any(), jnp.where(near, w, 0), rows.weights))
-    prior = Prior(precision, jnp.zeros_like(precision[0]))
-    fit = optimise_traced(Plan(model, False, _MAX_STEPS, False, None, no_minimum=0.0), local, prior)[0]
-    coefficients = (
-        fit.theta.reshape(geometry.terms, -1) / polynomial.monomials(unit, geometry.degree)[:, None]
-    )
-    return coefficients, jnp.where(near.any(), fit.status, Status.NO_NEIGHBOURS.value)
+    total = np.bincount(cell, w)
+    u = (x - x[first][cell]) / width
+    mean = np.bincount(cell, w * u) / total
+    variance, third = (np.bincount(cell, w * (u - mean[cell]) ** k) / total for k in (2, 3))
+    skew = third / (variance + 1e-30)
+    root = np.sqrt(skew**2 + 4 * variance + 1e-30) * np.array([[-1], [1]])
+    nodes = x[first] + width * (mean + (skew + root) / 2)
+    shares = total * (1 - skew / root) / 2
+
+    spare = (0, len(rows.x) - nodes.size)
+    x = np.pad(nodes.ravel(), spare, constant_values=nodes.max()).astype(rows.x.dtype)
+    y = np.pad(np.tile(y[first], 2), spare, "edge").astype(rows.y.dtype)
+    return rows._replace(x=x[:, None], y=y[:, None], weights=np.pad(shares.ravel(), spare).astype(x.dtype))

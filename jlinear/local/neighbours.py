@@ -8,12 +8,16 @@ import numpy as np
 from jax import Array
 
 from .._core import platforms
+from .._core.checks import is_concrete
 from .._core.compiled import jit
-from .._core.precision import Numbers, namespace
-from .._core.sorting import order_of
-from .batches import in_batches
-from .geometry import Geometry, Queries, plain_distances
+from .._core.precision import Numbers
+from .._core.sorting import gather, order_of
+from .batches import Order, empty_totals, for_each_row, in_batches, padded, power_of_two
+from .distances import plain_distances
+from .geometry import Geometry, Queries
 from .kernels import safe_sqrt
+
+_RING = 32  # neighbouring queries that share one ring of rows
 
 
 def kth_distance(
@@ -23,32 +27,46 @@ def kth_distance(
 
     k is a number, or with `causal` one for each query. A row whose `number` is negative only pads a shard.
     """
-    xp, at, metric = namespace(rows, queries, geometry.tau), queries.at, 1 / geometry.tau
+    m, e = rows.shape
     whole = not (geometry.causal or geometry.axes)
-    if whole and rows.shape[1] == 1:
-        x = np.sort(rows[:, 0]) if xp is np else jnp.asarray(rows)[order_of(rows[:, 0]), 0]
-        radius = _on_a_line(x, at[:, 0], k)
-        if geometry.leave_out and k < len(
-            x
-        ):  # If the query's own row is among the k nearest, one more is taken.
-            own = xp.abs(xp.asarray(rows)[queries.number, 0] - at[:, 0])
-            radius = xp.where(own <= radius, _on_a_line(x, at[:, 0], k + 1), radius)
-        return radius * metric[0]
-    if whole and xp is np and platforms.current().name == "cpu" and not geometry.leave_out:
-        return _by_selection(rows, at, metric, k)
-    each = jax.tree.map(xp.asarray, (queries, xp.broadcast_to(xp.asarray(k, np.int32), len(at))))
-    return in_batches(lambda batch: _by_bisection(geometry, rows, number, *batch), each, 8 * len(rows))
+    if whole and e == 1:
+        at = queries.at[:, 0], queries.number if geometry.leave_out else None
+        return _on_a_line(at, padded(rows[:, 0]), np.int32(m), np.int32(k)) / geometry.tau[0]
+    on_cpu = is_concrete(rows, queries, geometry) and platforms.current().name == "cpu"
+    if whole and on_cpu and not geometry.leave_out:
+        return _by_selection(rows, queries.at, 1 / geometry.tau, k)
+
+    q = len(queries.x)
+    each = queries, k if geometry.causal else None
+    radii = empty_totals(jax.ShapeDtypeStruct((q,), rows.dtype), rows, queries, geometry)
+
+    def size() -> int:
+        return max(1, min(platforms.current().room // power_of_two(8 * m), power_of_two(q)))
+
+    shared = geometry, rows, number, None if geometry.causal else np.int32(k)
+    return in_batches(_by_bisection, shared, each, size, radii, threads=True)
 
 
-def _on_a_line(rows: Numbers, queries: Numbers, k: int) -> Numbers:
-    """The k nearest are a window of the sorted rows, which slides on as the query passes its middle."""
-    xp = namespace(rows, queries)
-    first = xp.searchsorted(rows[: len(rows) - k] / 2 + rows[k:] / 2, queries)
-    # The midpoints are rounded, so the windows on either side are tried too.
-    starts = (xp.clip(first + step, 0, len(rows) - k) for step in (-1, 0, 1))
-    return functools.reduce(
-        xp.minimum, [xp.maximum(queries - rows[s], rows[s + k - 1] - queries) for s in starts]
-    )
+@for_each_row()
+def _on_a_line(queries: tuple[Array, Array | None], rows: Array, m: Array, k: Array) -> Array:
+    """The k nearest of the first m rows form a window, which slides on as the query passes its middle."""
+    at, own = queries
+    places = jnp.arange(len(rows), dtype=jnp.int32)
+    x = gather(rows, order_of(jnp.where(places < m, rows, jnp.inf)))
+
+    def radius(k: Array) -> Array:
+        middles = jnp.where(places + k < m, x / 2 + gather(x, places + k) / 2, jnp.inf)
+        first = jnp.searchsorted(middles, at).astype(jnp.int32)
+        # The middles are rounded, so the windows on either side are tried too.
+        starts = (jnp.clip(first + step, 0, m - k) for step in (-1, 0, 1))
+        radii = [jnp.maximum(at - gather(x, start), gather(x, start + k - 1) - at) for start in starts]
+        return functools.reduce(jnp.minimum, radii)
+
+    found = radius(k)
+    if own is None:
+        return found
+    # If the row that a query leaves out is among the k nearest, one more is taken.
+    return jnp.where(jnp.abs(gather(rows, own) - at) <= found, radius(jnp.minimum(k + 1, m)), found)
 
 
 def _by_selection(rows: np.ndarray, queries: np.ndarray, metric: np.ndarray, k: int) -> np.ndarray:
@@ -65,7 +83,7 @@ def _by_selection(rows: np.ndarray, queries: np.ndarray, metric: np.ndarray, k: 
     def distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
         return distance.cdist(points, others, "euclidean", w=weights)
 
-    def select(batch: np.ndarray) -> np.ndarray:
+    def select(_: None, batch: np.ndarray, real: np.ndarray) -> np.ndarray:
         """A radius changes no faster than its query moves, so only a ring of rows can be the k-th."""
         centre = batch.mean(axis=0, keepdims=True)
         around = distances(centre, rows64)[0]
@@ -77,15 +95,20 @@ def _by_selection(rows: np.ndarray, queries: np.ndarray, metric: np.ndarray, k: 
         ring.partition(rank, axis=1)
         return ring[:, rank].astype(rows.dtype)
 
-    order, radii = KDTree((queries - origin) * metric).indices, np.empty(len(queries), rows.dtype)
-    radii[order] = in_batches(select, queries[order], len(rows), 32)
-    return radii
+    order = Order(KDTree((queries - origin) * metric).indices)
+    return in_batches(
+        select, None, queries, lambda: _RING, np.zeros(len(queries), rows.dtype), order, threads=True
+    )
 
 
 @jit
-def _by_bisection(geometry: Geometry, rows: Array, number: Array | None, queries: Queries, k: Array) -> Array:
+def _by_bisection(shared: tuple, batch: tuple[Queries, Array | None], real: Array) -> Array:
     """Find the k-th smallest square bit by bit: floats above zero sort as their bits do."""
-    squares, axes = plain_distances(rows.T, queries.at.T, geometry.sharpness(queries).T), geometry.axes
+    geometry, rows, number, k = shared
+    queries, own_k = batch
+    k = own_k if k is None else k
+    axes = geometry.axes
+    squares = plain_distances(rows.T, queries.at.T, geometry.sharpness(queries).T)
     if number is not None:
         seen = queries.number is None or geometry.sees(queries.number[None, :], number[:, None])
         squares = jnp.where((number >= 0)[:, None] & seen, squares, jnp.inf)

@@ -1,6 +1,4 @@
-"""Orders that bring near points together, and the search for points that coincide."""
-
-import functools
+"""An order that brings near points together, and the search for points that coincide."""
 
 import jax
 import jax.numpy as jnp
@@ -9,71 +7,83 @@ from jax import Array
 
 from .._core.compiled import jit
 from .._core.flow import named_loop
-from .._core.sorting import order_of, order_of_keys
-from .batches import Tree
-from .geometry import middle
+from .._core.sorting import gather, order_of, order_of_keys, where_set
+from .batches import Order, Tree
 
 _FAN = 4  # parts into which each level cuts a group
 _PROBES = 16  # points that stand for a group
 
 
-@functools.partial(jax.jit, static_argnames="tile")
-def spatial_order(points: Array, metric: Array, live: Array, tile: int, enough: float = 0.0) -> Array:
-    """The live points first, as the leaves of a k-d tree, so that each run of `tile` fills a small box.
+def spatial_order(points: Array, tau: Array, wanted: Array | None, tile: int, enough: float) -> Order:
+    """The wanted points as the leaves of a k-d tree, so that each run of `tile` points fills a small box.
 
-    The splitting stops early once no group is wider than `enough`.
+    The cutting stops early once no group is wider than `enough` bandwidths.
     """
-    points, metric = jax.lax.stop_gradient((points, metric))
-    n, count = len(points), live.sum(dtype=jnp.int32)
-    if points.shape[1] == 1:
-        return order_of(jnp.where(live, points[:, 0], jnp.inf))
-    order, place = order_of_keys((~live).astype(jnp.int32), 2), jnp.arange(n, dtype=jnp.int32)
+    points, tau = jax.lax.stop_gradient((points, tau))
+    n, d = points.shape
+    start = Order(jnp.arange(n, dtype=jnp.int32)) if wanted is None else Order(*where_set(wanted))
     if n <= tile:
-        return order
+        return start
+    if d == 1:
+        keys = points[:, 0] if wanted is None else jnp.where(wanted, points[:, 0], jnp.inf)
+        return start._replace(index=order_of(keys))
 
-    def survey(order: Array, size: Array) -> tuple[Array, ...]:
-        """Each group's widest axis, its middle and its mean deviation there, and the greatest width."""
-        first = size * jnp.minimum(place[: -(-n // (_FAN * tile))], (count - 1) // size)
-        length = jnp.minimum(size, count - first)
-        probes = points[order[first[:, None] + length[:, None] // _PROBES * place[None, :_PROBES]]]
-        widths = jnp.ptp(probes, axis=1) * metric[None, :]
-        axis = jnp.argmax(widths, axis=1).astype(jnp.int32)
-        probes = jnp.take_along_axis(probes, axis[:, None, None], axis=2)
-        centre = jax.vmap(middle)(probes)
-        return axis, centre[:, 0], jnp.abs(probes[:, :, 0] - centre).mean(axis=1), widths.max()
+    count = np.int32(n) if start.count is None else start.count
+    places = jnp.arange(n, dtype=jnp.int32)
+    most_groups = -(-n // (_FAN * tile))
 
-    def level(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        order, size = state
-        axis, centre, deviation, widest = survey(order, size)
+    def cut(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Sort each group of `size` points along its widest axis."""
+        index, size = state
+        first = size * jnp.minimum(places[:most_groups], jax.lax.div(count - 1, size))
+        spacing = jnp.minimum(size, count - first) // _PROBES
+        probes = gather(points, gather(index, first[:, None] + spacing[:, None] * places[None, :_PROBES]))
+        probes = jnp.sort(probes, axis=1)
+        widths = (probes[:, -1] - probes[:, 0]) / tau[None, :]
+        widest = jax.lax.argmax(widths, 1, jnp.int32)
 
-        def cut() -> Array:
-            # Squashing spreads a group's points over its places, whatever their tails, for a counting sort.
-            group = place // size
-            offset = points[order, axis[group]] - centre[group]
-            share = 0.5 + 0.5 * offset / (jnp.abs(offset) + deviation[group] + jnp.finfo(offset.dtype).tiny)
+        def sort() -> tuple[Array, Array]:
+            group = jax.lax.div(places, size)
+            axis = gather(widest, group)
+            share = _share(gather(points.ravel(), d * index + axis), probes, d * group + axis)
             length = jnp.minimum(size, count - group * size)
-            key = group * size + jnp.clip(
-                (share * length.astype(share.dtype)).astype(jnp.int32), 0, length - 1
-            )
-            return order[order_of_keys(jnp.where(place < count, key, place), n)]
+            rank = jnp.clip((share * length.astype(share.dtype)).astype(jnp.int32), 0, length - 1)
+            keys = jnp.where(places < count, group * size + rank, places)
+            return gather(index, order_of_keys(keys, n)), jax.lax.div(size, np.int32(_FAN))
 
-        return jax.lax.cond(widest > enough, lambda: (cut(), size // _FAN), lambda: (order, 0 * size))
+        return jax.lax.cond(widths.max() > enough, sort, lambda: (index, 0 * size))
 
-    sizes = np.array([tile * _FAN**k for k in range(16) if tile * _FAN**k < _FAN * n], np.int32)
-    top = jnp.asarray(sizes)[jnp.argmax(sizes >= count)]
+    size = np.int32(tile)
+    for _ in range(n.bit_length() // 2):
+        size = jnp.where(size < count, _FAN * size, size)
     with named_loop("levels"):
-        return jax.lax.while_loop(lambda state: state[1] > tile, level, (order, top))[0]
+        index, _ = jax.lax.while_loop(lambda state: state[1] > tile, cut, (start.index, size))
+    return start._replace(index=index)
+
+
+def _share(values: Array, probes: Array, column: Array) -> Array:
+    """Roughly the share of its group that lies below each value, whatever the tails, for a counting sort."""
+    lower, median, upper = (probes[:, k * _PROBES // 4].ravel() for k in (1, 2, 3))
+    scale = (upper - lower) / 2 + jnp.finfo(values.dtype).tiny
+    offset = values - gather(median, column)
+    return 0.5 + 0.5 * offset / (jnp.abs(offset) + gather(scale, column))
 
 
 @jit
-def find_twins(tree: Tree, live: Array) -> Array:
-    """For each live entry, one that equals it in every leaf. Most sets of equal entries share one."""
-    keys, own = (
-        jnp.hstack(jax.tree.leaves(jax.lax.stop_gradient(tree))),
-        jnp.arange(len(live), dtype=jnp.int32),
-    )
-    words = jax.lax.bitcast_convert_type(keys, jnp.uint16).reshape(len(live), -1).astype(jnp.uint32)
+def find_twins(tree: Tree, wanted: Array | None, may_share: Array) -> tuple[Array, Array]:
+    """For each wanted entry, one that equals it in every leaf; and which of them are their own twins.
+
+    Entries meet in a hash table, so most sets of equal ones share one twin.
+    """
+    keys = jnp.hstack(jax.tree.leaves(jax.lax.stop_gradient(tree)))
+    n = len(keys)
+    own = jnp.arange(n, dtype=jnp.int32)
+    if wanted is None:
+        wanted = jnp.ones(n, bool)
+    words = jax.lax.bitcast_convert_type(keys, jnp.uint16).reshape(n, -1).astype(jnp.uint32)
     odd = np.random.default_rng(0).integers(2**31, size=(1, words.shape[1]), dtype=np.uint32) * 2 + 1
-    slot = (jnp.sum(words * odd, axis=1, dtype=jnp.uint32) % len(live)).astype(jnp.int32)
-    twin = jnp.zeros_like(own).at[slot].max(jnp.where(live, own, 0))[slot]
-    return jnp.where(live & jnp.all(keys[twin] == keys, axis=1), twin, own)
+    slot = jnp.sum(words * odd, axis=1, dtype=jnp.uint32) % n
+    last = jnp.zeros_like(own).at[slot].max(jnp.where(wanted, own, 0))
+    twin = gather(last, slot)
+    twin = jnp.where(wanted & may_share & jnp.all(gather(keys, twin) == keys, axis=1), twin, own)
+    return twin, wanted & (twin == own)

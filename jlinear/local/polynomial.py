@@ -7,9 +7,8 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import comb
 
-from .._core.precision import Numbers, namespace
+from .._core.precision import clipped
 
 
 def count_terms(predictors: int, degree: int) -> int:
@@ -36,23 +35,24 @@ def products(predictors: int, degree: int) -> np.ndarray:
     return np.array([[position[tuple(sorted(a + b))] for b in terms] for a in terms], np.int32)
 
 
-def monomials(x: Numbers, degree: int) -> Numbers:
+def monomials(x: Array, degree: int) -> Array:
     """The terms at x, whose first axis is the predictor: (predictors, ...) becomes (terms, ...)."""
-    xp = namespace(x)
-    one = xp.ones_like(x[:1])
-    padded = xp.concatenate([one, x])
-    if degree < 2:
-        return padded if degree else one
-    return functools.reduce(xp.multiply, (padded[column] for column in factors(len(x), degree).T))
+    one = jnp.ones_like(x[:1])
+    if degree == 0:
+        return one
+    linear = jnp.concatenate([one, x])
+    if degree == 1:
+        return linear
+    return functools.reduce(jnp.multiply, (linear[column] for column in factors(len(x), degree).T))
 
 
 def bounded(u: Array, degree: int) -> Array:
     """Offsets whose moments stay finite. A row that is pulled in has no weight, but 0 · ∞ would be NaN."""
-    far = jnp.finfo(u.dtype).max ** (1 / (2 * degree + 1))
-    return jnp.clip(u, -far, far)
+    far = float(jnp.finfo(u.dtype).max) ** (1 / (2 * degree + 1))
+    return clipped(u, -far, far)
 
 
-def local_terms(x: Numbers, centre: Array, unit: Array, degree: int) -> Array:
+def local_terms(x: Array, centre: Array, unit: Array, degree: int) -> Array:
     """The terms of (x − centre) / unit for rows x, as (terms, rows)."""
     return monomials(bounded((x.T - centre[:, None]) / unit[:, None], degree), degree)
 
@@ -67,24 +67,39 @@ def powers(t: Array, count: int, axis: int = 0) -> Array:
     return functools.reduce(jnp.multiply, factors)
 
 
-def recentre(coefficients: Numbers, shift: Numbers, degree: int) -> Numbers:
-    """The coefficients of u ↦ p(shift + u), from those of p.
+@functools.cache
+def _binomials(predictors: int, degree: int) -> tuple[np.ndarray, np.ndarray]:
+    """In (shift + u)ʲ, the term uⁱ comes with `ways[i, j]` times the monomial `lost[i, j]` of the shift."""
+    own = exponents(predictors, degree)
+    place = {tuple(power): k for k, power in enumerate(own.tolist())}
+    ways = np.zeros((len(own), len(own)))
+    lost = np.zeros(ways.shape, np.int32)
+    for j, power in enumerate(own):
+        for i in np.flatnonzero((own <= power).all(axis=1)):
+            ways[i, j] = math.prod(map(math.comb, power, own[i]))
+            lost[i, j] = place[tuple(power - own[i])]
+    return ways, lost
 
-    `coefficients` is (terms, ...), and `shift` is (predictors, ...) with as many axes.
-    """
-    xp, d = namespace(coefficients, shift), len(shift)
-    value = xp.sum(monomials(shift, degree) * coefficients, axis=0, keepdims=True)
-    if degree < 2:
-        return xp.concatenate([value, coefficients[1:]])
-    if degree > 2:
-        own = exponents(d, degree)
-        lost = np.maximum(own[None] - own[:, None], 0)  # what each term loses in becoming each other term
-        place = {tuple(power): k for k, power in enumerate(own.tolist())}
-        index = np.array([[place[tuple(power)] for power in row] for row in lost.tolist()])
-        ways = comb(own[None], own[:, None]).prod(axis=2).astype(shift.dtype)
-        ways = np.expand_dims(ways, tuple(range(2, shift.ndim + 1)))
-        return xp.sum(ways * monomials(shift, degree)[index] * coefficients[None], axis=1)
-    second = coefficients[products(d, 1)[1:, 1:]]
-    square = coefficients[np.diagonal(products(d, 1))[1:]]
-    slope = coefficients[1 : d + 1] + xp.sum(second * shift[None], axis=1) + square * shift
-    return xp.concatenate([value, slope, coefficients[d + 1 :]])
+
+def shift_matrix(shift: Array, degree: int) -> Array:
+    """The matrix (terms, terms, ...) that takes the coefficients of p to those of u ↦ p(shift + u)."""
+    ways, lost = _binomials(len(shift), degree)
+    ways = np.expand_dims(ways.astype(shift.dtype), tuple(range(2, shift.ndim + 1)))
+    shifts = monomials(bounded(shift, degree), degree)
+    if degree == 1:  # Only the first row depends on the shift, which spares a gather.
+        return jnp.where(np.expand_dims(lost > 0, tuple(range(2, ways.ndim))), shifts[None], ways)
+    return ways * shifts[lost]
+
+
+def recentre(coefficients: Array, shift: Array, degree: int) -> Array:
+    """That product without the matrix, for coefficients (terms, ...) and a shift with as many axes."""
+    ways, lost = _binomials(len(shift), degree)
+    shifts = monomials(shift, degree)
+    # The terms of the highest degree stay as they are.
+    changed = count_terms(len(shift), degree - 1) if degree else 0
+    moved = []
+    for i in range(changed):
+        (j,) = np.nonzero(ways[i])
+        each = np.expand_dims(ways[i, j].astype(shift.dtype), tuple(range(1, shift.ndim)))
+        moved.append(jnp.sum(each * shifts[lost[i, j]] * coefficients[j], axis=0, keepdims=True))
+    return jnp.concatenate([*moved, coefficients[changed:]])

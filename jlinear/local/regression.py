@@ -3,16 +3,18 @@
 from typing import NamedTuple
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+from jax import Array
 
-from .._core.precision import Numbers, namespace
+from .._core.precision import Numbers
 from .._core.status import Status
 from . import polynomial
+from .batches import for_each_row
 from .geometry import Points, Queries
 from .kernels import safe_sqrt
 from .robust import robust_weights
 from .smoother import Smoother
-from .uncertainty import Noise, measure_noise, unit_variances
+from .uncertainty import Noise, measure_noise, noise_columns
 
 
 class LocalFit(NamedTuple):
@@ -48,29 +50,35 @@ class LocalFit(NamedTuple):
         return fit._replace(slope=fit.slope[:, 0]) if predictor else fit
 
 
-def describe(
-    coefficients: Numbers, status: Numbers, x: Numbers | None, d: int, degree: int, **others: Numbers
-) -> LocalFit:
+def describe(coefficients: Numbers, status: Numbers, x: Numbers | None, d: int, degree: int) -> LocalFit:
     """The polynomials in the terms that a user sees. θ is found only if the queries x are given."""
-    xp = namespace(coefficients, x)
-    slope = coefficients[:, 1 : 1 + d] if degree else xp.repeat(0 * coefficients, d, axis=1)
+    return _describe((coefficients, status, x, None, None), None, d, degree)
+
+
+@for_each_row(static=(2, 3))
+def _describe(queries: tuple, scale: Array | None, d: int, degree: int) -> LocalFit:
+    coefficients, status, x, variance, size = queries
+    slope = coefficients[:, 1 : 1 + d] if degree else jnp.repeat(0 * coefficients, d, axis=1)
     theta = None
     if x is not None:
         theta = polynomial.recentre(coefficients.swapaxes(0, 1), -x.T[:, :, None], degree).swapaxes(0, 1)
-    fit = LocalFit(coefficients[:, 0], slope, None, theta, coefficients, **others)
-    return blank(fit, status == Status.NO_NEIGHBOURS.value)._replace(status=status)
+    fit = LocalFit(coefficients[:, 0], slope, status, theta, coefficients)
+    if scale is not None:
+        per_unit = variance[:, 1:2]  # the value's variance, if the noise at unit weight had variance 1
+        noise = jnp.broadcast_to(scale[None, :], fit.value.shape)
+        if variance.shape[1] > 2:  # The rows' own variances replace the common one, unless that is NaN.
+            noise = 0 * noise + safe_sqrt(variance[:, 2:] / jnp.where(per_unit > 0, per_unit, 1))
+        fit = fit._replace(stderr=noise * safe_sqrt(per_unit), noise=noise, effective_size=size[:, 0])
+    return blank(fit, status == Status.NO_NEIGHBOURS.value)
 
 
-def blank(fit: LocalFit, where: Numbers) -> LocalFit:
+def blank(fit: LocalFit, where: Array) -> LocalFit:
     """NaN for these queries' numbers. It comes last, so that no derivative passes through a NaN."""
-    xp = namespace(fit, where)
-    if xp is np and not where.any():
-        return fit
-    numbers = fit._replace(status=None)
-    numbers = jax.tree.map(
-        lambda a: xp.where(xp.expand_dims(where, tuple(range(1, a.ndim))), xp.nan, a), numbers
-    )
-    return numbers._replace(status=fit.status)
+
+    def blanked(leaf: Array) -> Array:
+        return jnp.where(jnp.expand_dims(where, range(1, leaf.ndim)), jnp.nan, leaf)
+
+    return jax.tree.map(blanked, fit._replace(status=None))._replace(status=fit.status)
 
 
 class Regression(NamedTuple):
@@ -105,19 +113,14 @@ class Regression(NamedTuple):
 
         θ is for the queries' positions `x`, before any shift, and is left out if that is None.
         """
-        xp, smoother = namespace(self.y, queries), self.smoother
+        smoother = self.smoother
+        located = smoother.locate(queries)
         weights = self.weights if self.robust is None else self.weights * self.robust
-        noise = (noise or self.noise()) if variance else None
-        columns = None if noise is None else unit_variances(self.weights)
-        if noise is not None and variance == "robust":
-            columns = xp.hstack([columns, noise.variances])
-        fit, others = smoother.fit(smoother.locate(queries), self.y, weights, columns), {}
-        if noise is not None:
-            per_unit = fit.variance[:, 1:2]
-            scale = noise.scale[None, :] + 0 * per_unit
-            if variance == "robust":
-                scale = 0 * scale + safe_sqrt(fit.variance[:, 2:] / xp.where(per_unit > 0, per_unit, 1))
-            others = {"stderr": scale * safe_sqrt(per_unit), "noise": scale, "effective_size": fit.size[:, 0]}
-        return describe(
-            fit.coefficients, fit.status, x, queries.x.shape[1], smoother.settings.degree, **others
-        )
+        columns = scale = None
+        if variance:
+            noise = noise or self.noise()
+            scale = noise.scale
+            columns = noise_columns((self.weights, noise.variances if variance == "robust" else None))
+        fit = smoother.fit(located, self.y, weights, columns)
+        found = fit.coefficients, fit.status, x, fit.variance, fit.size
+        return _describe(found, scale, queries.x.shape[1], smoother.settings.degree)

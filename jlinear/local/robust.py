@@ -1,146 +1,198 @@
-"""Robust passes as in R: refit with weights that fall to zero for large residuals.
+"""Robust passes as in R (Cleveland, 1979): refit with weights that fall to zero for large residuals.
 
 A gross outlier drags the first fit so far that its neighbours lose their weight with it, and R may never
 recover. So the passes are also tried from a start without such rows, which is kept if it fits clearly better.
 """
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from .._core import flow
-from .._core.precision import Numbers, namespace
+from .._core.checks import is_concrete
+from .._core.precision import Numbers
 from .._core.status import Status
-from .equations import Polynomials
+from .batches import for_each_row, over_all_rows
 from .smoother import Smoother
+from .solve import Polynomials
 
-# A residual of this many typical ones is gross. Such rows go largest first, in at most this many rounds.
-_GROSS, _ROUNDS = 100, 200
+_CUTOFF = 6  # median residuals, from which R gives a row no weight
+_GROSS = 100  # A residual of this many typical ones is gross.
+_ROUNDS = 200  # Gross outliers go largest first, in at most this many rounds.
+_REMEMBERED = 16  # fits
 
 
-def residuals(y: Numbers, fit: Polynomials, alone: Numbers | None = None) -> Numbers:
-    """y less its fit at each row. A row without neighbours is fitted by `alone`, or else by itself."""
-    empty = (fit.status == Status.NO_NEIGHBOURS.value)[:, None]
-    return y - namespace(y, fit).where(empty, y if alone is None else alone, fit.coefficients[:, 0])
+class _Scales(NamedTuple):
+    """The size of the responses, whatever their outliers."""
+
+    spread: Numbers  # their median distance from their median
+    rounding: Numbers  # a residual that rounding alone could make
+    low: Numbers  # A response beyond these is no more of an outlier, and could overflow.
+    high: Numbers
+
+
+class _Residuals(NamedTuple):
+    size: Numbers
+    leverage: Numbers
+    empty: Numbers  # whether the row has no neighbours
 
 
 def robust_weights(smoother: Smoother, y: Numbers, weights: Numbers) -> Numbers:
     """Each row's weight from 0 to 1 after the passes. y is (m, 1)."""
     passes = Passes(smoother, y, weights)
-    fixed = passes if passes.xp is np else Passes(*jax.lax.stop_gradient((smoother, y, weights)))
-    return passes.run(fixed.start())
+    if is_concrete(y, weights):
+        return passes.run(passes.start())
+    return passes.run(Passes(*jax.lax.stop_gradient((smoother, y, weights))).start())
 
 
 class Passes:
     """The passes over one response. With `alone`, a fit for rows without neighbours, they are lowess's."""
 
     def __init__(self, smoother: Smoother, y: Numbers, weights: Numbers, alone: Numbers | None = None):
-        self.xp = xp = namespace(y, weights)
-        self.smoother, self.weights, self.alone = smoother, weights, alone
-        self.own, self.known = smoother.locate(smoother.points), dict[bytes, tuple[Numbers, ...]]()
-        level, info = y[:, 0] if xp is np else jax.lax.stop_gradient(y[:, 0]), xp.finfo(y.dtype)
-        middle, self.eps = _median(level, weights), float(info.eps)
-        apart = xp.where(level != middle, weights, 0)
-        self.spread = _median(xp.abs(level - middle), xp.where(apart.any(), apart, weights))
-        self.rounding = 16 * self.eps * _median(xp.abs(level), weights)
-        # Farther than this is no more of an outlier, and could overflow.
-        far = xp.minimum(self.spread, float(info.max) * self.eps**3) / self.eps**2
-        self.y = xp.clip(y, middle - far, middle + far) if alone is None else y
+        self.smoother = smoother
+        self.own = smoother.locate(smoother.points)
+        self.weights = weights
+        self.alone = alone
+        self.scales = _measure((y[:, 0], weights))
+        self.y = y.clip(self.scales.low, self.scales.high) if alone is None else y
+        self.known: dict[bytes, _Residuals] = {}
 
     def run(self, robust: Numbers) -> Numbers:
         """The weights after the passes, from these."""
-        if self.xp is not np:
-            count = self.smoother.settings.robust_passes
-            return jax.lax.scan(lambda robust, _: (self._reweigh(robust), None), robust, length=count)[0]
-        for _ in range(self.smoother.settings.robust_passes):
-            previous, robust = robust, self._reweigh(robust)
-            if np.array_equal(previous, robust):
-                break
-        return robust
+
+        def one_pass(robust: Numbers) -> Numbers:
+            rows = self._residuals(robust).size, self.weights, robust
+            return _reweigh(rows, self.scales, self.alone is not None)
+
+        passes = self.smoother.settings.robust_passes
+        return flow.repeat(one_pass, robust, passes, lambda before, after: (before != after).any())
 
     def start(self) -> Numbers:
         """Ones, as in R, or 0 for the gross outliers if R's passes would not get over them."""
-        xp, present, ones, kept = self.xp, self.weights > 0, self.xp.ones_like(self.weights), self._peel()
-
-        def outcome(start: Numbers) -> Numbers:
-            size, _, empty = self._sizes(self.run(start))
-            most = 10 * self.spread  # A miss by more than this is no worse, nor is having no fit.
-            return xp.where(empty & (self.alone is None), most, xp.minimum(size, most))
+        ones = 0 * self.weights + 1
+        kept = self._without_gross(ones)
 
         def better() -> Numbers:
-            each: Callable = map if xp is np else jax.lax.map
-            plain, peeled = each(outcome, xp.stack([ones, kept]))
-            typical = self._typical(peeled, self.weights)
-            gained = xp.sum(present & (plain > peeled + typical))
-            lost = xp.sum(present & (peeled > xp.maximum(plain + typical, 6 * typical)))
-            return xp.where(gained > 2 * lost, kept, ones)
+            plain, without = flow.on_both(lambda start: self._residuals(self.run(start)), ones, kept)
+            return _better_start((plain, without, self.weights, kept), self.scales, self.alone is not None)
 
-        return flow.when(xp.any(kept == 0), better, ones)
+        return flow.when((kept == 0).any(), better, ones)
 
-    def _peel(self) -> Numbers:
-        """0 for each gross outlier. The largest go first, and a row that was only their neighbour returns."""
-        xp = self.xp
+    def _without_gross(self, ones: Numbers) -> Numbers:
+        """0 for each gross outlier, and 1 for the other rows."""
 
-        def advance(state: tuple[Numbers, ...]) -> tuple[Numbers, ...]:
-            kept, _, rounds = state
-            (size, leverage, empty), weights = self._sizes(kept), self.weights * kept
-            # A row at the edge pulls the fit to itself, which hides its residual.
-            size = size / xp.sqrt(xp.maximum(1 - leverage, 1e-4))
-            gross = (size > _GROSS * self._typical(size, weights)) & (self.weights > 0)
-            worst = size > 0.6 * xp.max(xp.where(weights > 0, size, 0))
-            out = xp.where(kept > 0, gross & worst, gross | empty)
-            few = 2 * xp.sum(out) < xp.sum(self.weights > 0)
-            now = xp.where(few, (~out).astype(kept.dtype), kept)
-            return now, xp.any(now != kept), rounds + 1
+        def advance(state: tuple[Numbers, Numbers, Numbers]) -> tuple[Numbers, Numbers, Numbers]:
+            before, _, rounds = state
+            kept = _drop_worst((self._residuals(before), self.weights, before), self.scales)
+            return kept, (kept != before).any(), rounds + 1
 
-        start = xp.ones_like(self.weights), xp.ones((), bool), xp.zeros((), np.int32)
-        return flow.while_loop(lambda state: state[1] & (state[2] < _ROUNDS), advance, start)[0]
+        def going(state: tuple[Numbers, Numbers, Numbers]) -> Numbers:
+            _, changed, rounds = state
+            return changed & (rounds < _ROUNDS)
 
-    def _typical(self, size: Numbers, weights: Numbers) -> Numbers:
-        """The median residual, unless outliers have swollen it or it is mere rounding."""
-        least = self.xp.maximum(self.eps**0.5 * self.spread, self.rounding)
-        return self.xp.maximum(self.xp.minimum(_median(size, weights), self.spread), least)
+        return flow.while_loop(going, advance, (ones, ones.any(), np.int32(0)))[0]
 
-    def _reweigh(self, robust: Numbers) -> Numbers:
-        xp, size = self.xp, self._sizes(robust)[0]
-        cutoff = 6 * _median(size, self.weights)
-        # Once most rows are fitted exactly, further weights would be set by rounding alone. One huge y sets
-        # off lowess's test of that, so elsewhere no row counts for more than y's spread.
-        counted = xp.minimum(size, self.spread) if self.alone is None else size
-        settled = cutoff <= xp.maximum(1e-7 * xp.mean(counted, where=self.weights > 0), self.rounding)
-        cutoff = xp.where(settled, 1, cutoff)
-        ratio = xp.minimum(size, cutoff) / cutoff
-        bisquare = xp.where(ratio <= 0.001, 1, xp.where(ratio <= 0.999, (1 - ratio**2) ** 2, 0))
-        return xp.where(settled, robust, bisquare)
-
-    def _sizes(self, robust: Numbers) -> tuple[Numbers, ...]:
-        """Each row's |residual|, its leverage, and whether it has no neighbours. The host fits each once."""
-        if (key := robust.tobytes() if self.xp is np else b"") and key in self.known:
+    def _residuals(self, robust: Numbers) -> _Residuals:
+        """The fit at the rows themselves. Python makes each such fit once."""
+        key = robust.tobytes() if isinstance(robust, np.ndarray) else None
+        if key in self.known:
             return self.known[key]
-        xp, weights = self.xp, self.weights * robust
+        weights = self.weights * robust
         fit = self.smoother.fit(self.own, self.y, weights)
-        leverage = (
-            weights * fit.influence[:, 0] * xp.asarray(self.smoother.settings.kernel.peak(weights.dtype))
-        )
-        size = xp.abs(residuals(self.y, fit, self.alone)[:, 0])
-        found = size, leverage, fit.status == Status.NO_NEIGHBOURS.value
-        if key and len(self.known) < 16:
+        peak = self.smoother.settings.kernel.peak(weights.dtype)
+        found = _residuals_of((self.y, fit, weights, self.alone), peak)
+        if key is not None and len(self.known) < _REMEMBERED:
             self.known[key] = found
         return found
 
 
-def inflation(errors: Numbers, weights: Numbers, robust: Numbers) -> Numbers:
+def residuals(y: Array, fit: Polynomials, alone: Array | None = None) -> Array:
+    """y less its fit at each row. A row without neighbours is fitted by `alone`, or else by itself."""
+    empty = (fit.status == Status.NO_NEIGHBOURS.value)[:, None]
+    return y - jnp.where(empty, y if alone is None else alone, fit.coefficients[:, 0])
+
+
+@for_each_row()
+def _residuals_of(rows: tuple, peak: float) -> _Residuals:
+    y, fit, weights, alone = rows
+    size = jnp.abs(residuals(y, fit, alone)[:, 0])
+    return _Residuals(size, weights * fit.influence[:, 0] * peak, fit.status == Status.NO_NEIGHBOURS.value)
+
+
+@over_all_rows()
+def _measure(rows: tuple[Array, Array]) -> _Scales:
+    y, weights = jax.lax.stop_gradient(rows)
+    eps = float(jnp.finfo(y.dtype).eps)
+    middle = median(y, weights)
+    apart = jnp.where(y != middle, weights, 0)
+    spread = median(jnp.abs(y - middle), jnp.where(apart.any(), apart, weights))
+    far = jnp.minimum(spread, float(jnp.finfo(y.dtype).max) * eps**3) / eps**2
+    return _Scales(spread, 16 * eps * median(jnp.abs(y), weights), middle - far, middle + far)
+
+
+@for_each_row(static=(2,))
+def _reweigh(rows: tuple[Array, Array, Array], scales: _Scales, as_lowess: bool) -> Array:
+    """Tukey's bisquare of each residual, rounded off at both ends as in R."""
+    size, weights, robust = rows
+    cutoff = _CUTOFF * median(size, weights)
+    # Once most rows are fitted exactly, further weights would be set by rounding alone. One huge y sets
+    # off lowess's test of that, so elsewhere no row counts for more than y's spread.
+    counted = size if as_lowess else jnp.minimum(size, scales.spread)
+    is_exact = cutoff <= jnp.maximum(1e-7 * jnp.mean(counted, where=weights > 0), scales.rounding)
+    cutoff = jnp.where(is_exact, 1, cutoff)
+    ratio = jnp.minimum(size, cutoff) / cutoff
+    bisquare = jnp.where(ratio <= 0.001, 1, jnp.where(ratio <= 0.999, (1 - ratio**2) ** 2, 0))
+    return jnp.where(is_exact, robust, bisquare)
+
+
+@for_each_row()
+def _drop_worst(rows: tuple[_Residuals, Array, Array], scales: _Scales) -> Array:
+    """The largest gross outliers go, and a row that was only their neighbour returns."""
+    found, weights, kept = rows
+    present = weights > 0
+    # A row at the edge pulls the fit to itself, which hides its residual.
+    size = found.size / jnp.sqrt(jnp.maximum(1 - found.leverage, 1e-4))
+    gross = (size > _GROSS * _typical(size, weights * kept, scales)) & present
+    worst = size > 0.6 * jnp.max(jnp.where(weights * kept > 0, size, 0))
+    out = jnp.where(kept > 0, gross & worst, gross | found.empty) & present
+    return jnp.where(2 * out.sum() < present.sum(), (~out).astype(kept.dtype), kept)
+
+
+@for_each_row(static=(2,))
+def _better_start(
+    rows: tuple[_Residuals, _Residuals, Array, Array], scales: _Scales, as_lowess: bool
+) -> Array:
+    """The start without the gross outliers, if clearly more rows gain by it than lose. Otherwise ones."""
+    *outcomes, weights, kept = rows
+    most = 10 * scales.spread  # A miss by more than this is no worse, nor is having no fit.
+    plain, without = (jnp.where(o.empty & (not as_lowess), most, jnp.minimum(o.size, most)) for o in outcomes)
+    typical = _typical(without, weights, scales)
+    gained = jnp.sum((weights > 0) & (plain > without + typical))
+    lost = jnp.sum((weights > 0) & (without > jnp.maximum(plain + typical, _CUTOFF * typical)))
+    return jnp.where(gained > 2 * lost, kept, 1)
+
+
+def _typical(size: Array, weights: Array, scales: _Scales) -> Array:
+    """The median residual, unless outliers have swollen it or it is mere rounding."""
+    least = jnp.maximum(float(jnp.finfo(size.dtype).eps) ** 0.5 * scales.spread, scales.rounding)
+    return jnp.maximum(jnp.minimum(median(size, weights), scales.spread), least)
+
+
+def inflation(errors: Array, weights: Array, robust: Array) -> Array:
     """R's factor 1 / mean ψ′, by which down-weighted residuals are scaled back up to the noise."""
-    xp = namespace(errors, weights)
-    size = xp.abs(errors[:, 0]) * xp.sqrt(xp.where(weights > 0, weights, 1))
-    cutoff = (6 * _median(size, weights)) ** 2 / 5
-    root = xp.where(robust > 0, xp.sqrt(xp.where(robust > 0, robust, 1)), 0)
-    size = xp.where(robust > 0, size, 0)  # A huge one would overflow.
-    slope = (1 - xp.where(cutoff > 0, size**2 / xp.where(cutoff > 0, cutoff, 1), 0)) * root
-    return 1 / xp.mean(slope, where=weights > 0)
+    size = jnp.abs(errors[:, 0]) * jnp.sqrt(jnp.where(weights > 0, weights, 1))
+    cutoff = (_CUTOFF * median(size, weights)) ** 2 / 5
+    root = jnp.where(robust > 0, jnp.sqrt(jnp.where(robust > 0, robust, 1)), 0)
+    size = jnp.where(robust > 0, size, 0)  # A huge one would overflow.
+    slope = (1 - jnp.where(cutoff > 0, size**2 / jnp.where(cutoff > 0, cutoff, 1), 0)) * root
+    return 1 / jnp.mean(slope, where=weights > 0)
 
 
-def _median(values: Numbers, weights: Numbers) -> Numbers:
-    xp = namespace(values, weights)
-    return xp.nanmedian(xp.where(weights > 0, values, xp.nan))
+def median(values: Array, weights: Array) -> Array:
+    """The median of the rows that have weight."""
+    count = jnp.sum(weights > 0, dtype=jnp.int32)
+    ordered = jnp.sort(jnp.where(weights > 0, values, jnp.inf))
+    return ordered[jnp.maximum(count - 1, 0) // 2] / 2 + ordered[count // 2] / 2

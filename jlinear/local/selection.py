@@ -1,6 +1,5 @@
 """Choosing τ or the span by a criterion that needs one fit, and no refits, for each candidate."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,17 +8,15 @@ import jax
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
-from .._core.compiled import jit
-from .._core.precision import Numbers, namespace
-from . import chain
+from .._core.precision import Numbers
+from .._core.status import Status
 from .batches import take
+from .choice import Request
 from .geometry import Points, Queries
 from .polynomial import count_terms
-from .robust import residuals
 from .serial import Series
 from .settings import Settings, column_scales
 from .smoother import Smoother
-from .uncertainty import leverages
 
 CRITERIA = ("auto", "loo", "gcv", "aicc", "correlated")
 # Beyond this many rows, the choice is made on a sample. The first is for data that a fast method can take.
@@ -29,6 +26,7 @@ _STEP = math.log(1.5)
 _FLAT = 1e3
 # A cubic removes little of a parabola's bias, so a band around a parabola is also given less bandwidth.
 _UNDERSMOOTH = 0.7
+_DIFFERENCE = 1e-6  # in log τ. The criterion has about eleven digits, so its slope gets five.
 
 
 class Curve(NamedTuple):
@@ -60,7 +58,6 @@ class Score(NamedTuple):
     log: Numbers  # the logarithm of the criterion, or AICc itself
     leverage: Numbers  # the mean
     losses: Numbers  # each row's part of the leave-one-out error
-    slopes: Numbers = None  # the derivative of `log` along each move of τ
 
 
 def _judge(
@@ -75,30 +72,24 @@ def _judge(
 
     `gained` is what Mallows's Cp adds to each response's mean square.
     """
-    xp, w, n, leverage = namespace(errors), weights[:, None], len(y), leverage[:, None]
+    n = len(y)
+    w = weights[:, None]
+    leverage = leverage[:, None]
     # Leaving a row out divides its residual by 1 − Lᵢᵢ. A row that fits itself is judged by the mean.
     alone, df = leverage > 1 - 1e-7, leverage.sum()
-    left_out = xp.where(alone, y - xp.mean(w * y, axis=0)[None], errors / xp.where(alone, 1, 1 - leverage))
+    left_out = np.where(alone, y - np.mean(w * y, axis=0)[None], errors / np.where(alone, 1, 1 - leverage))
     # Below this, errors are rounding, and all candidates tie.
-    floor = 1e-22 * xp.var(y, axis=0) + 1e-30 * xp.mean(y**2, axis=0) + 1e-300
+    floor = 1e-22 * np.var(y, axis=0) + 1e-30 * np.mean(y**2, axis=0) + 1e-300
     squares = w * (left_out if criterion == "loo" else errors) ** 2
     usable = (20 * alone.sum() <= n) & (df < (n - 2 if criterion == "aicc" else n))
-    log, df = xp.log(xp.maximum(squares.mean(axis=0) + gained, floor)).mean(), xp.where(usable, df, 0)
+    log, df = np.log(np.maximum(squares.mean(axis=0) + gained, floor)).mean(), np.where(usable, df, 0)
     if criterion == "gcv":
-        log -= 2 * xp.log(1 - df / n)
+        log -= 2 * np.log(1 - df / n)
     elif criterion == "aicc":
-        log += 1 + 2 * (df + 1) / xp.where(usable, n - df - 2, 1)
+        log += 1 + 2 * (df + 1) / np.where(usable, n - df - 2, 1)
     return Score(
-        xp.where(usable, log, np.inf), leverage.mean(), xp.sum(w * left_out**2 / floor[None], axis=1)
+        np.where(usable, log, np.inf), leverage.mean(), np.sum(w * left_out**2 / floor[None], axis=1)
     )
-
-
-@jit(static_argnums=0)
-def _slopes(criterion: str, y: Numbers, weights: Numbers, fit: tuple, changes: tuple) -> Numbers:
-    def along(change: tuple) -> Numbers:
-        return jax.jvp(lambda *fit: _judge(criterion, y, weights, *fit).log, fit, change)[1]
-
-    return jax.vmap(along, 1)(changes)
 
 
 class Trial(NamedTuple):
@@ -133,9 +124,11 @@ class Trial(NamedTuple):
         like = Queries(*take(whole.points, rows[:most]))._replace(
             radius=rows[:most, None] if settings.span else None
         )
-        first = chain.choose(settings.method, whole.geometry, most, 1 + y.shape[1], like)[0]
+        strategy = Request(settings.method, False).strategy(
+            whole.geometry, most, y.shape[1], like, traced=False
+        )
         # In three dimensions, even the grid is too slow to score that many rows dozens of times.
-        most = most if first.blind and axes < 3 else SAMPLE_ROWS["direct"]
+        most = most if strategy.fast and axes < 3 else SAMPLE_ROWS["direct"]
         if count > most and criterion != "correlated":  # A sample would break up the runs of noise.
             rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
         points, y, weights = jax.tree.map(lambda a: a[rows].astype(float), (whole.points, y, weights))
@@ -173,20 +166,15 @@ class Trial(NamedTuple):
             column[order] = np.cumsum(np.where(gaps < huge.min(initial=np.inf), gaps, 0))
         return closed / self.scale
 
-    def score(self, tau: Numbers = None, span: float | None = None, moves: Numbers = None) -> Score:
-        """The criterion for a fixed τ or a span. Each row of `moves` is a direction for log τ."""
+    def score(self, tau: Numbers = None, span: float | None = None) -> Score:
+        """The criterion for a fixed τ or a span."""
         settings = self.settings if span is None else self.settings.with_span(span, *self.points.x.shape)
-        smoother, y, w = Smoother.of(self.points, settings, self.scale, tau), self.y, self.weights
-        if moves is not None:
-            moved = dataclasses.replace(smoother.geometry, moves=moves * smoother.geometry.tau)
-            smoother = smoother._replace(geometry=moved)
-        fit = smoother.fit(smoother.locate(self.points), y, w)
-        found = residuals(y, fit), leverages(smoother.geometry, fit.influence[:, 0], w)
-        score = _judge(self.criterion, y, w, *found, self._gained(found[1]))
-        if fit.changes is None:
-            return score
-        changes = -fit.changes[:, :, :-1], leverages(smoother.geometry, fit.changes[:, :, -1], w[:, None])
-        return score._replace(slopes=np.asarray(_slopes(self.criterion, y, w, found, changes)))
+        smoother = Smoother.of(self.points, settings, self.scale, tau)
+        fit = smoother.fit(smoother.locate(self.points), self.y, self.weights)
+        empty = fit.status == Status.NO_NEIGHBOURS
+        errors = np.where(empty[:, None], 0, self.y - fit.coefficients[:, 0])
+        leverage = self.weights * fit.influence[:, 0] * settings.kernel.peak(self.y.dtype)
+        return _judge(self.criterion, self.y, self.weights, errors, leverage, self._gained(leverage))
 
     def _gained(self, leverage: np.ndarray) -> np.ndarray | float:
         """Mallows's Cp: a fit's mean square falls short by twice the noise that it lets through."""
@@ -338,11 +326,19 @@ def _descend(
     trial: Trial, fixed: np.ndarray, moves: np.ndarray, start: np.ndarray, bounds: list
 ) -> np.ndarray:
     """The best t by L-BFGS, where log τ = fixed + moves @ t."""
-    seen: list[Score] = []
+
+    def score(t: np.ndarray) -> float:
+        return float(trial.score(np.exp(fixed + moves @ t)).log)
+
+    first = score(start)
 
     def objective(t: np.ndarray) -> tuple[float, np.ndarray]:
-        seen.append(score := trial.score(np.exp(fixed + moves @ t), moves=moves.T))
-        return (score.log, score.slopes) if score.log < np.inf else (min(seen[0].log + 1, 1e3), 0 * t)
+        here = first if np.array_equal(t, start) else score(t)
+        if here == np.inf:
+            return min(first + 1, 1e3), 0 * t
+        # A wider fit is usable if this one is. Differences reuse the compiled fit, where autodiff would not.
+        wider = [score(t + _DIFFERENCE * step) for step in np.eye(len(t))]
+        return here, (np.array(wider) - here) / _DIFFERENCE
 
     options = {"ftol": 1e-10, "gtol": 1e-6, "maxiter": 50}
     return minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options).x

@@ -5,12 +5,15 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from .._core.checks import BOOLEANS, as_array, check_choice, check_count, positive_number
 from .._core.limits import check_memory
-from .._core.precision import Numbers, namespace
+from .._core.precision import Numbers
 from ..models.model import Model
+from .batches import over_all_rows
 from .kernels import Kernel, find_kernel
 from .polynomial import count_terms
 
@@ -126,8 +129,8 @@ def check_passes(name: str, passes: int) -> None:
 
 def check_tau(tau: Any, coordinates: int, queries: int | None = None) -> Numbers:
     """τ with no axes, an entry for each coordinate, or a row for each query. A traced τ gets a status."""
-    if isinstance(tau, list | tuple) and namespace(tau) is not np:
-        tau = jax.numpy.asarray(tau)
+    if isinstance(tau, list | tuple) and any(isinstance(leaf, Array) for leaf in jax.tree.leaves(tau)):
+        tau = jnp.asarray(tau)
     tau = as_array("tau", tau, (0, 1) if queries is None else (0, 1, 2))
     if coordinates == 1 and tau.shape == (queries,) != (1,):
         tau = tau[:, None]
@@ -159,26 +162,32 @@ def check_ridge(ridge: Any) -> Numbers | None:
     return ridge if value else None
 
 
-def column_scales(at: Any, weights: Any, scale: str | None) -> Any:
+def column_scales(at: Numbers, weights: Numbers, scale: str | None) -> Numbers:
     """What each coordinate is divided by: 1, its weighted SD, or R's SD of its middle 80%.
 
     Rows of weight 0 take no part.
     """
-    xp = namespace(at, weights)
-    scales = xp.ones(at.shape[1], at.dtype)
     if scale is None:
-        return scales
-    # A constant column then has no spread at all, and timestamps keep their digits.
+        return np.ones(at.shape[1], at.dtype)
+    return _deviations((at, weights), scale == "trimmed")
+
+
+@over_all_rows(static=(1,))
+def _deviations(rows: tuple[Array, Array], trimmed: bool) -> Array:
+    at, weights = rows
     present = (weights > 0)[:, None]
-    at = xp.where(present, at - at[xp.argmax(present)][None, :], 0)
-    share = (weights / weights.sum())[:, None]
-    variance = xp.sum(share * (at - xp.sum(share * at, axis=0, keepdims=True)) ** 2, axis=0)
-    if scale == "trimmed":
-        rows, rank = present.sum(dtype=np.int32), xp.arange(len(at), dtype=np.int32)[:, None]
-        trim, ordered = (rows + 9) // 10, xp.sort(xp.where(present, at, xp.inf), axis=0)
-        inside, count = (rank >= trim) & (rank < rows - trim), xp.maximum(rows - 2 * trim, 2).astype(at.dtype)
-        middle = xp.where(inside, ordered, 0)
-        middle = xp.where(inside, middle - middle[rows // 2][None, :], 0)
-        squares = xp.where(inside, middle - middle.sum(axis=0, keepdims=True) / count, 0) ** 2
-        variance = xp.where(middle.any(axis=0), squares.sum(axis=0) / (count - 1), variance)
-    return xp.sqrt(xp.where(variance > 0, variance, scales))
+    # A constant column then has no spread at all, and timestamps keep their digits.
+    at = jnp.where(present, at - at[jnp.argmax(present)][None, :], 0)
+    share = (weights / weights.sum()).astype(at.dtype)[:, None]
+    variance = jnp.sum(share * (at - jnp.sum(share * at, axis=0, keepdims=True)) ** 2, axis=0)
+    if trimmed:
+        count = present.sum(dtype=np.int32)
+        trim = (count + 9) // 10
+        rank = jnp.arange(len(at), dtype=np.int32)[:, None]
+        inside = (rank >= trim) & (rank < count - trim)
+        middle = jnp.where(inside, jnp.sort(jnp.where(present, at, jnp.inf), axis=0), 0)
+        middle = jnp.where(inside, middle - middle[count // 2][None, :], 0)
+        kept = jnp.maximum(count - 2 * trim, 2).astype(at.dtype)
+        squares = jnp.where(inside, middle - middle.sum(axis=0, keepdims=True) / kept, 0) ** 2
+        variance = jnp.where(middle.any(axis=0), squares.sum(axis=0) / (kept - 1), variance)
+    return jnp.sqrt(jnp.where(variance > 0, variance, 1))

@@ -6,17 +6,24 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from .._core.precision import Numbers, namespace
-from . import chain
-from .batches import pad, padded_length, take
-from .equations import Polynomials
+from .._core.checks import is_concrete
+from .._core.compiled import place
+from .._core.precision import Numbers
+from .apart import HEAVY_ROWS
+from .batches import over_all_rows, padded, take
+from .choice import Request
+from .engine import fit_local
+from .folding import fit_traced
 from .geometry import Geometry, Points, Queries, Sample
 from .neighbours import kth_distance
+from .problem import bounds, normalise
 from .settings import Settings
+from .solve import Polynomials
 
-# Up to this many rows may far outweigh the others at little cost in speed, where all are on one device.
-HEAVY_ROWS = 8
+_HEAVY = 100  # times the mean weight
+_PROBES = 64  # rows that show a typical distance
 
 
 class Smoother(NamedTuple):
@@ -39,12 +46,21 @@ class Smoother(NamedTuple):
         number: Numbers | None = None,
     ) -> "Smoother":
         """Each coordinate's bandwidth is `scale` times `tau`, or else is set by `settings.neighbours`."""
-        dtype = points.x.dtype
-        tau = _typical_length(points.at, scale, axes) if tau is None else tau
-        tau = namespace(scale, tau).asarray(scale * tau, dtype)
-        (low, high), least, s = bounds(points.x, axes), dtype.type(settings.least_spread), settings
+        probes = None
+        if tau is None:
+            probes = take(points.at, np.linspace(0, len(points.x) - 1, _PROBES).astype(np.int32))
+        tau, low, high = _survey(padded(points.x), probes, scale, tau, axes)
         geometry = Geometry(
-            tau, low, high, least, ridge, None, None, s.degree, s.kernel, s.leave_out, s.causal, axes
+            tau=tau,
+            low=low,
+            high=high,
+            least_spread=settings.least_spread,
+            ridge=ridge,
+            degree=settings.degree,
+            kernel=settings.kernel,
+            leave_out=settings.leave_out,
+            causal=settings.causal,
+            axes=axes,
         )
         return cls(points, settings, geometry, number)
 
@@ -58,102 +74,59 @@ class Smoother(NamedTuple):
 
     def locate(self, queries: Points | Queries) -> Queries:
         """Queries with the radii that a span gives them."""
-        queries, k = Queries(*queries), self.settings.neighbours
+        queries = Queries(*queries)
+        k = self.settings.neighbours
         if not k:
             return queries
         if self.geometry.causal:
             counts = self.settings.causal_neighbours(queries.x.shape[1])
-            k = namespace(queries).asarray(np.maximum(counts, 1).astype(np.int32))[queries.number]
+            k = take(np.maximum(counts, 1).astype(np.int32), queries.number)
         radius = kth_distance(self.geometry, self.points.at, self.number, queries, k) * self.settings.stretch
         return queries._replace(radius=radius[:, None].astype(queries.x.dtype))
 
     def sample(self, y: Numbers, weights: Numbers, noise: Numbers | None = None) -> Sample:
         """The rows with these columns. Host data are padded with weightless rows."""
         masked = self.geometry.leave_out or self.geometry.causal
-        rows = Sample(
-            self.points.x,
-            self.points.coordinates,
-            y,
-            weights,
-            y[:, :0] if noise is None else noise,
-            self.number if masked else None,
-        )
-        if not isinstance(rows.x, np.ndarray):
-            return rows
-        length = padded_length(len(y))
-        return pad(rows._replace(weights=None), length)._replace(weights=pad(weights, length, "constant"))
+        noise = y[:, :0] if noise is None else noise
+        rows = Sample(*self.points, y, None, noise, self.number if masked else None)
+        return padded(rows)._replace(weights=padded(weights, "constant"))
 
     def fit(
         self, queries: Queries, y: Numbers, weights: Numbers, noise: Numbers | None = None
     ) -> Polynomials:
         """The fit of each column of y at each query. Without neighbours, only the status has a meaning."""
-        geometry, q = self.geometry, len(queries.x)
-        columns = 1 + y.shape[1] + (0 if noise is None else noise.shape[1])
-        methods = chain.choose(self.settings.method, geometry, len(y), columns, queries)
-        apart = len(methods) > 1 and len(y) > HEAVY_ROWS and not geometry.axes
-        apart = apart and (
-            weights.max() > 100 * weights.mean() if namespace(weights) is np else self.settings.weighted
-        )
-        heavy, unit = _heavy_rows(weights) if apart else (None, bounds(weights[:, None], geometry.axes)[1][0])
+        geometry = self.geometry
+        rows = self.sample(y, weights, noise)
+        on_host = is_concrete(geometry, rows, queries)
+        weighted = weights.max() > _HEAVY * weights.mean() if on_host else self.settings.weighted
+        request = Request(self.settings.method, bool(weighted) and len(y) > HEAVY_ROWS and not geometry.axes)
+        request.check(geometry, queries)
+        if not on_host:
+            return fit_traced(request, geometry, rows, queries)
 
-        scales = chain.Scales(response_level(*bounds(y, geometry.axes)), _at_least(unit))
-        rows = self.sample(y - scales.level[None, :], weights / scales.weight, noise)
-        if heavy is not None:
-            heavy = take(rows, heavy)
-            heavy = heavy._replace(weights=namespace(heavy).where(heavy.weights > 1, heavy.weights, 0))
-        ridge = None if geometry.ridge is None else geometry.ridge / scales.weight
-        geometry = dataclasses.replace(geometry, heavy=heavy, ridge=ridge)
-        if not isinstance(queries.x, np.ndarray):
-            return chain.settle(
-                methods, geometry, scales, rows, queries, jax.lax.optimization_barrier(jnp.ones(q, bool))
-            )
-        length = padded_length(q)
+        q = len(queries.x)
+        strategy = request.strategy(geometry, len(y), y.shape[1] + rows.noise.shape[1], queries, traced=False)
+        problem, rows = normalise(geometry, rows, request.weighted and strategy.keeps_heavy_apart)
+        queries = padded(queries)
         return take(
-            chain.settle(methods, geometry, scales, rows, pad(queries, length), np.arange(length) < q),
-            slice(q),
+            fit_local(strategy, problem, place(rows), queries, np.arange(len(queries.x)) < q), slice(q)
         )
 
 
-def bounds(array: Numbers, axes: tuple[str, ...] = ()) -> tuple[Numbers, Numbers]:
-    """The least and greatest value in each column, over every device's rows."""
-    if namespace(array) is np:  # NumPy is slow to reduce over the long axis of a narrow array.
-        return np.array([c.min() for c in array.T]), np.array([c.max() for c in array.T])
-    array = jax.lax.stop_gradient(array)
-    return jax.lax.pmin(array.min(axis=0), axes), jax.lax.pmax(array.max(axis=0), axes)
+@over_all_rows(static=(4,))
+def _survey(
+    x: Array, probes: Array | None, scale: Array, tau: Array | None, axes: tuple[str, ...]
+) -> tuple[Array, Array, Array]:
+    """Each coordinate's bandwidth, and the corners of the box that holds the predictors."""
+    scale = scale.astype(x.dtype)
+    if tau is None:
+        tau = jax.lax.pmax(_typical_length(jax.lax.stop_gradient(probes / scale[None, :])), axes)
+        tau = jnp.where(tau > 0, tau, 1)
+    return scale * jnp.asarray(tau, x.dtype), *bounds(x, axes)
 
 
-def _typical_length(at: Numbers, scale: Numbers, axes: tuple[str, ...]) -> Numbers:
+def _typical_length(at: Array) -> Array:
     """A unit for a span's radii in which squared distances stay in range, whatever an outlier does."""
-    xp = namespace(at, scale)
-    some = at[:: len(at) // 64 + 1] / scale[None, :]
-    some = some if xp is np else jax.lax.stop_gradient(some)
-    gaps = xp.sort(xp.abs(some - xp.median(some, axis=0, keepdims=True)).max(axis=1))
-    length = gaps[(xp.sum(gaps == 0) + len(gaps) - 1) // 2]  # the median of those above 0
-    length = length if xp is np else jax.lax.pmax(length, axes)
-    return xp.where(length > 0, length, 1)
-
-
-def response_level(low: Numbers, high: Numbers) -> Numbers:
-    """What to subtract from each response so that a large offset costs no digits, and no |y| grows."""
-    return namespace(low).clip(0 * low, low, high)
-
-
-def _at_least(weight: Numbers) -> Numbers:
-    """The least power of two that is at least this weight. Dividing by it is exact."""
-    xp = namespace(weight)
-    mantissa, exponent = xp.frexp(weight)
-    return xp.ldexp(xp.ones_like(weight), xp.where(mantissa == 0.5, exponent - 1, exponent))
-
-
-def _heavy_rows(weights: Numbers) -> tuple[Numbers, Numbers]:
-    """The heaviest rows, and a weight that no other exceeds."""
-    xp = namespace(weights)
-    weights = weights if xp is np else jax.lax.stop_gradient(weights)
-    most = weights.max()
-    share = (weights / xp.where(most > 0, most, 1)).astype(np.float32)  # XLA selects quickly only in float32.
-    count = HEAVY_ROWS + 1
-    top = np.argpartition(-share, HEAVY_ROWS)[:count] if xp is np else jax.lax.top_k(share, count)[1]
-    # Squared weights must stay finite.
-    return top[:-1], xp.maximum(
-        1.001 * weights[top[-1]], most * max(np.finfo(weights.dtype).max ** -0.3, 1e-30)
-    )
+    middle = jnp.sort(at, axis=0)[len(at) // 2]
+    gaps = jnp.sort(jnp.abs(at - middle[None, :]).max(axis=1))
+    return gaps[(jnp.sum(gaps == 0) + len(gaps) - 1) // 2]  # the median of those above 0

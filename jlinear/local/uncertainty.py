@@ -11,14 +11,15 @@ import numpy as np
 from jax import Array
 
 from .._core.compiled import jit
-from .._core.precision import Numbers, matmul, namespace
+from .._core.precision import Numbers, matmul
 from .._core.status import Status
 from . import polynomial
-from .batches import pad, padded_length, split
-from .geometry import Geometry, Queries, Sample, plain_distances
+from .batches import for_each_row, over_all_rows, padded, split
+from .geometry import Geometry, Queries, Sample
 from .kernels import safe_sqrt
 from .robust import inflation, residuals
 from .smoother import Smoother
+from .solve import Polynomials
 
 # δ₂ takes cubic time. Above this many rows it is taken to equal δ₁, as it would for a projection.
 EXACT_ROWS = 2048
@@ -34,43 +35,66 @@ class Noise(NamedTuple):
     influence: Numbers  # (m, terms) from which any row of L can be rebuilt
 
 
-def unit_variances(weights: Numbers) -> Numbers:
-    """Two noise columns: ones, and the variance 1 / w that a row's weight implies."""
-    xp = namespace(weights)
-    return xp.stack([xp.ones_like(weights), 1 / xp.where(weights > 0, weights, 1)], axis=1)
-
-
-def leverages(geometry: Geometry, influence: Numbers, weights: Numbers) -> Numbers:
-    """The diagonal of L, from the constant term of the influence at the rows themselves."""
-    return weights * influence * namespace(influence).asarray(geometry.kernel.peak(weights.dtype))
+@for_each_row()
+def noise_columns(rows: tuple[Array, Array | None]) -> Array:
+    """From the weights and any variances: ones, the variance 1 / w that a weight implies, and those."""
+    weights, variances = rows
+    columns = jnp.stack([jnp.ones_like(weights), 1 / jnp.where(weights > 0, weights, 1)], axis=1)
+    return columns if variances is None else jnp.hstack([columns, variances])
 
 
 def measure_noise(smoother: Smoother, y: Numbers, weights: Numbers, robust: Numbers | None) -> Noise:
     """Fit the rows themselves, and estimate the noise as R's loess does."""
-    xp, present = namespace(y, weights), weights > 0
     own = smoother.locate(smoother.points)
-    if robust is not None:  # R smooths pseudo-values, in which the outliers are pulled in.
-        pulled = smoother.fit(own, y, weights * robust)
-        raw, empty = residuals(y, pulled), (pulled.status == Status.NO_NEIGHBOURS.value)[:, None]
-        factor = inflation(raw, weights, robust)
-        raw = xp.where(robust[:, None] > 0, raw, 0)  # A huge one would cancel the fit, or overflow.
-        y = xp.where(empty, y, pulled.coefficients[:, 0]) + robust[:, None] * raw * factor
-    fit = smoother.fit(own, y, weights, unit_variances(weights))
-    errors, leverage = residuals(y, fit), leverages(smoother.geometry, fit.influence[:, 0], weights)
+    scaled_errors = None
+    if robust is not None:
+        y, scaled_errors = _pseudo_values((y, smoother.fit(own, y, weights * robust), weights, robust))
+    fit = smoother.fit(own, y, weights, noise_columns((weights, None)))
+    peak = smoother.settings.kernel.peak(weights.dtype)
+    delta1, scale = _common_noise((y, fit, weights), peak)
+    leverage, variances = _own_noise((y, fit, weights, scaled_errors), peak, scale)
+    return Noise(leverage, delta1, scale, variances, fit.influence)
 
-    # A residual's variance over its row's: the diagonal of M, and the same under the row weights.
-    fitted = present & (fit.status != Status.NO_NEIGHBOURS.value)
-    plain = xp.where(fitted, 1 - 2 * leverage + fit.variance[:, 0], 0)
-    weighted = xp.where(fitted, 1 - 2 * leverage + weights * fit.variance[:, 1], 0)[:, None]
-    delta1, tiny = plain.sum(), xp.finfo(y.dtype).eps ** 0.5
-    square = xp.sum(weights[:, None] * errors**2, axis=0) / xp.where(delta1 > tiny * len(y), delta1, xp.nan)
 
-    if robust is not None:  # The fit's own lᵢ already hold the robust weights.
-        errors = raw * factor * xp.mean(robust, where=present)
+@for_each_row()
+def _pseudo_values(rows: tuple[Array, Polynomials, Array, Array]) -> tuple[Array, Array]:
+    """R's responses, in which the outliers are pulled in, and the residuals on the scale of the noise."""
+    y, fit, weights, robust = rows
+    errors = residuals(y, fit)
+    errors = inflation(errors, weights, robust) * jnp.where(robust[:, None] > 0, errors, 0)
+    fitted = jnp.where((fit.status == Status.NO_NEIGHBOURS.value)[:, None], y, fit.coefficients[:, 0])
+    # The fit's own lᵢ already hold the robust weights.
+    return fitted + robust[:, None] * errors, errors * jnp.mean(robust, where=weights > 0)
+
+
+def _residual_share(fit: Polynomials, weights: Array, leverage: Array, passed: Array) -> Array:
+    """A residual's variance over its row's, where the fit's variance is `passed` times the row's."""
+    fitted = (weights > 0) & (fit.status != Status.NO_NEIGHBOURS.value)
+    return jnp.where(fitted, 1 - 2 * leverage + passed, 0)
+
+
+@over_all_rows()
+def _common_noise(rows: tuple[Array, Polynomials, Array], peak: float) -> tuple[Array, Array]:
+    """δ₁, and the SD of the noise, which is NaN if no residual is left."""
+    y, fit, weights = rows
+    delta1 = _residual_share(fit, weights, weights * fit.influence[:, 0] * peak, fit.variance[:, 0]).sum()
+    least = jnp.finfo(y.dtype).eps ** 0.5 * jnp.sum(weights > 0, dtype=y.dtype)
+    squares = jnp.sum(weights[:, None] * residuals(y, fit) ** 2, axis=0)
+    return delta1, safe_sqrt(squares / jnp.where(delta1 > least, delta1, jnp.nan))
+
+
+@for_each_row()
+def _own_noise(rows: tuple, peak: float, scale: Array) -> tuple[Array, Array]:
+    """Each row's leverage, and its own estimate of its variance."""
+    y, fit, weights, errors = rows
+    if errors is None:
+        errors = residuals(y, fit)
+    leverage = weights * fit.influence[:, 0] * peak
+    share = _residual_share(fit, weights, leverage, weights * fit.variance[:, 1])[:, None]
     # A row that fits itself has no residual to go by, and borrows the common scale.
-    borrowed = xp.nan_to_num(square)[None, :] * unit_variances(weights)[:, 1:]
-    variances = xp.where(weighted > tiny, errors**2 / xp.maximum(weighted, tiny), borrowed)
-    return Noise(leverage, delta1, safe_sqrt(square), variances, fit.influence)
+    borrowed = jnp.nan_to_num(scale**2)[None, :] / jnp.where(weights > 0, weights, 1)[:, None]
+    tiny = jnp.finfo(y.dtype).eps ** 0.5
+    return leverage, jnp.where(share > tiny, errors**2 / jnp.maximum(share, tiny), borrowed)
 
 
 def residual_df(smoother: Smoother, weights: np.ndarray, noise: Noise) -> float:
@@ -80,7 +104,7 @@ def residual_df(smoother: Smoother, weights: np.ndarray, noise: Noise) -> float:
         return 0.0
     if m > EXACT_ROWS:
         return float(noise.delta1)
-    own = pad((smoother.locate(smoother.points), noise.influence), padded_length(m))
+    own = padded((smoother.locate(smoother.points), noise.influence))
     rows = smoother.sample(weights[:, None], weights)
     return float(noise.delta1) ** 2 / float(_delta2(smoother.geometry, rows, *own))
 
@@ -91,7 +115,7 @@ def _delta2(geometry: Geometry, rows: Sample, own: Queries, influence: Array) ->
     index = jnp.arange(len(rows.x))
 
     def of_identity_less_smoother(queries: Queries, influence: Array, number: Array) -> Array:
-        kernel = geometry.weights(rows, queries, plain_distances) * rows.weights[:, None]
+        kernel = geometry.weights(rows, queries) * rows.weights[:, None]
         terms = polynomial.monomials(rows.x.T[:, :, None] - queries.x.T[:, None, :], geometry.degree)
         smoother = jnp.where(kernel > 0, kernel * jnp.sum(terms * influence.T[:, None, :], axis=0), 0)
         identity = (index[:, None] == number[None, :]).astype(kernel.dtype)

@@ -41,6 +41,10 @@ def repeats(y: Array) -> Array:
     return y * (1 - y) == 0
 
 
+def shares(z: Array, y: Array) -> Array:
+    return jnp.stack([1 - y, y])
+
+
 BINOMIAL: dict[str, Any] = {
     "allows": allows,
     "targets": "labels or proportions from 0 to 1",
@@ -51,4 +55,5 @@ BINOMIAL: dict[str, Any] = {
     "null": null,
     "harm": harm,
     "repeats": repeats,
+    "shares": shares,
 }

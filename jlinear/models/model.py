@@ -78,6 +78,8 @@ class Model:
             By default the loss is probed.
         repeats: From y, whether a weight can count copies of its row, as it can by default.
         firth: From z, what a unit of leverage adds to the error under Firth's correction.
+        shares: For a classifier, from z and y, each class's share of the row. A local fit then stays finite
+            where its neighbours are of one class, or separated.
     """
 
     name: str
@@ -98,6 +100,7 @@ class Model:
     harm: OfRow | None = None
     repeats: Callable[[Array], Array] | None = None
     firth: Callable[[Array], Array] | None = None
+    shares: OfRow | None = None
     # Compiled code is reused for an equal model, and a function can change with what it closes over.
     _seen: bytes = dataclasses.field(default=b"", init=False)
 
@@ -191,7 +194,7 @@ class Model:
 
         def everything(z: Array, y: Array) -> list[Array]:
             groups: list[tuple[list[Callable[..., Array] | None], tuple[Array, ...]]] = [
-                ([self.loss, self.error, self.curvature, self.harm], (z, y)),
+                ([self.loss, self.error, self.curvature, self.harm, self.shares], (z, y)),
                 ([self.allows, self.guess, self.saturated, self.repeats], (y,)),
                 ([self.constant, self.null], (y[None], y[None])),
                 ([self.firth], (z,)),

@@ -116,4 +116,5 @@ softmax = Softmax(
     constant=lambda y, w: 0 * w.sum(),
     null=null,
     harm=harm,
+    shares=_is_class,
 )

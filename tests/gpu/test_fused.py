@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jlinear as jl
+from jlinear.local import lecture
 from tests.local import textbook
 
 slow = pytest.mark.slow
@@ -45,9 +46,18 @@ def test_ragged_sizes_zero_weights_and_far_queries(as_on_a_gpu, options):
         assert_allclose(found.stderr[3:], expected.stderr[3:], rtol=2e-3)
 
 
+@slow
+def test_the_kernel_gives_the_lectures_values(as_on_a_gpu):
+    X, y, queries = textbook.sample(300, 2)
+    found = jl.lwr(*map(np.float32, (X, y, queries)), tau=0.3, method="fused")
+    assert_allclose(
+        found.value, lecture.lwr(jl.add_intercept(X), y, jl.add_intercept(queries), 0.3), atol=1e-4
+    )
+
+
 def test_the_kernel_itself_gives_the_answers(as_on_a_gpu, monkeypatch):
     """One whose sums were all doubted would pass the other tests, by the exact method's work."""
-    monkeypatch.setattr("jlinear.local.chain.EXACT", None)
+    monkeypatch.setattr("jlinear.local.engine._add_exact", lambda *given: given[-1])
     X, y, queries, weights = ragged(2)
     found = jl.lwr(X, y, queries[3:], tau=0.5, weights=weights, method="fused")
     assert_allclose(found.value, textbook.values(X, y, queries[3:], tau=0.5, weights=weights), atol=1e-4)

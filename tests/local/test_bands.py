@@ -10,8 +10,7 @@ from scipy import stats
 from scipy.special import expit
 
 import jlinear as jl
-from jlinear.local import logistic
-from tests.local import textbook
+from tests.local import textbook, work
 
 AS_IN_R = {"correct_bias": False, "variance": "constant"}
 AT = np.linspace(0, 1, 51)[:, None]
@@ -221,18 +220,25 @@ def test_a_neighbourhood_of_one_class_bounds_no_probability():
     ],
     ids=str,
 )
-def test_many_local_logistic_fits_on_a_line_are_few_and_right(rows, options, monkeypatch):
+def test_many_local_logistic_fits_on_a_line_are_right(rows, options):
     X, y = labels(rows=rows)
     X = 1.7e9 + np.where(X > 0.7, X + 0.05, X)  # timestamps, with a gap
-    model, fitted, each = jl.LocalLogisticRegression(**options).fit(X, y), [], logistic._distinct
-    monkeypatch.setattr(logistic, "_distinct", lambda *args: fitted.append(len(args[-1].x)) or each(*args))
+    model = jl.LocalLogisticRegression(**options).fit(X, y)
     found = model.decision_function(X)
-    assert sum(fitted) < rows / 4
     for k in [*range(30), X.argmin(), X.argmax()]:
         weights = textbook.neighbour_weights(X, X[k], **options)
         glm = sm.GLM(y, textbook.design(X - X[k], 1), sm.families.Binomial(), var_weights=weights + 1e-300)
         assert found[k] == pytest.approx(model.decision_function(X[[k]])[0], abs=1e-6)
         assert found[k] == pytest.approx(glm.fit().params[0], abs=1e-4)  # The ridge moves it.
+
+
+@pytest.mark.slow
+def test_many_local_logistic_fits_on_a_line_cost_as_much_as_a_few():
+    X, y = labels(rows=2000)
+    model = jl.LocalLogisticRegression(span=0.5, kernel=work.GAUSSIAN).fit(X, y)
+    _, pairs = work.measure(model.decision_function, X)
+    _, pairs_of_few = work.measure(model.decision_function, X[:64])
+    assert pairs / len(X) < 0.4 * pairs_of_few / 64
 
 
 @pytest.mark.slow

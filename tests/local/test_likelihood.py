@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import jlinear as jl
+from tests.local import work
 from tests.problems import differences
 
 RNG = np.random.default_rng(0)
@@ -75,3 +76,29 @@ def test_the_gradient_outlasts_a_query_that_sees_no_row():
 def test_bad_options_are_named(change, message):
     with pytest.raises(ValueError, match=message):
         jl.lwr(**{"X": X, "y": Y, "queries": QUERIES, "tau": 0.3, "model": jl.poisson} | change)
+
+
+@pytest.mark.parametrize(
+    ("query", "status"), [(-0.9, jl.Status.ONE_CLASS), (0.0, jl.Status.SEPARATED)], ids=["one class", "apart"]
+)
+def test_both_faces_agree_where_the_labels_do_not_determine_the_fit(query, status):
+    labels = 1.0 * (X > 0)
+    pure = jl.lwr(X, labels, query, tau=0.1, model=jl.logistic)
+    estimated = jl.LocalLogisticRegression(tau=0.1).fit(X[:, None], labels).local_fit([[query]])
+    assert pure.status == estimated.status == status
+    assert_allclose(pure.coefficients, estimated.coefficients, rtol=1e-9)
+
+
+@pytest.mark.slow
+def test_a_line_takes_few_fits_under_jit_too():
+    x = np.random.default_rng(1).uniform(-1, 1, 4096)
+    counts = np.random.default_rng(2).poisson(np.exp(1 + np.sin(3 * x))).astype(float)
+
+    @jax.jit
+    def fit(x, counts, queries):
+        return jl.lwr(x, counts, queries, tau=0.3, kernel=work.GAUSSIAN, model=jl.poisson).value
+
+    found, pairs = work.measure(fit, x, counts, x)
+    few, pairs_of_few = work.measure(fit, x, counts, x[:16])
+    assert_allclose(found[:16], few, atol=1e-6)
+    assert pairs < 0.1 * len(x) * pairs_of_few / 16

@@ -26,14 +26,19 @@ def test_the_direct_method_on_hard_data(kind, d, degree):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["unix", "skewed", "clusters", "sparse"])
-def test_float32_is_centred_before_it_is_narrowed_or_else_warns(kind, recwarn):
+def test_float32_is_centred_before_it_is_narrowed_or_else_not_narrowed(kind):
     X, y, queries, tau, _ = hard(kind)
     with jax.enable_x64(False):
         fit = jl.lwr(X, y, queries, tau=tau)
     error = np.abs(np.asarray(fit.value)[CHECKED] - textbook.values(X, y, queries[CHECKED], tau=tau)).max()
     assert fit.value.dtype == np.float32
-    assert [w.category for w in recwarn] == [jl.FitWarning] * (kind == "clusters")
-    assert kind == "clusters" or error < 1e-4
+    assert error < 1e-4
+
+
+def test_a_trace_refuses_rows_that_float32_would_blur():
+    X, y, queries, tau, _ = hard("clusters")
+    with jax.enable_x64(False), pytest.raises(ValueError, match="turn on jax_enable_x64"):
+        jax.jit(lambda y: jl.lwr(X, y, queries, tau=tau).value)(y)
 
 
 @pytest.mark.parametrize(("method", "options"), [("grid", {"tau": 0.1}), ("tree", {"span": 0.3})], ids=str)

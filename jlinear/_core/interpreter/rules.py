@@ -141,6 +141,9 @@ def _reduction(function: np.ufunc) -> Rule:
             )
         if function is np.add and a.dtype == np.float32:  # NumPy may add one after another, and XLA does not.
             return lambda x: np.add.reduce(x, tuple(axes), float).astype(np.float32)
+        if tuple(axes) == (0,) and a.ndim == 2 and 1 < a.shape[1] < a.shape[0] // 256:
+            # NumPy is slow to reduce over the long axis of a narrow array.
+            return lambda x: np.array([function.reduce(column) for column in x.T], a.dtype)
         return functools.partial(function.reduce, axis=tuple(axes), dtype=a.dtype, **empty)
 
     return rule
@@ -222,7 +225,22 @@ def _bitcast(a: Any, *, new_dtype: np.dtype) -> Callable:
     return lambda x: np.ascontiguousarray(x).reshape(-1).view(new_dtype).reshape(shape)
 
 
-def _sort(*_: Any, dimension: int, num_keys: int) -> Callable:
+def _top_k(a: Any, *, k: int, axis: int = 0) -> Callable:
+    if a.ndim != 1 or a.dtype.kind != "f":
+        raise TypeError("not a vector of floats")
+
+    def run(x: np.ndarray) -> list[np.ndarray]:
+        (top,) = np.nonzero(~(x < np.partition(x, -k)[-k]))  # which keeps k entries if some are NaN
+        top = top[np.argsort(-x[top], kind="stable")[:k]]
+        return [x[top], top.astype(np.int32)]
+
+    return run
+
+
+def _sort(*operands: Any, dimension: int, num_keys: int) -> Callable:
+    if len(operands) == 1:
+        return lambda x: [np.sort(x, dimension)]
+
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
         order = np.lexsort(arrays[:num_keys][::-1], dimension)
         return [np.take_along_axis(array, order, dimension) for array in arrays]
@@ -276,17 +294,6 @@ def _eigh(a: Any, *, lower: bool, sort_eigenvalues: bool) -> Callable:
     return lambda matrix: np.linalg.eigh(matrix, "L" if lower else "U")[::-1]
 
 
-def _top_k(a: Any, *, k: int, axis: int = -1) -> Callable:
-    if a.ndim != 1 or a.dtype.kind != "f":
-        raise TypeError("not a vector of floats")
-
-    def run(values: np.ndarray) -> list[np.ndarray]:
-        order = np.argsort(-values, kind="stable")[:k].astype(np.int32)
-        return [values[order], order]
-
-    return run
-
-
 RULES: dict[str, Rule] = {
     "reduce_sum": _reduction(np.add),
     "reduce_prod": _reduction(np.multiply),
@@ -313,12 +320,12 @@ RULES: dict[str, Rule] = {
     "iota": _iota,
     "bitcast_convert_type": _bitcast,
     "sort": _sort,
+    "top_k": _top_k,
     "cholesky": _cholesky,
     "triangular_solve": _triangular_solve,
     "qr": _qr,
     "lu": _lu,
     "eigh": _eigh,
-    "top_k": _top_k,
     "dynamic_slice": indexing.dynamic_slice,
     "dynamic_update_slice": indexing.dynamic_update_slice,
     "gather": indexing.Gather,

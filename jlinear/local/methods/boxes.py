@@ -10,10 +10,16 @@ from jax import Array
 
 from ..._core import platforms
 from ..._core.flow import named_loop
+from ..._core.reductions import extremes
+from ..._core.sorting import gather, group_keys
 from ..._core.sweep import entries
+from ..batches import take
 
 REACH = 10  # A row more boxes away than this weighs under e⁻⁵⁰.
-_ANCHORS = 16
+_ANCHORS = 16  # quantiles of the queries, around which the table has its boxes
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples sample the queries evenly, whatever their period.
+_FAR = 40  # bandwidths, beyond which a Gaussian weight underflows
+_RADII = 0.9 ** np.arange(28)  # those that are tried, as shares of half the table
 _WIDTH_BITS = 7  # A width this round makes a point's place in its box exact, at any origin.
 
 
@@ -28,37 +34,67 @@ class Layout(NamedTuple):
     high: Array
 
 
-def lay_out(tau: Array, rows: Array, queries: Array, live: Array, side: int, axes: tuple[str, ...]) -> Layout:
-    """A table with `side` boxes on each axis, anchored at quantiles of the queries."""
+class Boxed(NamedTuple):
+    """Points, grouped by their boxes."""
+
+    layout: Layout
+    x: Array
+    box: Array  # each point's, where the last stands for those outside the table
+    order: Array
+    ends: Array  # where each box ends in that order
+    count: Array  # how many points to visit
+
+    @classmethod
+    def of(cls, layout: Layout, x: Array, box: Array, side: int) -> "Boxed":
+        order, ends = group_keys(box, side ** x.shape[1] + 1)
+        return cls(layout, x, box, order, ends, ends[-2])
+
+    @property
+    def side(self) -> int:
+        return round((len(self.ends) - 1) ** (1 / self.x.shape[1]))
+
+
+def lay_out(
+    tau: Array, rows: Array, queries: Array, wanted: Array | None, side: int, axes: tuple[str, ...]
+) -> Layout:
+    """A table with `side` boxes on each axis, anchored at quantiles of the queries. The wanted come first."""
     tau, rows, queries = jax.lax.stop_gradient((tau, rows, queries))
-    picks = (np.arange(16 * _ANCHORS) * (np.sqrt(5) - 1) / 2 % 1).astype(rows.dtype) * live.sum().astype(
-        rows.dtype
-    )
-    anchors = jnp.sort(queries[picks.astype(jnp.int32)], axis=0)[8::16].T
+    finfo = jnp.finfo(rows.dtype)
+    count = len(queries) if wanted is None else jnp.argmin(jnp.append(wanted, False)).astype(rows.dtype)
+    shares = (np.arange(_ANCHORS**2) * _GOLDEN % 1).astype(rows.dtype)
+    sample = gather(queries, (shares * count).astype(np.int32))
+    anchors = jnp.sort(sample, axis=0)[_ANCHORS // 2 :: _ANCHORS].T
 
     # Where the data span less than τ, boxes that wide would not resolve a slope.
-    near = (rows > (anchors[:, 0] - 40 * tau)[None]) & (rows < (anchors[:, -1] + 40 * tau)[None])
-    low = jax.lax.pmin(jnp.minimum(jnp.where(near, rows, jnp.inf).min(axis=0), anchors[:, 0]), axes)
-    high = jax.lax.pmax(jnp.maximum(jnp.where(near, rows, -jnp.inf).max(axis=0), anchors[:, -1]), axes)
+    first = anchors[None, :, 0]
+    last = anchors[None, :, -1]
+    is_near = (rows > first - _FAR * tau[None]) & (rows < last + _FAR * tau[None])
+    low, high = extremes(jnp.where(is_near, rows, first))
+    low = jax.lax.pmin(jnp.minimum(low, first[0]), axes)
+    high = jax.lax.pmax(jnp.maximum(high, last[0]), axes)
     narrow = (high > low) & (2 * (high - low) < tau)
-    mantissa, exponent = jnp.frexp(jnp.where(narrow, 2 * (high - low), tau))
-    width = jnp.ldexp(jnp.ceil(mantissa * 2**_WIDTH_BITS), exponent - _WIDTH_BITS)
+    width = jnp.where(narrow, 2 * (high - low), tau)
+    width = jax.lax.reduce_precision(width * (1 + 2.0**-_WIDTH_BITS), finfo.nexp, _WIDTH_BITS - 1)
 
-    limit = 2.0 ** (jnp.finfo(width.dtype).nmant - _WIDTH_BITS)  # Beyond this, cells are not exact.
+    # Take the largest radius at which the cells around all the anchors fit in the table.
+    limit = 2.0 ** (finfo.nmant - _WIDTH_BITS)  # Beyond this, cells are not exact.
     anchors = jnp.clip(jnp.floor(anchors / width[:, None]), -limit, limit)
-    radii = np.floor((side - 1) / 2 * 0.9 ** np.arange(28)).astype(width.dtype)[None, :, None]
-    steps = jnp.minimum(jnp.diff(anchors, prepend=anchors[:, :1])[:, None, :], 2 * radii + 1)
-    slots = radii + jnp.cumsum(steps, axis=2)
-    best = jnp.argmax(slots[:, :, -1] + radii[:, :, 0] < side, axis=1)
-    low, high = jnp.where(narrow, high - width, -limit * width), jnp.where(narrow, low + width, limit * width)
-    return Layout(width, anchors, slots[np.arange(len(tau)), best], jnp.asarray(radii)[0, best, 0], low, high)
+    gaps = jnp.diff(anchors, prepend=anchors[:, :1])
+    radii = np.floor((side - 1) / 2 * _RADII).astype(width.dtype)
+    lengths = jnp.minimum(gaps[:, None, :], 2 * radii[None, :, None] + 1).sum(axis=2) + 2 * radii[None, :]
+    radius = jnp.where(lengths < side, radii[None, :], 0).max(axis=1, keepdims=True)
+    slots = radius + jnp.cumsum(jnp.minimum(gaps, 2 * radius + 1), axis=1)
+
+    least = jnp.where(narrow, high - width, -limit * width)
+    most = jnp.where(narrow, low + width, limit * width)
+    return Layout(width, anchors, slots, radius[:, 0], least, most)
 
 
 def _cells(layout: Layout, x: Array) -> Array:
     return jnp.floor(jax.lax.stop_gradient(x) / jnp.expand_dims(layout.width, range(x.ndim - 1)))
 
 
-def find_boxes(layout: Layout, x: Array, side: int, served: Array | None = None) -> Array:
+def find_boxes(layout: Layout, x: Array, side: int, served: Array | bool | None = None) -> Array:
     """Each point's box, or the count of boxes if it has none. Queries need every box within reach too."""
     box, found = jnp.zeros(len(x), jnp.int32), True if served is None else served
     for j, cell in enumerate(_cells(layout, x).T):
@@ -82,45 +118,52 @@ def position(layout: Layout, x: Array, cell: Array) -> Array:
 
 
 def each_chunk(
-    size: int, together: int, plan: tuple, places: Callable, visit: Callable, totals: list
+    size: int, together: int, points: Boxed, places: Callable, visit: Callable, totals: list
 ) -> list:
     """Visit the points of each box, `size` in a chunk and `together` chunks in a step."""
-    layout, x, box, order, ends = plan
-    side = round((len(ends) - 1) ** (1 / x.shape[1]))
-    chunks = (_one_by_one if platforms.current().serial else _all_at_once)(size, together, box, order, ends)
+    n, d = points.x.shape
+    chunks = (_one_by_one if platforms.current().serial else _all_at_once)(size, together, points)
+    strides = points.side ** np.arange(d, dtype=np.int32)[None, ::-1]
 
     def step(state: tuple[Array, list]) -> tuple[Array, list]:
-        start, stop = chunks(state[0])
-        place, first = start[:, None] + jnp.arange(size, dtype=jnp.int32)[None, :], order[start]
-        points = jnp.where(place < stop[:, None], order[place], len(x))
-        strides = side ** np.arange(x.shape[1], dtype=np.int32)[None, ::-1]
-        corner = jax.lax.rem(jax.lax.div(*jnp.broadcast_arrays(box[first, None], strides)), jnp.int32(side))
-        return stop[-1], visit(
-            state[1], places(entries(points), corner, start), (_cells(layout, x[first]), points < len(x))
-        )
+        done, totals = state
+        start, stop = chunks(done)
+        place = start[:, None] + jnp.arange(size, dtype=jnp.int32)[None, :]
+        real = place < stop[:, None]
+        index = gather(points.order, place)
+        box, x = take((points.box, points.x), index[:, 0])
+        corner = jax.lax.rem(jax.lax.div(*jnp.broadcast_arrays(box[:, None], strides)), np.int32(points.side))
+        parts = places(entries(jnp.where(real, index, n)), corner, start)
+        return stop[-1], visit(totals, parts, (_cells(points.layout, x), real))
 
     with named_loop("chunks"):
-        return jax.lax.while_loop(lambda state: state[0] < ends[-2], step, (jnp.int32(0), totals))[1]
+        return jax.lax.while_loop(lambda state: state[0] < points.count, step, (jnp.int32(0), totals))[1]
 
 
-def _one_by_one(size: int, together: int, box: Array, order: Array, ends: Array) -> Callable:
+def _one_by_one(size: int, together: int, points: Boxed) -> Callable:
     """From a place in the order, where each of the next chunks starts and stops."""
 
-    def next_chunk(start: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        stop = jnp.minimum(jnp.minimum(start + size, ends[-2]), ends[box[order[start]]])
-        return stop, (start, stop)
-
-    return lambda done: jax.lax.scan(next_chunk, done, length=together)[1]
-
-
-def _all_at_once(size: int, together: int, box: Array, order: Array, ends: Array) -> Callable:
-    """The same from a running count of the chunks, since a GPU would launch a kernel for each."""
-    place, firsts = jnp.arange(len(order), dtype=jnp.int32), jnp.pad(ends, (1, 0))
-    count = jnp.cumsum((place - firsts[box[order]]) % size == 0, dtype=jnp.int32)
+    def next_chunk(start: Array, _: None) -> tuple[Array, Array]:
+        end_of_box = gather(points.ends, gather(points.box, gather(points.order, start)))
+        stop = jnp.minimum(jnp.minimum(start + size, points.count), end_of_box)
+        return stop, start
 
     def chunks(done: Array) -> tuple[Array, Array]:
-        wanted = count[done] + jnp.arange(together + 1, dtype=jnp.int32)
-        edges = jnp.minimum(jnp.searchsorted(count, wanted, method="scan_unrolled"), ends[-2])
+        _, edges = jax.lax.scan(next_chunk, done, length=together + 1)
+        return edges[:-1], edges[1:]
+
+    return chunks
+
+
+def _all_at_once(size: int, together: int, points: Boxed) -> Callable:
+    """The same from a running count of the chunks, since a GPU would launch a kernel for each."""
+    place = jnp.arange(len(points.order), dtype=jnp.int32)
+    first_of_box = gather(jnp.pad(points.ends, (1, 0)), gather(points.box, points.order))
+    number = jnp.cumsum((place - first_of_box) % size == 0, dtype=jnp.int32)
+
+    def chunks(done: Array) -> tuple[Array, Array]:
+        wanted = gather(number, done) + jnp.arange(together + 1, dtype=jnp.int32)
+        edges = jnp.minimum(jnp.searchsorted(number, wanted, method="scan_unrolled"), points.count)
         return edges[:-1], edges[1:]
 
     return chunks

@@ -23,8 +23,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, mlir
 
 from ..._core import platforms
-from ..geometry import Geometry, Queries, Sample, expand, sees
+from ..distances import expand
+from ..geometry import Geometry, Sample, sees
 from ..kernels import Kernel
+from .tiled import QueryTile
 
 NO_GPU = "method='fused' is a GPU kernel, and this call runs on a CPU; use method='auto'"
 _MOST_COLUMNS = 64  # whose sums one thread keeps
@@ -59,9 +61,10 @@ class _Weight:
         return jax.jvp(lambda u2: self._derivative(u2, order - 1), (u2,), (jnp.ones_like(u2),))[1]
 
 
-def product(geometry: Geometry, rows: Sample, queries: Queries, *columns: Array) -> tuple[Array, ...]:
+def product(geometry: Geometry, rows: Sample, tile: QueryTile, *columns: Array) -> tuple[Array, ...]:
     """The first columns (count, rows) times the weights, and the second times their squares."""
-    sharpness = geometry.sharpness(queries)[: 1 if queries.radius is None else None]
+    queries = tile.queries
+    sharpness = geometry.sharpness(queries)
     masked, emulated = rows.number is not None and queries.number is not None, platforms.current().emulated
     numbers = [part.number if masked else np.zeros(len(part.x), np.int32) for part in (rows, queries)]
     gates = [jnp.zeros((0, len(part.x)), sharpness.dtype) for part in (rows, queries)]
@@ -160,7 +163,10 @@ def _jvp(primals: Sequence[Array], tangents: Sequence, *, weight: _Weight) -> tu
         if not isinstance(tangent, ad.Zero) and tangent.size:
             changes.append(_sums.bind(*primals[:k], tangent, *primals[k + 1 :], weight=weight))
     if not all(isinstance(tangent, ad.Zero) for tangent in tangents[3:6]):
-        sides, moves = jax.jvp(expand, tuple(where[:3]), tuple(map(ad.instantiate_zeros, tangents[3:6])))
+        about_middle = functools.partial(expand, middle=jnp.sort(where[1])[:, where[1].shape[1] // 2])
+        sides, moves = jax.jvp(
+            about_middle, tuple(where[:3]), tuple(map(ad.instantiate_zeros, tangents[3:6]))
+        )
         for pair in (moves[0], sides[1]), (sides[0], moves[1]):  # u² is sides[0].T @ sides[1].
             gates = map(_each_product, (P, Q), pair[::-1] if weight.flipped else pair)
             changes.append(

@@ -21,15 +21,14 @@ from numpy.polynomial import chebyshev
 
 from ..._core import platforms
 from ..._core.compiled import jit
-from ..._core.precision import matmul
-from ..._core.sorting import count_keys, group_keys, order_of_keys
+from ..._core.precision import Numbers, matmul
+from ..._core.sorting import gather, group_keys
 from ..._core.sweep import WHOLE, At, sweep
 from .. import polynomial
-from ..equations import Polynomials
+from ..batches import Order
 from ..geometry import Geometry, Queries, Sample
-from ..moments import Moments, columns, finish
-from .boxes import REACH, Layout, each_chunk, find_boxes, lay_out, position
-from .method import Method, OverRows
+from .boxes import REACH, Boxed, Layout, each_chunk, find_boxes, lay_out, position
+from .method import Moments, Sums, columns
 
 DENSITY = 3  # nodes in a box
 MARGIN = 7  # boxes on either side of its own whose nodes a point touches
@@ -65,13 +64,15 @@ def _order(geometry: Geometry) -> int:
     return 10 if geometry.tau.dtype == np.float32 else 16 + 2 * max(geometry.degree - 1, 0)
 
 
-def _to_powers(values: Array) -> Array:
+def _to_powers(values: Numbers) -> Numbers:
     """The powers' coefficients from values at the Chebyshev points, which run along the first axis."""
     n = len(values)
     series = np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(n), n - 1))
     powers = np.column_stack([np.pad(chebyshev.cheb2poly(t), (0, n))[:n] for t in np.eye(n)])
     # One product at a time: the second's entries are huge, and only the first's result is small to match.
-    return matmul(jnp.asarray(powers, values.dtype), matmul(jnp.asarray(series, values.dtype), values))
+    if isinstance(values, np.ndarray):
+        return powers @ (series @ values)
+    return matmul(powers.astype(values.dtype), matmul(series.astype(values.dtype), values))
 
 
 def _from_nodes(n: int, dtype: np.dtype) -> np.ndarray:
@@ -180,8 +181,9 @@ def _read(
     }
 
 
-def _walk(count: int, moments: int, plan: tuple, visit: Callable, totals: list) -> list:
-    (points, d), platform = plan[1].shape, platforms.current()
+def _walk(count: int, moments: int, plan: Boxed, visit: Callable, totals: list) -> list:
+    points, d = plan.x.shape
+    platform = platforms.current()
     size, together = _SIZES[d].chunk, _SIZES[d].together
     if platform.width > 1:  # As many chunks as there is room for, but not many more than the points fill.
         entries = 2 * count * len(NODES) ** d + size * 18 * (max(moments, count) + 18 ** max(d - 2, 0))
@@ -212,121 +214,120 @@ def _blur(table: Array, d: int) -> Array:
 
 def _narrowness(geometry: Geometry, squared: bool) -> Array:
     """1 / SD of the kernel, or of its square, on each axis."""
-    return jnp.sqrt((1 + squared) * geometry.kernel.rate(geometry.tau.dtype)) / geometry.tau
+    return math.sqrt((1 + squared) * geometry.kernel.rate(geometry.tau.dtype)) / geometry.tau
+
+
+class Grid(NamedTuple):
+    """The field of the kernel, and that of its square if there are columns of noise."""
+
+    plain: Field
+    squared: Field | None
+
+    batch = 2**15  # type: ignore[misc]
+    sees_every_row = True  # type: ignore[misc]
+
+    def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
+        width = self.plain.layout.width
+        sums = _field_sums(geometry, self.plain, False, batch.x, real)
+        if self.squared is not None:
+            more = _field_sums(geometry, self.squared, True, batch.x, real)
+            ratio = polynomial.monomials(self.squared.layout.width / width, 2 * geometry.degree)
+            powers = jnp.concatenate([sums.powers, more.powers * ratio[:, None, None]], axis=1)
+            sums = Sums(powers, sums.rhs, jnp.concatenate([sums.error, more.error], axis=1))
+        return Moments(sums, None, width[:, None])
 
 
 @jit(static_argnums=0)
-def _prepare(forced: bool, geometry: Geometry, rows: Sample, queries: Queries, live: Array) -> tuple:
-    (m, d), dtype = rows.x.shape, rows.x.dtype
+def _prepare(
+    always: bool, geometry: Geometry, rows: Sample, queries: Queries, wanted: Array | None
+) -> tuple[Grid, Order]:
+    """The grid of these rows, and the queries that it can serve, box by box."""
+    m, d = rows.x.shape
     side = int(np.clip((m / _SIZES[d].rows) ** (1 / d), *_SIZES[d].sides))
-    writer = _to_powers(jnp.asarray(np.exp(-(_from_nodes(_order(geometry), dtype) ** 2))))
+    outside = side**d
+
+    def boxed(squared: bool) -> Boxed:
+        layout = lay_out(1 / _narrowness(geometry, squared), rows.x, queries.x, wanted, side, geometry.axes)
+        return Boxed.of(layout, rows.x, find_boxes(layout, rows.x, side), side)
+
+    boxed_rows = boxed(False)
+    asked = find_boxes(boxed_rows.layout, queries.x, side, True if wanted is None else wanted)
+    order, ends = group_keys(asked, outside + 1)
+    repays = always or _repays(boxed_rows.ends, ends, d, geometry.axes)
+
     w, wy, noise = columns(rows)
-    fields, order = [], None
-    for squared, values in enumerate([jnp.hstack([w, wy]), noise][: 1 + (noise.size > 0)]):
-        layout = lay_out(
-            1 / _narrowness(geometry, bool(squared)), rows.x, queries.x, live, side, geometry.axes
-        )
-        box = find_boxes(layout, rows.x, side)
-        if not squared:
-            asked = find_boxes(layout, queries.x, side, live)
-            repays, boxes = _repays(box, asked, side, d, geometry.axes)
-            repays |= forced
-            # With few boxes, any batch fills their chunks, and the order given suits the cache best.
-            asked = jnp.where((boxes <= 64) & (asked < side**d), 0, asked)
-            order = order_of_keys(asked, side**d + 1), jnp.sum((asked < side**d) & repays, dtype=jnp.int32)
-        count = values.shape[1]
-        shapes = {
-            "nodes": jnp.zeros((count, *[DENSITY * (side - 1) + len(NODES)] * d), dtype),
-            "box": jnp.zeros((*[side] * d, count), dtype),
-        }
-        box = jnp.where(repays, box, side**d)
-        plan = layout, rows.x, box, *group_keys(box, side**d + 1)
-        inputs = {"shared": (layout, writer), "points": (rows.x, values)}
-        found = sweep(functools.partial(_walk, count, 0), plan, _spread, inputs, shapes)
-        mass, total = jax.lax.stop_gradient((found["box"], values.sum(axis=0)))
-        weights = slice(None if squared else 1)
-        fields.append(Field(layout, found["nodes"], _blur(mass[..., weights], d), total[weights]))
-    return fields, order
+    plain = _make_field(geometry, boxed_rows, jnp.hstack([w, wy]), 1, repays)
+    squared = _make_field(geometry, boxed(True), noise, noise.shape[1], repays) if noise.size else None
+    return Grid(plain, squared), Order(order, jnp.where(repays, ends[outside - 1], 0))
 
 
-def _repays(rows: Array, queries: Array, side: int, d: int, axes: tuple[str, ...]) -> tuple[Array, Array]:
-    """Whether the grid beats the tiled method, which reaches 3.5 times as far; and the queries' boxes."""
-    rows, queries = (count_keys(box, side**d + 1)[:-1].astype(jnp.float32) for box in (rows, queries))
-    rows = jax.lax.psum(rows, axes)
-    pairs = 3.5**d * jnp.sum(queries * _blur(rows.reshape((side,) * d), d).ravel())
-    boxes = jnp.minimum(queries, 1).sum()
-    return pairs > _SIZES[d].pairs * (jnp.minimum(rows, 1).sum() / 2 + boxes), boxes
+prepare = functools.partial(_prepare, True)
+prepare_if_it_repays = functools.partial(_prepare, False)
 
 
-def _field_moments(
-    geometry: Geometry, field: Field, squared: bool, x: Array, live: Array
-) -> tuple[Array, ...]:
-    """The moments of the weight columns and of the others, in box widths, and the former's error."""
-    d, n, top, dtype = x.shape[1], _order(geometry), 2 * geometry.degree, x.dtype
-    count, weights, side = len(field.nodes), len(field.mass), len(field.nearby)
-    box = find_boxes(field.layout, x, side, live)
+def _repays(row_ends: Array, query_ends: Array, d: int, axes: tuple[str, ...]) -> Array:
+    """Whether the grid beats the tiled method, from where each box ends among the rows and the queries."""
+    ends = jnp.stack([jax.lax.psum(row_ends, axes), query_ends])[:, :-1]
+    rows, queries = jnp.diff(ends, prepend=0).astype(jnp.float32)
+    boxes = jnp.minimum(rows, 1) / 2 + jnp.minimum(queries, 1)
+    # A tile of queries reaches as many boxes as a query here does, and they hold about as many rows each.
+    pairs = (2 * REACH) ** d * queries * jnp.minimum(rows, ends[0, -1].astype(jnp.float32) / (2 * REACH) ** d)
+    return jnp.sum(pairs - _SIZES[d].pairs * boxes) > 0
+
+
+def _make_field(geometry: Geometry, rows: Boxed, values: Array, weights: int, repays: Array | bool) -> Field:
+    """Spread the columns of `values` over the nodes. The first few of them are `weights`."""
+    d, side, dtype = rows.x.shape[1], rows.side, values.dtype
+    count = values.shape[1]
+    writer = _to_powers(np.exp(-(_from_nodes(_order(geometry), np.dtype(float)) ** 2))).astype(dtype)
+    start = {
+        "nodes": jnp.zeros((count, *[DENSITY * (side - 1) + len(NODES)] * d), dtype),
+        "box": jnp.zeros((*[side] * d, count), dtype),
+    }
+    plan = rows._replace(count=jnp.where(repays, rows.count, 0))
+    inputs = {"shared": (rows.layout, writer), "points": (rows.x, values)}
+    found = sweep(functools.partial(_walk, count, 0), plan, _spread, inputs, start)
+    mass, values = jax.lax.stop_gradient((found["box"], values))
+    return Field(rows.layout, found["nodes"], _blur(mass[..., :weights], d), values[:, :weights].sum(axis=0))
+
+
+def _field_sums(geometry: Geometry, field: Field, squared: bool, x: Array, real: Array) -> Sums:
+    """The moments of a field's weight columns and of its others, in box widths."""
+    (q, d), dtype = x.shape, x.dtype
+    top = 2 * geometry.degree
+    weights = len(field.mass)
+    others = len(field.nodes) - weights
+    side = len(field.nearby)
+    powers = polynomial.count_terms(d, top)
+    moments = weights * powers + others * geometry.terms
+
+    queries = Boxed.of(field.layout, x, find_boxes(field.layout, x, side, real), side)
     precision = (field.layout.width * _narrowness(geometry, squared)) ** 2
-    inputs = {"shared": (field.layout, jax.vmap(functools.partial(_readers, n, top))(precision)), "points": x}
-    inputs["nodes"] = field.nodes
-    degrees, length = (
-        (top,) * weights + (geometry.degree,) * (count - weights),
-        polynomial.count_terms(d, top),
-    )
-    moments, (order, ends) = (
-        weights * length + (count - weights) * geometry.terms,
-        group_keys(box, side**d + 1),
-    )
-    walk, start = (
-        functools.partial(_walk, count, moments),
-        jnp.zeros((moments, len(x) + _SIZES[d].chunk), dtype),
-    )
-    sums = sweep(
-        walk, (field.layout, x, box, order, ends), functools.partial(_read, degrees), inputs, {"sums": start}
-    )
-    back = jnp.zeros_like(order).at[order].set(jnp.arange(len(x), dtype=jnp.int32))
-    peak = geometry.kernel.peak(dtype) ** (1 + squared)
-    powers, rhs = jnp.split(peak * sums["sums"][:, back], [weights * length])
-    powers, rhs = (
-        powers.reshape(weights, length, len(x)),
-        rhs.reshape(count - weights, geometry.terms, len(x)),
-    )
+    readers = jax.vmap(functools.partial(_readers, _order(geometry), top))(precision)
+    inputs = {"shared": (field.layout, readers), "points": x, "nodes": field.nodes}
+    walk = functools.partial(_walk, len(field.nodes), moments)
+    read = functools.partial(_read, (top,) * weights + (geometry.degree,) * others)
+    start = {"sums": jnp.zeros((moments, q + _SIZES[d].chunk), dtype)}
+    by_box = sweep(walk, queries, read, inputs, start)["sums"]
 
-    even, eps = range(0, top + 1, 2), jnp.finfo(dtype).eps
-    cut = [4 * math.sqrt(math.factorial(n + k)) / 4**n / math.factorial(n) + (4 + 2 * k) * eps for k in even]
-    tails = [math.exp(-(MARGIN**2)) * REACH**k for k in even]
-    near, far = np.array([cut, tails], dtype)[:, :, None, None]
-    nearby = field.nearby.reshape(side**d, weights).at[box].get(mode="fill", fill_value=np.inf)
-    return (
-        powers.swapaxes(0, 1),
-        rhs.swapaxes(0, 1),
+    places = jnp.arange(q, dtype=jnp.int32)
+    back = jnp.zeros_like(places).at[queries.order].set(places, wrap_negative_indices=False)
+    peak = geometry.kernel.peak(dtype) ** (1 + squared)
+    sums = peak * jnp.take(by_box, back, axis=1, mode="clip")
+    nearby = gather(field.nearby.reshape(side**d, weights), queries.box)
+    nearby = jnp.where(queries.box[:, None] < side**d, nearby, jnp.inf)
+    near, far = _error_bounds(_order(geometry), top, dtype)[:, :, None, None]
+    return Sums(
+        sums[: weights * powers].reshape(weights, powers, q).swapaxes(0, 1),
+        sums[weights * powers :].reshape(others, geometry.terms, q).swapaxes(0, 1),
         peak * (near * nearby.T[None] + far * field.mass[None, :, None]),
     )
 
 
-def _moments(
-    rows: Sample, state: tuple, geometry: Geometry, batch: Queries, live: Array
-) -> tuple[Moments, Array]:
-    plain, *others = state[0]
-    powers, rhs, error = _field_moments(geometry, plain, False, batch.x, live)
-    for field in others:
-        squared, _, more = _field_moments(geometry, field, True, batch.x, live)
-        ratio = polynomial.monomials(field.layout.width / plain.layout.width, 2 * geometry.degree)
-        powers = jnp.concatenate([powers, squared * ratio[:, None, None]], axis=1)
-        error = jnp.concatenate([error, more], axis=1)
-    return Moments(powers, rhs, error), plain.layout.width / jax.lax.psum(1, geometry.axes)
-
-
-def _fit(
-    over_rows: OverRows, geometry: Geometry, batch: Queries, live: Array, own: Sample | None
-) -> Polynomials:
-    moments, width = over_rows(_moments, geometry, batch, live)
-    return finish(geometry, batch, moments, None, width[:, None], own)
-
-
-def _method(forced: bool) -> Method:
-    return Method(
-        "grid", functools.partial(_prepare, forced), lambda _, state, *__: state[1], _fit, 2**15, True
-    )
-
-
-GRID, FORCED_GRID = _method(False), _method(True)
+def _error_bounds(n: int, top: int, dtype: np.dtype) -> np.ndarray:
+    """For each even moment, its error over the weight nearby, and over the weight of all the rows."""
+    even = range(0, top + 1, 2)
+    cut_series = [4 * math.sqrt(math.factorial(n + k)) / 4**n / math.factorial(n) for k in even]
+    rounding = [(4 + 2 * k) * float(np.finfo(dtype).eps) for k in even]
+    cut_tails = [math.exp(-(MARGIN**2)) * REACH**k for k in even]
+    return np.array([np.add(cut_series, rounding), cut_tails], dtype)

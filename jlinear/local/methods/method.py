@@ -1,33 +1,45 @@
-"""The one interface of the methods."""
+"""What a method is: a quick way to the weighted sums of many queries, with a bound on their error."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from jax import Array
 
-from ..equations import Polynomials
 from ..geometry import Geometry, Queries, Sample
 
-State = Any  # a pytree, which only the method that prepared it reads
+
+class Sums(NamedTuple):
+    """Sums over the light rows, with a last axis for the queries. Those of two sets of rows add up."""
+
+    powers: Array  # (monomials φ of twice the degree, 1 + s, q) Σ w φ, and each Σ w²v φ
+    rhs: Array  # (terms, r, q) Σ w φy
+    error: Array  # (degree + 1, 1 + s, q) how far `powers` may be off for 1, u², u⁴, rounding aside
 
 
-class OverRows(Protocol):
-    """Applies a stage to all the rows, to each piece of a stream, or to each device's share."""
+class Moments(NamedTuple):
+    """Sums of the monomials in u = (x − centre) / unit. Each method chooses its centre and its unit."""
 
-    def __call__(self, stage: Callable[..., Any], *args: Any, merge: Callable | None = None) -> Any:
-        """The sum of `stage(rows, state, *args)`, or else `merge` of its results along a new leading axis."""
+    sums: Sums
+    centre: Array | None  # (d, q), or None for the queries themselves
+    unit: Array  # (d, q) or (d, 1)
+    rounding: Array | float = 1.0  # of each sum, in units of ε
 
 
-class Method(NamedTuple):
-    """A way to fit queries. Any that it cannot vouch for come back DOUBTFUL."""
+class Method(Protocol):
+    """A method that has been prepared for some rows. It is a pytree of arrays."""
 
-    name: str
-    # From the rows, and from the queries with a flag for those that count.
-    prepare: Callable[[Geometry, Sample, Queries, Array], State] | None
-    # An order that starts with the queries that it will try, with neighbours together, and their count.
-    arrange: Callable[[Geometry, State, Queries, Array], tuple[Array, Array]]
-    # One batch of those queries, of which the flagged ones come first, with each query's own row if the
-    # method is blind and must take it out again.
-    fit: Callable[[OverRows, Geometry, Queries, Array, Sample | None], Polynomials]
-    batch: int  # the most queries in a batch of linear fits on a CPU
-    blind: bool = False  # whether every query sees every row
+    @property
+    def batch(self) -> int:
+        """The most queries in a batch of linear fits on a CPU."""
+
+    @property
+    def sees_every_row(self) -> bool:
+        """Whether the sums include a row that `leave_out` hides, which must then be taken out again."""
+
+    def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
+        """The sums for a batch of queries, which come in the order that it gave."""
+
+
+def columns(rows: Sample) -> tuple[Array, Array, Array]:
+    """What the kernel multiplies, w and each wy, and what its square multiplies, each w²v."""
+    w = rows.light[..., None]
+    return w, w * rows.y, w**2 * rows.noise

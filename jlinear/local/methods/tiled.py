@@ -3,9 +3,11 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..._core import platforms
@@ -14,153 +16,180 @@ from ..._core.flow import named_loop
 from ..._core.precision import matmul
 from ..._core.sweep import WHOLE, entries, sweep
 from .. import polynomial
-from ..batches import each_flagged, split
-from ..equations import Polynomials
-from ..geometry import Geometry, Queries, Sample, expanded_distances, middle
-from ..moments import Moments, columns, finish
-from . import fused
-from .method import Method, OverRows, State
-from .tiles import Tiles, compact_order, make_tiles, merged, nearest_corners, tile_sizes
+from ..batches import Order, split, take
+from ..distances import expanded_distances, squared_distances
+from ..geometry import Geometry, Queries, Sample
+from ..tiles import Tiles, compact_order, each_flagged, tile_sizes
+from .method import Moments, Sums, columns
+
+_NEGLIGIBLE = 1e-4  # A tile is skipped if its kernel weight is below this many ε.
+_REACH = 10  # SDs of a Gaussian at which its weight is about that small
+_GPU_ROUNDING = 6.0  # A GPU's thread adds hundreds of terms one after another.
+
+
+class QueryTile(NamedTuple):
+    """Queries that lie together, and what they share."""
+
+    queries: Queries
+    middle: Array  # (e,) their median
+    centre: Array  # (d,) the origin and the unit of their terms, on which the fit does not depend
+    unit: Array
+
+
+def product(geometry: Geometry, rows: Sample, tile: QueryTile, plain: Array, squared: Array) -> tuple:
+    """The plain columns (count, rows) times the weights, and the squared ones times the weights' squares."""
+    # The Gaussian has no edge for rounding to move a row across, so it can take a CPU's quicker distances.
+    distances = squared_distances
+    if geometry.kernel.separable and platforms.current().name != "gpu":
+        distances = expanded_distances
+    u2 = distances(rows.at.T, tile.queries.at.T, geometry.sharpness(tile.queries).T, tile.middle)
+    weights = geometry.masked(geometry.kernel.of_square(u2), rows, tile.queries)
+    if not len(squared):
+        return matmul(plain, weights), weights[:0]
+    return matmul(plain, weights), matmul(squared, weights**2)
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class _Tiling:
-    product: Callable[..., tuple[Array, ...]]  # a tile's columns times its weights, and times their squares
-    rows: int = 1  # how many times the platform's rows a tile has
-    shrink: int = 1  # and how many times fewer queries
+class Tiling:
+    """How tiles are multiplied, and how their sizes compare with the platform's."""
+
+    product: Callable[..., tuple[Array, ...]] = product
+    longer: int = 1  # how many times as many rows
+    narrower: int = 1  # how many times fewer queries
 
     def sizes(self, geometry: Geometry, platform: platforms.Platform) -> tuple[int, int]:
         rows, queries = tile_sizes(geometry.terms, platform)
-        return rows * self.rows, queries // self.shrink
+        return rows * self.longer, queries // self.narrower
+
+    @jit
+    def order(self, geometry: Geometry, queries: Queries, wanted: Array | None) -> Order:
+        """The wanted queries in tiles of a CPU's size. A larger platform's tiles are runs of those."""
+        _, size = self.sizes(geometry, platforms.CPU)
+        return compact_order(geometry, queries.at, wanted, size, queries.radius is not None)
 
 
-def _product(geometry: Geometry, rows: Sample, queries: Queries, plain: Array, squared: Array) -> tuple:
-    # The Gaussian has no edge for rounding to move a row across, so it can take a CPU's quicker distances.
-    quick = geometry.kernel.separable and platforms.current().name != "gpu"
-    kernel = geometry.weights(rows, queries, expanded_distances if quick else None)
-    return matmul(plain, kernel), matmul(squared, kernel**2) if len(squared) else kernel[:0]
+class Tiled(NamedTuple):
+    """The tiled method, prepared for some rows."""
+
+    tiles: Tiles | None  # None where the rows are not sorted, so that no tile could be skipped
+    tiling: Tiling
+
+    batch = 2**14  # type: ignore[misc]
+    sees_every_row = False  # type: ignore[misc]
+
+    @jit
+    def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
+        tile_rows, size = self.tiling.sizes(geometry, platforms.current())
+        size = min(size, len(real))
+        groups, low, high = jax.vmap(functools.partial(_survey, geometry))(split(batch, size))
+        if self.tiles is None:
+            walk: Callable = functools.partial(
+                _every_tile, len(rows.x), min(tile_rows, len(rows.x)), len(low)
+            )
+            plan, skipped = (), jnp.zeros_like(low[:, 0])
+        else:
+            tiles = self.tiles.merged(tile_rows, len(rows.x))
+            needed, skipped = jax.vmap(functools.partial(_needed, geometry, tiles))(groups.queries, low, high)
+            walk, plan = _needed_tiles, (tiles.rows, needed & real[::size, None])
+
+        powers = polynomial.count_terms(batch.x.shape[1], 2 * geometry.degree)
+        lengths = powers + geometry.terms * rows.y.shape[1], powers * rows.noise.shape[1]
+        start = tuple(jnp.zeros((len(low), length, size), rows.x.dtype) for length in lengths)
+        term = functools.partial(_tile_sums, self.tiling)
+        inputs = {"geometry": geometry, "tile": groups, "rows": rows}
+        found = sweep(walk, plan, term, inputs, {"sums": start})["sums"]
+
+        plain, squared = (jax.lax.collapse(part.swapaxes(0, 1), 1, 3) for part in found)
+        squared = squared.reshape(powers, rows.noise.shape[1], len(real))
+        each = jax.tree.map(lambda leaf: jnp.repeat(leaf, size, axis=0).T, (groups[1:], skipped))
+        (middle, centre, unit), skipped = each
+        error = _error(geometry, batch, middle, centre, unit, skipped, plain[0])
+        sums = Sums(
+            jnp.concatenate([plain[:powers, None], squared], axis=1),
+            plain[powers:].reshape(geometry.terms, -1, len(real)),
+            jnp.pad(error[:, None], ((0, 0), (0, squared.shape[1]), (0, 0))),
+        )
+        return Moments(sums, centre, unit, _GPU_ROUNDING if platforms.current().name == "gpu" else 1.0)
 
 
-def _arrange(
-    tiling: _Tiling, geometry: Geometry, _: State, queries: Queries, live: Array
+def _survey(geometry: Geometry, queries: Queries) -> tuple[QueryTile, Array, Array]:
+    """A tile of queries, and the corners of their box."""
+    geometry, fixed = jax.lax.stop_gradient((geometry, queries))
+    ordered = jnp.sort(fixed.at, axis=0)
+    middle = ordered[len(ordered) // 2]  # One far query cannot drag a median away from the others.
+    centre = middle if fixed.coordinates is None else jnp.sort(fixed.x, axis=0)[len(ordered) // 2]
+    unit = geometry.unit(fixed).min(axis=0)
+    return (
+        QueryTile(queries, middle, jnp.clip(centre, geometry.low, geometry.high), unit),
+        ordered[0],
+        ordered[-1],
+    )
+
+
+def _needed(
+    geometry: Geometry, tiles: Tiles, queries: Queries, low: Array, high: Array
 ) -> tuple[Array, Array]:
-    order = platforms.by_platform(
-        lambda platform: tiling.sizes(geometry, platform)[1],
-        lambda tile: compact_order(geometry, queries, queries.at, live, tile),
-    )
-    return order, live.sum(dtype=jnp.int32)
+    """The tiles of rows that the queries in a box need, and a bound on the weight of the others."""
+    kernel = geometry.kernel
+    u2 = tiles.nearest(low, high, geometry.sharpness(queries).min(axis=0))
+    if not kernel.separable:
+        return kernel.reaches(u2), jnp.zeros((), u2.dtype)
+    share = jnp.exp(-kernel.rate(u2.dtype) / 2 * u2)
+    needed = share > _NEGLIGIBLE * jnp.finfo(u2.dtype).eps
+    mass = kernel.peak(u2.dtype) * tiles.rows.shape[1] * jnp.minimum(tiles.heaviest, 1)
+    return needed, matmul(jnp.where(needed, 0, share), mass)
 
 
-def _origin(geometry: Geometry, queries: Queries) -> tuple[Array, Array]:
-    """The centre and unit that a tile of queries shares. The fit does not depend on them."""
-    return jnp.clip(middle(queries.x), geometry.low, geometry.high), geometry.unit(queries).min(axis=0)
+def _places(query_tile: Array, rows: Array) -> dict:
+    own = entries(query_tile, inside=True)
+    return {"geometry": WHOLE, "tile": own, "sums": own, "rows": entries(rows)}
 
 
-def _tile_moments(
-    tiling: _Tiling, _: None, geometry: Geometry, tile: tuple[Queries, Array, Array], rows: Sample
-) -> dict:
-    queries, centre, unit = tile
-    u = polynomial.bounded((rows.x.T - centre[:, None]) / unit[:, None], geometry.degree)
-    powers, (w, wy, noise) = polynomial.monomials(u, 2 * geometry.degree)[:, None], columns(rows)
-    parts = powers * w.T[None], powers[: geometry.terms] * wy.T[None], powers * noise.T[None]
-    plain, rhs, squared = (jax.lax.collapse(part, 0, 2) for part in parts)
-    return {"sums": tiling.product(geometry, rows, queries, jnp.vstack([plain, rhs]), squared)}
+def _needed_tiles(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
+    rows, needed = plan
 
-
-def _needed(geometry: Geometry, tiles: Tiles, queries: Queries) -> tuple[Array, Array]:
-    """Which tiles of rows a tile of queries needs, and a bound on the weight of the others."""
-    u2 = nearest_corners(
-        tiles, queries.at.min(axis=0), queries.at.max(axis=0), geometry.sharpness(queries).min(0)
-    )
-    if not geometry.kernel.separable:
-        return geometry.kernel.reaches(u2), jnp.zeros((), u2.dtype)
-    weight = geometry.kernel.of_square(u2)
-    needed = weight > 1e-4 * jnp.finfo(u2.dtype).eps * geometry.kernel.peak(u2.dtype)
-    return needed, jnp.sum(jnp.where(needed, 0, weight * tiles.mass))
-
-
-def _walk(plan: tuple[Array, Array, Array], visit: Callable, totals: list) -> list:
-    rows, needed, count = plan
-
-    def one_tile(i: Array, totals: list) -> list:
-        places = {"geometry": WHOLE, "tile": entries(i), "sums": entries(i)}
-        return each_flagged(needed[i], lambda j, t: visit(t, places | {"rows": entries(rows[j])}), totals)
+    def query_tile(i: Array, totals: list) -> list:
+        return each_flagged(
+            take(needed, i), lambda j, totals: visit(totals, _places(i, take(rows, j))), totals
+        )
 
     with named_loop("query-tiles"):
-        return jax.lax.fori_loop(jnp.int32(0), count, one_tile, totals)
+        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(len(needed)), query_tile, totals)
 
 
-@jit
-def _moments(
-    rows: Sample, tiles: Tiles, tiling: _Tiling, geometry: Geometry, grouped: tuple, count: Array
-) -> tuple:
-    tiles = merged(tiles, tiling.sizes(geometry, platforms.current())[0], len(rows.x))
-    needed, skipped = jax.vmap(lambda queries: _needed(geometry, tiles, queries))(grouped[0])
-    (groups, size, d), dtype = grouped[0].x.shape, rows.x.dtype
-    powers = polynomial.count_terms(d, 2 * geometry.degree)
-    lengths = powers + geometry.terms * rows.y.shape[1], powers * rows.noise.shape[1]
-    start = {"sums": tuple(jnp.zeros((groups, length, size), dtype) for length in lengths)}
-    inputs, term = (
-        {"geometry": geometry, "tile": grouped, "rows": rows},
-        functools.partial(_tile_moments, tiling),
-    )
-    sums = sweep(_walk, (tiles.rows, needed, count), term, inputs, start)["sums"]
-    return *(jax.lax.collapse(part.swapaxes(0, 1), 1, 3) for part in sums), skipped
+def _every_tile(rows: int, size: int, query_tiles: int, _: tuple, visit: Callable, totals: list) -> list:
+    def pair_of_tiles(k: Array, totals: list) -> list:
+        index = size * jax.lax.div(k, np.int32(query_tiles)) + jnp.arange(size, dtype=jnp.int32)
+        return visit(totals, _places(jax.lax.rem(k, np.int32(query_tiles)), index))
+
+    return jax.lax.fori_loop(jnp.int32(0), jnp.int32(-(-rows // size) * query_tiles), pair_of_tiles, totals)
 
 
-def _fit(
-    tiling: _Tiling, over_rows: OverRows, geometry: Geometry, batch: Queries, live: Array, own: None
-) -> Polynomials:
-    size = min(tiling.sizes(geometry, platforms.current())[1], len(live))
-    grouped = split(batch, size)
-    origin = jax.vmap(functools.partial(_origin, geometry))(grouped)
-    sums = over_rows(_moments, tiling, geometry, (grouped, *origin), -(-live.sum(dtype=jnp.int32) // size))
-    return _finish(geometry, batch, grouped, origin, *sums)
+def _tile_sums(tiling: Tiling, _: None, geometry: Geometry, tile: QueryTile, rows: Sample) -> dict:
+    centre, unit = jax.lax.stop_gradient((tile.centre, tile.unit))
+    u = polynomial.bounded((rows.x.T - centre[:, None]) / unit[:, None], geometry.degree)
+    powers = polynomial.monomials(u, 2 * geometry.degree)[:, None]
+    w, wy, noise = columns(rows)
+    parts = powers * w.T[None], powers[: geometry.terms] * wy.T[None], powers * noise.T[None]
+    plain, rhs, squared = (jax.lax.collapse(part, 0, 2) for part in parts)
+    return {"sums": tiling.product(geometry, rows, tile, jnp.vstack([plain, rhs]), squared)}
 
 
-@jit
-def _finish(
-    geometry: Geometry,
-    batch: Queries,
-    grouped: Queries,
-    origin: tuple,
-    plain: Array,
-    squared: Array,
-    skipped: Array,
-) -> Polynomials:
-    (q, d), dtype = batch.x.shape, plain.dtype
-    centre, unit, skipped, pivot = (
-        jnp.repeat(a, grouped.x.shape[1], axis=0).T for a in (*origin, skipped, jax.vmap(middle)(grouped.at))
-    )
-    count = polynomial.count_terms(d, 2 * geometry.degree)
-    powers = jnp.concatenate([plain[:count, None], squared.reshape(count, len(squared) // count, q)], axis=1)
-
-    error = jnp.zeros((geometry.degree + 1, *powers.shape[1:]), dtype)
-    if geometry.kernel.separable:
-        # Skipped rows weigh most at the edge of the kernel's reach, about ten bandwidths from the query.
-        reach = 10 * geometry.bandwidth(batch).T / jnp.sqrt(geometry.kernel.rate(dtype))
-        reach = jnp.minimum(reach + jnp.abs(batch.x.T - centre), (geometry.high - geometry.low)[:, None])
-        reach = (geometry.high - geometry.low)[:, None] if batch.coordinates is not None else reach
-        bound = skipped[None] * polynomial.powers(polynomial.bounded(reach / unit, 2).max(0) ** 2, len(error))
-        error = error.at[:, 0].set(bound)
+def _error(
+    geometry: Geometry, batch: Queries, middle: Array, centre: Array, unit: Array, skipped: Array, mass: Array
+) -> Array:
+    """How far Σ w, Σ w u² and Σ w u⁴ may be off, as (degree + 1, q)."""
+    geometry, batch, mass = jax.lax.stop_gradient((geometry, batch, mass))
     # Expanded distances, which give every kernel its derivatives, cancel in proportion to this.
-    off_centre = jnp.sum(((batch.at.T - pivot) * geometry.sharpness(batch).T) ** 2, axis=0)
-    error = error.at[0, 0].add(jnp.finfo(dtype).eps * off_centre * plain[0])
-    # A GPU's thread adds hundreds of terms one after another.
-    rounding = platforms.by_platform(lambda p: 6 if p.name == "gpu" else 1, lambda k: jnp.asarray(k, dtype))
-    moments = Moments(powers, plain[count:].reshape(geometry.terms, -1, q), jax.lax.stop_gradient(error))
-    return finish(geometry, batch, moments, centre, unit, None, rounding)
+    off_centre = jnp.sum(((batch.at.T - middle) * geometry.sharpness(batch).T) ** 2, axis=0)
+    errors = [jnp.finfo(mass.dtype).eps * off_centre * mass + skipped]
 
-
-def _method(name: str, tiling: _Tiling) -> Method:
-    return Method(
-        name, make_tiles, functools.partial(_arrange, tiling), functools.partial(_fit, tiling), 4096
-    )
-
-
-TILED = _method("tiled", _Tiling(_product))
-# What a fast method leaves is scattered, and a small tile of it reaches fewer rows.
-SCATTERED = _method("tiled", _Tiling(_product, shrink=4))
-# Its weights take no memory, so its tiles can be longer.
-FUSED = _method("fused", _Tiling(fused.product, rows=4))
+    # Skipped rows weigh most at the edge of the kernel's reach.
+    reach = (geometry.high - geometry.low)[:, None]
+    if geometry.kernel.separable and batch.coordinates is None:
+        edge = _REACH / geometry.kernel.rate(mass.dtype) ** 0.5 * geometry.bandwidth(batch).T
+        reach = jnp.minimum(reach, edge + jnp.abs(batch.x.T - centre))
+    farthest = polynomial.bounded(reach / unit, geometry.degree).max(axis=0)
+    errors += [skipped * farthest ** (2 * k) for k in range(1, geometry.degree + 1)]
+    return jnp.stack(errors)

@@ -22,11 +22,10 @@ from ..._core.precision import matmul
 from ..._core.sorting import order_of
 from ..._core.sweep import WHOLE, entries, sweep
 from .. import polynomial
-from ..batches import pad, power_of_two, split, take
-from ..equations import Polynomials
+from ..batches import Order, power_of_two, split, take
 from ..geometry import Geometry, Queries, Sample
-from ..moments import Moments, columns, finish
-from .method import Method, OverRows
+from ..ordering import spatial_order
+from .method import Moments, Sums, columns
 
 LEAF = 32  # rows in a leaf, and queries that share their ranges
 
@@ -45,6 +44,13 @@ class Tree(NamedTuple):
     x: Array  # (leaves, LEAF)
     values: Array  # (leaves, LEAF, columns) w, each wy and each w²v
     blocks: Blocks
+
+    batch = 4096  # type: ignore[misc]
+    sees_every_row = True  # type: ignore[misc]
+
+    def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
+        sums = _sums(self, geometry, 1 + rows.y.shape[1], batch, real)
+        return Moments(sums, None, geometry.unit(batch).T)
 
 
 def _about(blocks: Blocks, centre: Array, unit: Array) -> Array:
@@ -72,10 +78,16 @@ def _kernels(geometry: Geometry, dtype: np.dtype) -> tuple[np.ndarray, np.ndarra
 
 
 @jit
-def _prepare(geometry: Geometry, rows: Sample, queries: Queries, live: Array) -> Tree:
+def prepare(geometry: Geometry, rows: Sample, queries: Queries, wanted: Array | None) -> tuple[Tree, Order]:
+    """The tree of these rows, and the wanted queries in ascending order."""
+    return _grow(geometry, rows), spatial_order(queries.x, geometry.tau, wanted, 1, 0.0)
+
+
+def _grow(geometry: Geometry, rows: Sample) -> Tree:
     length, finfo = max(2 * LEAF, power_of_two(len(rows.x))), jnp.finfo(rows.x.dtype)
-    x, values = take((rows.x[:, 0], jnp.hstack(columns(rows))), order_of(rows.x[:, 0]))
-    x, values = split((pad(x, length), pad(values, length, "constant")), LEAF)
+    places = jnp.arange(length, dtype=jnp.int32)
+    x, values = take((rows.x[:, 0], jnp.hstack(columns(rows))), take(order_of(rows.x[:, 0]), places))
+    x, values = split((x, jnp.where(places[:, None] < len(rows.x), values, 0)), LEAF)
     leaves, count = len(x), len(_kernels(geometry, x.dtype)[rows.noise.size > 0]) + 2 * geometry.degree
 
     block = jnp.maximum(jnp.arange(2 * leaves, dtype=jnp.int32), 1)
@@ -101,10 +113,6 @@ def _prepare(geometry: Geometry, rows: Sample, queries: Queries, live: Array) ->
 
     upper = jax.lax.scan(merge, jnp.zeros_like(bottom), length=leaves.bit_length() - 1)[0]
     return Tree(x, values, Blocks(jnp.concatenate([upper, bottom], axis=2), centre, unit))
-
-
-def _arrange(geometry: Geometry, tree: Tree, queries: Queries, live: Array) -> tuple[Array, Array]:
-    return order_of(jnp.where(live, queries.x[:, 0], jnp.inf)), live.sum(dtype=jnp.int32)
 
 
 def _bounds(geometry: Geometry, tree: Tree, x: Array, sharpness: Array) -> Array:
@@ -164,16 +172,18 @@ def _walk(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
         return jax.lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), step, totals)
 
 
-def _moments(rows: Sample, tree: Tree, geometry: Geometry, batch: Queries, live: Array) -> Moments:
-    plain, top, dtype = 1 + rows.y.shape[1], 2 * geometry.degree, batch.x.dtype
-    each = batch.x[:, 0], geometry.sharpness(batch)[:, 0], geometry.unit(batch)[:, 0]
-    x, sharpness, unit = group = split(each, LEAF)
-    bounds = _bounds(geometry, *jax.lax.stop_gradient((tree, x, sharpness))) * live[None, ::LEAF].astype(
-        jnp.int32
-    )
+def _sums(tree: Tree, geometry: Geometry, plain: int, batch: Queries, real: Array) -> Sums:
+    """The first `plain` of the tree's columns go with the kernel, and the others with its square."""
+    top = 2 * geometry.degree
+    dtype = batch.x.dtype
+    together = min(LEAF, len(real))
+    each = jnp.broadcast_arrays(batch.x[:, 0], geometry.sharpness(batch)[:, 0], geometry.unit(batch)[:, 0])
+    x, sharpness, unit = group = split(tuple(each), together)
+    bounds = _bounds(geometry, *jax.lax.stop_gradient((tree, x, sharpness)))
+    bounds = jnp.where(real[None, ::together], bounds, 0)
 
     inputs = {"geometry": geometry, "group": group, "leaf": tree[:2]}
-    start = jnp.zeros((len(x), tree.values.shape[2], top + 1, LEAF), dtype)
+    start = jnp.zeros((len(x), tree.values.shape[2], top + 1, together), dtype)
     plan = bounds[0::2].T.ravel(), (bounds[1::2] - bounds[0::2]).T.ravel()
     near = sweep(_walk, plan, functools.partial(_leaf_moments, plain), inputs, {"sums": start})[
         "sums"
@@ -205,15 +215,4 @@ def _moments(rows: Sample, tree: Tree, geometry: Geometry, batch: Queries, live:
     sums, size = (jax.lax.collapse(a, 2, 4) for a in (near + far * scale, size * scale))
     weights = np.delete(np.arange(sums.shape[1]), range(1, plain))
     error = 4 * jnp.finfo(dtype).eps * jax.lax.stop_gradient(size[::2, weights])
-    return Moments(sums[:, weights], sums[: geometry.degree + 1, 1:plain], error)
-
-
-def _fit(
-    over_rows: OverRows, geometry: Geometry, batch: Queries, live: Array, own: Sample | None
-) -> Polynomials:
-    return finish(
-        geometry, batch, over_rows(_moments, geometry, batch, live), None, geometry.unit(batch).T, own
-    )
-
-
-TREE = Method("tree", _prepare, _arrange, _fit, 4096, blind=True)
+    return Sums(sums[:, weights], sums[: geometry.degree + 1, 1:plain], error)

@@ -1,0 +1,115 @@
+"""Which method a local fit takes. The shapes and the kernel decide, so only that method is compiled."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from .batches import Order
+from .geometry import Geometry, Queries
+from .methods import fused, grid, tree
+from .methods.method import Method
+from .methods.tiled import Tiling
+
+# Up to this many row-query pairs, fitting each query alone is quicker than preparing tiles.
+FEW_PAIRS = 2**16
+# From this many, the time to run matters more than the time to compile.
+MANY_PAIRS = 2**28
+# Python compiles no step that it can skip, so there each method repays its cost this many times sooner.
+_SOONER_FROM_PYTHON = 4
+_GRID_OF_THREE_PAIRS = 2**30
+_MOST_COLUMNS = {1: 32, 2: 32, 3: 3}  # by the count of predictors: a fast method holds all their sums at once
+
+_TILES = Tiling()
+_SCATTERED = Tiling(
+    narrower=4
+)  # What a fast method leaves is scattered, and a small tile reaches fewer rows.
+_FUSED = Tiling(fused.product, longer=4)  # Its weights take no memory.
+
+
+class Strategy(NamedTuple):
+    """The steps that come before the exact fit. Each takes the queries that those before it left in doubt."""
+
+    fast: Callable[..., tuple[Method, Order]] | None  # prepares the grid or the tree, and orders the queries
+    tiling: Tiling | None
+    # Whether to sort the rows and to fit tied queries once. Both save time, but cost a second to compile.
+    sorts: bool
+
+    @property
+    def keeps_heavy_apart(self) -> bool:
+        """Whether it is worth keeping a few huge weights out of the shared sums, which they would swamp."""
+        return self.sorts and self.tiling is not None
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What the user has asked for."""
+
+    method: str
+    weighted: bool  # whether some weights may be far above the others
+
+    def check(self, geometry: Geometry, queries: Queries) -> None:
+        """A method that the user names can serve the call."""
+        if self.method == "fused" and queries.x.dtype != np.float32:
+            raise ValueError(f"method='fused' needs float32, not {queries.x.dtype}; use method='auto'")
+        if self.method in ("grid", "tree") and (need := _obstacle(self.method, geometry, queries)):
+            raise ValueError(f"method={self.method!r} needs {need}; use method='auto'")
+
+    def strategy(
+        self, geometry: Geometry, rows: int, columns: int, queries: Queries, traced: bool
+    ) -> Strategy:
+        """The strategy for this many rows, and this many columns of responses and noise."""
+        q, d = queries.x.shape
+        pairs = rows * q
+        sooner = 1 if traced else _SOONER_FROM_PYTHON
+        sorts = pairs >= MANY_PAIRS or not traced
+
+        if self.method == "grid":
+            return Strategy(grid.prepare, _SCATTERED, True)
+        if self.method == "tree":
+            return Strategy(tree.prepare, _SCATTERED, True)
+        if self.method == "fused":
+            return Strategy(None, _FUSED, sorts)
+        if self.method != "tiled" and _is_small(geometry, pairs, sooner):
+            return Strategy(None, None, False)
+        if self.method == "exact":
+            return Strategy(None, None, True)
+
+        repays = pairs >= (_GRID_OF_THREE_PAIRS if d == 3 else MANY_PAIRS // sooner)
+        if self.method == "auto" and repays and columns <= _MOST_COLUMNS.get(d, 0):
+            if not _obstacle("grid", geometry, queries):
+                return Strategy(grid.prepare_if_it_repays, _SCATTERED, True)
+            if not _obstacle("tree", geometry, queries):
+                return Strategy(tree.prepare, _SCATTERED, True)
+        return Strategy(None, _TILES, sorts)
+
+
+def _is_small(geometry: Geometry, pairs: int, sooner: int) -> bool:
+    cost_per_pair = max(1, geometry.terms / 8)
+    if geometry.degree < 2:  # A parabola would lose digits in the one wide tile of so few queries.
+        cost_per_pair *= sooner
+    return pairs * cost_per_pair <= FEW_PAIRS
+
+
+def _obstacle(name: str, geometry: Geometry, queries: Queries) -> str | None:
+    """Why the grid or the tree cannot serve, if it cannot."""
+    d = queries.x.shape[1]
+    needs: dict[str, object]
+    if name == "grid":
+        needs = {
+            "a separable kernel, such as the Gaussian": geometry.kernel.separable,
+            "at most three predictors": d <= 3,
+            "one tau for all the queries, and no span": queries.radius is None,
+        }
+    else:
+        needs = {
+            "a kernel with a polynomial, such as tricube": geometry.kernel.polynomial,
+            "one predictor": d == 1,
+        }
+    needs["distances in X, and no coordinates"] = queries.coordinates is None
+    needs["causal=False"] = not geometry.causal
+    needs["X whole on each device for leave_out"] = not (geometry.leave_out and geometry.axes)
+    return next((need for need, met in needs.items() if not met), None)

@@ -1,0 +1,102 @@
+"""The exact fit of one query: the lecture's formula, made as accurate as QR.
+
+XᵀWX squares the condition number of X. So a first sum over the rows yields a basis in which X's columns are
+orthogonal, and a second sum gives the normal equations in that basis. This is Cholesky QR.
+
+The derivative is implicit. The fit does not depend on the basis, so neither the search for it nor the steps
+of the solve are differentiated. What remains is one sum, dθ = (XᵀWX)⁻¹ d[XᵀW (y − Xθ)] with θ held fixed.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core import flow, small
+from .._core.precision import matmul
+from .._core.status import Status
+from .._core.sweep import zeros
+from . import polynomial
+from .geometry import Geometry, Queries, Sample
+from .neighbourhood import Heaviest, find_heaviest, relative_weights, sum_nearby
+from .solve import Equations, Polynomials, normal_equations, solve, with_ridge
+from .sources import Source
+
+_PASSES = 2
+_SAFE_PIVOT = 256  # roundings. A term with a smaller pivot is not subtracted from the later ones.
+
+
+class _Pass(NamedTuple):
+    """The sums of one pass over the rows."""
+
+    equations: Equations
+    basis: Array  # (terms, terms) whose rows are its terms, in the monomials about the heaviest row
+    floor: Array  # (terms,) the pivots that rounding alone could make
+
+
+def fit_exactly(source: Source, geometry: Geometry, query: Queries, real: Array) -> Polynomials:
+    """Solve XᵀWX θ = XᵀWy. The result is θ about x, so that its constant term is θᵀx."""
+    heaviest = find_heaviest(source, geometry, query, real)
+    equations, basis, floor = _orthogonal_equations(source, geometry, query, heaviest)
+    to_query = _to_query(geometry, query, heaviest, basis)
+    fit, _, _ = solve(geometry, equations, to_query, geometry.unit(query), floor)
+
+    # From this far away, rounding makes different rows look equally near.
+    blurred = (jnp.finfo(floor.dtype).eps * heaviest.u2 > 1) & (geometry.degree > 0)
+    status = jnp.where(blurred & (fit.status == Status.OK.value), Status.RANK_DEFICIENT.value, fit.status)
+    return fit._replace(influence=fit.influence * heaviest.gain(geometry), status=status)
+
+
+def _to_query(geometry: Geometry, query: Queries, heaviest: Heaviest, basis: Array) -> Array:
+    """The matrix that turns coefficients in the basis into those of the monomials about the query."""
+    offset = jnp.where(heaviest.log_weight > -jnp.inf, query.x - heaviest.x, 0) / geometry.unit(query)
+    return polynomial.recentre(basis.T, offset[:, None], geometry.degree)
+
+
+def _sums(geometry: Geometry, rows: Sample, query: Queries, heaviest: Heaviest, basis: Array) -> Equations:
+    w = relative_weights(geometry, rows, query, heaviest)
+    terms = polynomial.local_terms(rows.x, heaviest.x, geometry.unit(query), geometry.degree)
+    return normal_equations(matmul(basis, terms), w, rows)
+
+
+def _equations(
+    source: Source, geometry: Geometry, query: Queries, heaviest: Heaviest, basis: Array
+) -> Equations:
+    equations = sum_nearby(source, _sums, geometry, query, heaviest, basis)
+    bandwidth = geometry.bandwidth(query) / geometry.unit(query)
+    to_query = _to_query(geometry, query, heaviest, basis)
+    return with_ridge(geometry, equations, to_query, bandwidth, heaviest.gain(geometry))
+
+
+@jax.custom_jvp
+def _orthogonal_equations(source: Source, geometry: Geometry, query: Queries, heaviest: Heaviest) -> _Pass:
+    """Both passes are steps of one loop, so that the sum is compiled once."""
+    eps = jnp.finfo(query.x.dtype).eps
+    identity = jnp.eye(geometry.terms, dtype=query.x.dtype)
+
+    def passes(state: tuple[Array, _Pass]) -> tuple[Array, _Pass]:
+        done, last = state
+        gram = last.equations.gram
+        rounding = eps * small.diagonal(gram)
+        skipped = eps**2 * gram[0, 0]
+        # Before the first pass the sums are zero, which leaves the monomials as they are.
+        basis = small.orthogonaliser(gram, _SAFE_PIVOT * rounding + skipped)
+        equations = _equations(source, geometry, query, heaviest, basis)
+        return done + 1, _Pass(equations, basis, rounding + skipped)
+
+    nothing = zeros(jax.eval_shape(_sums, geometry, source.rows, query, heaviest, identity))
+    start = jnp.int32(0), _Pass(nothing, identity, identity[0])
+    return flow.while_loop(lambda state: state[0] < _PASSES, passes, start)[1]
+
+
+@_orthogonal_equations.defjvp
+def _with_fixed_basis(primals: tuple, tangents: tuple) -> tuple[_Pass, _Pass]:
+    found = _orthogonal_equations(*primals)
+    basis = jax.lax.stop_gradient(found.basis)
+
+    def equations(source: Source, geometry: Geometry, query: Queries, heaviest: Heaviest) -> Equations:
+        return _equations(source, geometry, query, heaviest, basis)
+
+    _, change = jax.jvp(equations, primals, tangents)
+    return found, zeros(found)._replace(equations=change)

@@ -1,0 +1,90 @@
+"""The rows cut into compact tiles, so that a query can pass over those that are too far away to matter."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._core import platforms
+from .._core.compiled import jit
+from .._core.flow import named_loop
+from .._core.reductions import extremes
+from .._core.sorting import gather
+from .batches import Order, Tree, power_of_two, split, take
+from .geometry import Geometry, Sample
+from .ordering import spatial_order
+
+_WIDEST = 8.0  # bandwidths. Cutting a tile that is narrower than this would spare no work.
+
+
+class Tiles(NamedTuple):
+    """Which rows each tile holds, and a summary of them."""
+
+    rows: Array  # (tiles, size), which runs past the last row to fill the last tile
+    low: Array  # (tiles, e) the corners of their box
+    high: Array
+    heaviest: Array  # (tiles,) their greatest weight
+
+    def nearest(self, low: Array, high: Array, sharpness: Array) -> Array:
+        """For each tile, a lower bound on u² between its box and the box from `low` to `high`."""
+        finfo = jnp.finfo(low.dtype)
+        gaps = jnp.maximum(jnp.maximum(self.low - high[None, :], low[None, :] - self.high), 0)
+        u2 = jnp.sum((gaps * sharpness[None, :]) ** 2, axis=1) * (1 - 64 * finfo.eps)
+        return jax.lax.stop_gradient(jnp.minimum(u2, finfo.max**0.89))
+
+    def merged(self, size: int, rows: int) -> "Tiles":
+        """Tiles of up to `size` rows. Neighbours in the order lie together, so their boxes stay compact."""
+        count = min(size // self.rows.shape[1], len(self.rows))
+        if count <= 1:
+            return self
+        spare = -len(self.rows) % count
+        index = jnp.pad(self.rows, ((0, spare), (0, 0)), constant_values=rows)
+        parts = split(take(self, np.arange(len(index))), count)
+        return Tiles(
+            index.reshape(len(parts.low), -1), parts.low.min(1), parts.high.max(1), parts.heaviest.max(1)
+        )
+
+
+def tile_sizes(terms: int, platform: platforms.Platform) -> tuple[int, int]:
+    """Rows and queries in a tile. A polynomial with many terms has many moments, so its tiles are smaller."""
+    most = 4 * platform.room // power_of_two(terms**2)
+    rows, queries = platform.tile
+    return min(rows, most), min(queries, most)
+
+
+def compact_order(geometry: Geometry, at: Array, wanted: Array | None, tile: int, spanned: bool) -> Order:
+    """An order for tiles of rows or of queries. If each has its own radius, τ does not say when to stop."""
+    enough = 0.0 if spanned else min(_WIDEST, geometry.kernel.support / 2)
+    return spatial_order(at, geometry.tau, wanted, tile, enough)
+
+
+@jit(static_argnums=2)
+def make_tiles(geometry: Geometry, rows: Sample, spanned: bool) -> Tiles:
+    """Tiles of a CPU's size, from which any platform's are `merged`."""
+    geometry, rows = jax.lax.stop_gradient((geometry, rows))
+    m = len(rows.x)
+    size = min(tile_sizes(geometry.terms, platforms.CPU)[0], m)
+    order = compact_order(geometry, rows.at, None, size, spanned).index
+    places = split(jnp.arange(-(-m // size) * size, dtype=jnp.int32), size)
+    index = gather(order, places)
+    low, high = extremes(gather(jnp.column_stack([rows.at, rows.weights]), index), axis=1)
+    return Tiles(jnp.where(places < m, index, m), low[:, :-1], high[:, :-1], high[:, -1])
+
+
+def each_flagged(flags: Array, step: Callable[[Array, Tree], Tree], state: Tree) -> Tree:
+    """Pass a state through `step(i, state)` for each i whose flag is set. The others cost nothing."""
+    places = jnp.arange(len(flags), dtype=jnp.int32)
+
+    def next_after(i: Array) -> Array:
+        return extremes(jnp.where(flags & (places > i), places, len(flags)))[0]
+
+    def advance(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
+        i, state = carry
+        return next_after(i), step(i, state)
+
+    start = next_after(jnp.int32(-1)), state
+    with named_loop("row-tiles"):
+        return jax.lax.while_loop(lambda carry: carry[0] < len(flags), advance, start)[1]
