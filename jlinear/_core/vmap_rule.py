@@ -42,7 +42,7 @@ def with_vmap_rule(function: Callable, shapes: Callable, rule: Callable) -> Call
         leaves, arguments = jax.tree.flatten(args)
         results = jax.tree.structure(shapes(*args))
         description = _Call(function, shapes, rule, arguments, results, platforms.assuming.value)
-        return results.unflatten(_ruled.bind(*map(jnp.asarray, leaves), call=description))
+        return jax.tree.unflatten(results, _ruled.bind(*map(jnp.asarray, leaves), call=description))
 
     return call
 

@@ -29,7 +29,7 @@ class Order(NamedTuple):
     """Which items to take, and in which order."""
 
     index: Numbers
-    count: Numbers | None = None  # how many entries of the index to take, if not all
+    taken: Numbers | None = None  # how many entries of the index to take, if not all
 
     @classmethod
     def of(cls, flags: Numbers) -> "Order":
@@ -152,11 +152,11 @@ def in_batches(
     order = order or Order(np.arange(length, dtype=np.int32))
     if is_concrete(shared, items, order):
         index = np.asarray(order.index)
-        if order.count is not None:
-            index = index[: int(order.count)]
+        if order.taken is not None:
+            index = index[: int(order.taken)]
         return _from_python(functools.partial(function, place(shared)), items, size(), totals, index, threads)
 
-    if order.count is None and length <= size():
+    if order.taken is None and length <= size():
         # A single batch needs no loop, so its backward pass need not repeat its forward pass.
         places = np.arange(size())
         found = function(shared, take(items, take(order.index, places)), jnp.asarray(places < length))
@@ -193,7 +193,7 @@ def _add_at(index: Array, total: Array, part: Array) -> Array:
 
 def _each_batch(size: Callable[[], int], name: str, order: Order, visit: Callable, totals: list) -> list:
     length = len(order.index)
-    count = np.int32(length) if order.count is None else order.count
+    count = np.int32(length) if order.taken is None else order.taken
 
     def step(state: tuple[Array, list]) -> tuple[Array, list]:
         first, totals = state

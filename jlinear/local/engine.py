@@ -81,7 +81,12 @@ def _solve_batch(problem: Problem, batch: Queries, moments: Moments, own: Sample
 def exact_batch(shared: tuple[Source, Problem], batch: Queries, real: Array) -> Polynomials:
     """The exact fit of each query in one batch."""
     source, problem = shared
-    return problem.addend(jax.vmap(functools.partial(fit_exactly, source, problem.geometry))(batch, real))
+    fit_one = functools.partial(fit_exactly, source, problem.geometry)
+    if len(real) > 1:
+        return problem.addend(jax.vmap(fit_one)(batch, real))
+    # Without `vmap` it is traced once, not twice.
+    fit = fit_one(*take((batch, real), 0))
+    return problem.addend(jax.tree.map(lambda leaf: leaf[None], fit))
 
 
 _trusted_batch = jit(trusted_batch, hot=True)

@@ -109,7 +109,9 @@ def _fit(
         sound = jnp.all(jnp.isfinite(radius) & (radius > 0), axis=1)
         invalid |= ~sound
         radius = jnp.where(sound[:, None], radius, 1)
-    asked = Asked(Queries(*places, radius, queries.number), jnp.where(lost[:, None], 0, x))
+    asked = Asked(
+        Queries(*places)._replace(radius=radius, number=queries.number), jnp.where(lost[:, None], 0, x)
+    )
 
     fit = fit_data(data, asked, smoothing, settings, stderr, axes)
     fault = first_status((broken | broken_y | lost, Status.NON_FINITE), (invalid, Status.INVALID_INPUT))

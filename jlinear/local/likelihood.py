@@ -68,7 +68,7 @@ def fit_likelihood(
 
     rough = fit
     if on_host and m > _FEW_ROWS:
-        bandwidth = geometry.tau[0] * (queries.radius.min() if spanned else 1)
+        bandwidth = geometry.tau[0] * (1 if queries.radius is None else queries.radius.min())
         if (binned := _binned(rows, bandwidth / _BINS[geometry.kernel.separable])) is not None:
             rough = _fitter(likelihood, geometry, binned, spanned)
     start = empty_totals(_shapes(likelihood, geometry, queries), geometry, rows, queries)

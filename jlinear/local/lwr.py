@@ -196,7 +196,7 @@ def _fit_arrays(
         return fit_guarded(data, asked, smoothing, settings, stderr, mesh, split_rows)
     if data.weights is None:
         data = data._replace(weights=np.ones(rows, dtype))
-    return fit_data(data, *inputs.to_host((asked, smoothing)), settings, stderr)
+    return fit_data(data, inputs.to_host(asked), inputs.to_host(smoothing), settings, stderr)
 
 
 def _on_gpu(tree: object) -> bool:

@@ -7,6 +7,7 @@ from jax import Array
 
 from .._core.compiled import jit
 from .._core.flow import named_loop
+from .._core.precision import Numbers
 from .._core.sorting import gather, order_of, order_of_keys, where_set
 from .batches import Order, Tree
 
@@ -28,7 +29,7 @@ def spatial_order(points: Array, tau: Array, wanted: Array | None, tile: int, en
         keys = points[:, 0] if wanted is None else jnp.where(wanted, points[:, 0], jnp.inf)
         return start._replace(index=order_of(keys))
 
-    count = np.int32(n) if start.count is None else start.count
+    count = np.int32(n) if start.taken is None else start.taken
     places = jnp.arange(n, dtype=jnp.int32)
     most_groups = -(-n // (_FAN * tile))
 
@@ -53,7 +54,7 @@ def spatial_order(points: Array, tau: Array, wanted: Array | None, tile: int, en
 
         return jax.lax.cond(widths.max() > enough, sort, lambda: (index, 0 * size))
 
-    size = np.int32(tile)
+    size: Numbers = np.int32(tile)
     for _ in range(n.bit_length() // 2):
         size = jnp.where(size < count, _FAN * size, size)
     with named_loop("levels"):

@@ -119,7 +119,7 @@ def _survey(
 ) -> tuple[Array, Array, Array]:
     """Each coordinate's bandwidth, and the corners of the box that holds the predictors."""
     scale = scale.astype(x.dtype)
-    if tau is None:
+    if probes is not None:
         tau = jax.lax.pmax(_typical_length(jax.lax.stop_gradient(probes / scale[None, :])), axes)
         tau = jnp.where(tau > 0, tau, 1)
     return scale * jnp.asarray(tau, x.dtype), *bounds(x, axes)

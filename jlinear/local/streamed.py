@@ -90,7 +90,7 @@ def fit_streamed(
     queries = np.asarray(inputs.check_queries(queries, X.size))
     settings.check_size(len(queries), X.size, y.size, stream.dtype)
     asked, smoothing = inputs.check_asked(Points(queries, None), queries, tau, ridge, stream.dtype)
-    fit = _fit_stream(stream, *inputs.to_host((asked, smoothing)), settings)
+    fit = _fit_stream(stream, inputs.to_host(asked), inputs.to_host(smoothing), settings)
     return fit.squeeze(response=y.ndim == 1, predictor=X.ndim == 1)
 
 

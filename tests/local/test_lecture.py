@@ -1,7 +1,6 @@
 """Every method gives what the lecture's formula gives."""
 
 import jax
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 

@@ -42,7 +42,7 @@ class Boxed(NamedTuple):
     box: Array  # each point's, where the last stands for those outside the table
     order: Array
     ends: Array  # where each box ends in that order
-    count: Array  # how many points to visit
+    visited: Array  # how many points to visit
 
     @classmethod
     def of(cls, layout: Layout, x: Array, box: Array, side: int) -> "Boxed":
@@ -137,7 +137,7 @@ def each_chunk(
         return stop[-1], visit(totals, parts, (_cells(points.layout, x), real))
 
     with named_loop("chunks"):
-        return jax.lax.while_loop(lambda state: state[0] < points.count, step, (jnp.int32(0), totals))[1]
+        return jax.lax.while_loop(lambda state: state[0] < points.visited, step, (jnp.int32(0), totals))[1]
 
 
 def _one_by_one(size: int, together: int, points: Boxed) -> Callable:
@@ -145,7 +145,7 @@ def _one_by_one(size: int, together: int, points: Boxed) -> Callable:
 
     def next_chunk(start: Array, _: None) -> tuple[Array, Array]:
         end_of_box = gather(points.ends, gather(points.box, gather(points.order, start)))
-        stop = jnp.minimum(jnp.minimum(start + size, points.count), end_of_box)
+        stop = jnp.minimum(jnp.minimum(start + size, points.visited), end_of_box)
         return stop, start
 
     def chunks(done: Array) -> tuple[Array, Array]:
@@ -163,7 +163,7 @@ def _all_at_once(size: int, together: int, points: Boxed) -> Callable:
 
     def chunks(done: Array) -> tuple[Array, Array]:
         wanted = gather(number, done) + jnp.arange(together + 1, dtype=jnp.int32)
-        edges = jnp.minimum(jnp.searchsorted(number, wanted, method="scan_unrolled"), points.count)
+        edges = jnp.minimum(jnp.searchsorted(number, wanted, method="scan_unrolled"), points.visited)
         return edges[:-1], edges[1:]
 
     return chunks

@@ -8,6 +8,7 @@ nodes together, through their powers. The Gaussian is a product, so that is one 
 The error is relative to the heaviest boxes nearby, so a query in a gap comes back DOUBTFUL.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -72,7 +73,7 @@ def _to_powers(values: Numbers) -> Numbers:
     # One product at a time: the second's entries are huge, and only the first's result is small to match.
     if isinstance(values, np.ndarray):
         return powers @ (series @ values)
-    return matmul(powers.astype(values.dtype), matmul(series.astype(values.dtype), values))
+    return matmul(jnp.asarray(powers, values.dtype), matmul(jnp.asarray(series, values.dtype), values))
 
 
 def _from_nodes(n: int, dtype: np.dtype) -> np.ndarray:
@@ -217,14 +218,16 @@ def _narrowness(geometry: Geometry, squared: bool) -> Array:
     return math.sqrt((1 + squared) * geometry.kernel.rate(geometry.tau.dtype)) / geometry.tau
 
 
-class Grid(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Grid:
     """The field of the kernel, and that of its square if there are columns of noise."""
 
     plain: Field
     squared: Field | None
 
-    batch = 2**15  # type: ignore[misc]
-    sees_every_row = True  # type: ignore[misc]
+    batch = 2**15
+    sees_every_row = True
 
     def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
         width = self.plain.layout.width
@@ -284,7 +287,7 @@ def _make_field(geometry: Geometry, rows: Boxed, values: Array, weights: int, re
         "nodes": jnp.zeros((count, *[DENSITY * (side - 1) + len(NODES)] * d), dtype),
         "box": jnp.zeros((*[side] * d, count), dtype),
     }
-    plan = rows._replace(count=jnp.where(repays, rows.count, 0))
+    plan = rows._replace(visited=jnp.where(repays, rows.visited, 0))
     inputs = {"shared": (rows.layout, writer), "points": (rows.x, values)}
     found = sweep(functools.partial(_walk, count, 0), plan, _spread, inputs, start)
     mass, values = jax.lax.stop_gradient((found["box"], values))

@@ -69,29 +69,31 @@ class Tiling:
         return compact_order(geometry, queries.at, wanted, size, queries.radius is not None)
 
 
-class Tiled(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Tiled:
     """The tiled method, prepared for some rows."""
 
     tiles: Tiles | None  # None where the rows are not sorted, so that no tile could be skipped
     tiling: Tiling
 
-    batch = 2**14  # type: ignore[misc]
-    sees_every_row = False  # type: ignore[misc]
+    batch = 2**14
+    sees_every_row = False
 
     @jit
     def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
         tile_rows, size = self.tiling.sizes(geometry, platforms.current())
         size = min(size, len(real))
         groups, low, high = jax.vmap(functools.partial(_survey, geometry))(split(batch, size))
+        walk: Callable = _needed_tiles
+        plan: tuple = ()
         if self.tiles is None:
-            walk: Callable = functools.partial(
-                _every_tile, len(rows.x), min(tile_rows, len(rows.x)), len(low)
-            )
-            plan, skipped = (), jnp.zeros_like(low[:, 0])
+            walk = functools.partial(_every_tile, len(rows.x), min(tile_rows, len(rows.x)), len(low))
+            skipped = jnp.zeros_like(low[:, 0])
         else:
             tiles = self.tiles.merged(tile_rows, len(rows.x))
             needed, skipped = jax.vmap(functools.partial(_needed, geometry, tiles))(groups.queries, low, high)
-            walk, plan = _needed_tiles, (tiles.rows, needed & real[::size, None])
+            plan = tiles.rows, needed & real[::size, None]
 
         powers = polynomial.count_terms(batch.x.shape[1], 2 * geometry.degree)
         lengths = powers + geometry.terms * rows.y.shape[1], powers * rows.noise.shape[1]

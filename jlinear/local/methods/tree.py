@@ -5,6 +5,7 @@ lies on one side counts only through its sums of powers, and a binary tree cover
 Neighbouring queries share those ranges. The leaves that hold a query or a window's edge are summed directly.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -38,15 +39,17 @@ class Blocks(NamedTuple):
     unit: Array
 
 
-class Tree(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Tree:
     """The sorted rows in leaves, and their blocks as a heap: block b is blocks 2b and 2b + 1."""
 
     x: Array  # (leaves, LEAF)
     values: Array  # (leaves, LEAF, columns) w, each wy and each w²v
     blocks: Blocks
 
-    batch = 4096  # type: ignore[misc]
-    sees_every_row = True  # type: ignore[misc]
+    batch = 4096
+    sees_every_row = True
 
     def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
         sums = _sums(self, geometry, 1 + rows.y.shape[1], batch, real)
@@ -182,7 +185,7 @@ def _sums(tree: Tree, geometry: Geometry, plain: int, batch: Queries, real: Arra
     bounds = _bounds(geometry, *jax.lax.stop_gradient((tree, x, sharpness)))
     bounds = jnp.where(real[None, ::together], bounds, 0)
 
-    inputs = {"geometry": geometry, "group": group, "leaf": tree[:2]}
+    inputs = {"geometry": geometry, "group": group, "leaf": (tree.x, tree.values)}
     start = jnp.zeros((len(x), tree.values.shape[2], top + 1, together), dtype)
     plan = bounds[0::2].T.ravel(), (bounds[1::2] - bounds[0::2]).T.ravel()
     near = sweep(_walk, plan, functools.partial(_leaf_moments, plain), inputs, {"sums": start})[
