@@ -14,6 +14,8 @@ Labels = tuple[Hashable, ...]
 _NOT_NUMBERS = ("categor", "dictionary", "enum", "date", "duration", "time", "period")
 # What pandas infers for an index of times.
 _TIMES = ("date", "datetime", "datetime64", "period", "timedelta", "timedelta64")
+# Such text sorts as its times do.
+_ISO_DATE = r"\d{4}-\d\d(-\d\d([T ][\d:.]+Z?)?)?"
 
 
 def column_labels(table: object) -> Labels | None:
@@ -49,7 +51,7 @@ def check_labels(name: str, given: Labels | None, known: Labels | None, source: 
 def check_indexes(**arguments: object) -> None:
     """Rows are paired by position, so refuse indexes that would pair them otherwise.
 
-    Indexes that share no label say nothing of how to pair the rows.
+    Rows that are merely numbered 0, 1, 2 go with any that have dates or names.
     """
     for (first, a), (second, b) in itertools.combinations(_indexes(arguments).items(), 2):
         if len(a) != len(b) or a.equals(b):
@@ -59,7 +61,7 @@ def check_indexes(**arguments: object) -> None:
             b = b.get_level_values(-1)
             if not (a.is_unique and b.is_unique):
                 continue
-        if not a.isin(b).any():
+        if _has_no_bearing(a, b) or _has_no_bearing(b, a):
             continue
         differ = a.to_numpy(object) != b.to_numpy(object)
         if differ.any():
@@ -69,6 +71,13 @@ def check_indexes(**arguments: object) -> None:
                 f"and {b[row]}; pass {second}.loc[{first}.index] to pair the rows by label, or "
                 f"{second}.to_numpy() to pair them by position"
             )
+
+
+def _has_no_bearing(index: Any, other: Any) -> bool:
+    """Whether an index holds only positions, beside one whose labels cannot be positions."""
+    if index.dtype.kind not in "iu" or other.dtype.kind in "iuf":
+        return False
+    return np.array_equal(index, np.arange(len(index))) and not index.isin(other).any()
 
 
 def has_time_index(**arguments: object) -> bool:
@@ -98,7 +107,13 @@ def time_order(**arguments: object) -> np.ndarray | None:
 def _times_in(index: Any) -> Any:
     """The first level of an index that holds times, if any does."""
     levels = (index.get_level_values(level) for level in range(index.nlevels))
-    return next((level for level in levels if level.inferred_type in _TIMES), None)
+    return next(filter(_holds_times, levels), None)
+
+
+def _holds_times(level: Any) -> bool:
+    if level.inferred_type == "string":  # as when dates are read from a file and not parsed
+        return bool(level.str.fullmatch(_ISO_DATE).all())
+    return level.inferred_type in _TIMES
 
 
 def _indexes(arguments: dict[str, object]) -> dict[str, Any]:

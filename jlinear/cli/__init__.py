@@ -28,9 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.reconfigure(encoding="utf-8")
         with warnings.catch_warnings():
             once = functools.cache(say)
-            warnings.showwarning = lambda message, *_, **__: once(
-                f"warning: {with_flags(str(message), args)}"
-            )
+            warnings.showwarning = lambda message, *_, **__: once(f"warning: {with_flags(message)}")
             warnings.simplefilter("always", UserWarning)
             code = importlib.import_module(f"{__name__}.{args.command}").run(args)
         sys.stdout.flush()
@@ -43,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
         return 2
     except (ValueError, ImportError) as error:  # pandas needs another package for some compressions.
-        say(f"error: {error}")
+        say(f"error: {with_flags(error)}")
         return 2
     except KeyboardInterrupt:
         say("interrupted")

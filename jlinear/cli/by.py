@@ -25,7 +25,7 @@ def groups(table: Table, options: Namespace) -> dict[str, np.ndarray]:
 
 
 @contextlib.contextmanager
-def apart(title: str, options: Namespace) -> Iterator[None]:
+def apart(title: str) -> Iterator[None]:
     """A group's messages bear its title, and its error is only a warning."""
     if not title:
         yield
@@ -34,6 +34,6 @@ def apart(title: str, options: Namespace) -> Iterator[None]:
         try:
             yield
         except ValueError as error:
-            warnings.warn(f"its rows are left empty: {error}", stacklevel=1)
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        say(f"warning: {title}: {with_flags(message, options)}")
+            warnings.warn(f"its rows are left empty: {with_flags(error)}", stacklevel=1)
+    for message in dict.fromkeys(with_flags(warning.message) for warning in caught):
+        say(f"warning: {title}: {message}")

@@ -64,10 +64,9 @@ def run(args: Namespace) -> int:
             pictures.estimates(picture, model if effects is None else effects, count, args.level)
         if output:
             write(rows, scores, output)
-    notes = {note: with_flags(note, args) for note in summary.data["notes"]}
     if args.json:
         report = {"target": names.response} | summary.data
-        report["notes"] = list(notes.values())
+        report["notes"] = [with_flags(note) for note in summary.data["notes"]]
         report |= {} if effects is None else {"marginal_effects": _records(effects.reset_index(names="name"))}
         report |= {} if test is None else {"test": {"names": args.test} | _records(pd.DataFrame([test]))[0]}
         report |= {"predictions": _records(pd.DataFrame(scores))} if scores and not output else {}
@@ -75,8 +74,7 @@ def run(args: Namespace) -> int:
     elif scores and not output:
         write(rows, scores, None)
     else:
-        lines = [notes.get(line, line) for line in summary.splitlines()]
-        print(f"Target: {names.response}", *lines, sep="\n")
+        print(f"Target: {names.response}", with_flags(summary), sep="\n")
         if effects is not None:
             columns = {key: column.to_numpy() for key, column in effects.items()}
             print(

@@ -58,7 +58,7 @@ def run(args: Namespace) -> int:
     smooths, parts = [], []
     with working("fitting"):
         for title, own in fitted.items():
-            with by.apart(title, args):
+            with by.apart(title):
                 data = X.iloc[own], y.iloc[own], None if weights is None else weights[own]
                 model = _fit(*data, args)
                 if (index := asked.get(title)) is not None:

@@ -1,29 +1,27 @@
 """What the user sees on standard error: one-line messages, and progress."""
 
 import contextlib
-import re
 import sys
 import threading
-from argparse import Namespace
 from collections.abc import Iterator
 
-# An option as Python spells it, such as firth=True or max_epochs. A quoted name is the user's.
-_OPTION = re.compile(r"""(?<![\w'"-])([a-z_]+)(?:=(True|'\w+'|"\w+")|(?![\w'"=]))""")
+from .._core.messages import Option, spelled
 
 
-def with_flags(message: str, options: Namespace) -> str:
-    """A message of the library, in which each option that the command has is spelled as its flag."""
+def with_flags(message: str | Exception) -> str:
+    """A message, warning or error of the library, with the options that it names spelled as flags."""
+    if isinstance(message, str):
+        return spelled(message, _as_flag)
+    if len(message.args) == 1 and isinstance(message.args[0], str):
+        return spelled(message.args[0], _as_flag)
+    return str(message)
 
-    def as_flag(found: re.Match[str]) -> str:
-        name, value = found.groups()
-        if name not in options or (value is None and "_" not in name):
-            return found[0]
-        flag = "--" + name.replace("_", "-")
-        if value in (None, "True"):
-            return flag
-        return f"{flag} {value[1:-1]}"
 
-    return _OPTION.sub(as_flag, message)
+def _as_flag(option: Option) -> str:
+    flag = "--" + option.name.replace("_", "-")
+    if isinstance(option.value, str):
+        return f"{flag} {option.value}"
+    return flag
 
 
 def say(message: str) -> None:

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from .._core.blocks import Rows
 from .._core.checks import check_rows
 from .._core.labels import check_indexes, refuse_rows
+from .._core.messages import Message, joined
 from .._core.pure import on_host
 from .._core.status import Status, warn
 from ..frames import formula
@@ -242,13 +243,14 @@ def warn_statuses(status: Any, noun: str = "queries", messages: dict[Status, str
     """
     status = np.asarray(status)
     codes, counts = np.unique(status[status != Status.OK], return_counts=True)
-    lines = [
-        (f"{count} of {status.size} {noun} are " if status.ndim else "")
-        + f"{Status(code).name}: {(messages or {}).get(code, Status(code).message)}"
-        for code, count in zip(codes.tolist(), counts, strict=True)
-    ]
+    lines = []
+    for code, count in zip(map(Status, codes.tolist()), counts, strict=True):
+        line = Message(f"{code.name}: ", (messages or {}).get(code, code.message))
+        if status.ndim:
+            line = Message(f"{count} of {status.size} {noun} are ", line)
+        lines.append(line)
     if lines:
-        warn(". ".join(lines))
+        warn(joined(". ", lines))
 
 
 def terms_of(estimator: Any) -> formula.Side | None:

@@ -97,7 +97,9 @@ class LinearEstimator(Estimator):
 
     def _explained(self, summary: Summary) -> Summary:
         """The summary, with what its coefficients mean."""
-        return summary.with_meanings(input_columns(self), self._outcomes, self._intercept)
+        return summary.with_meanings(
+            input_columns(self), feature_names(self), self._outcomes, self._intercept
+        )
 
     @property
     def _outcomes(self) -> list[Any]:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.blocks import Rows
 from .._core.labels import check_indexes
+from .._core.messages import Message, Option
 from .._core.status import Status
 from ..frames.tables import finite, series_order
 from ..inference import likelihood, paths, resampling
@@ -118,15 +119,18 @@ class LikelihoodEstimator(LinearEstimator):
             Status.RANK_DEFICIENT: f"earlier columns explain {self._named(aliased)}, so those coefficients "
             "are set to 0; drop the columns"
             + (" or add rows" if self._firth else ", add rows or use a prior"),
-            Status.SEPARATED: f"{cause.format(self._named(separating))} no finite "
-            f"maximum, so the coefficients are arbitrary; {self._against_separation}",
+            Status.SEPARATED: Message(
+                cause.format(self._named(separating)),
+                " no finite maximum, so the coefficients are arbitrary; ",
+                self._against_separation,
+            ),
         }
 
     def _remedies(self) -> dict[Status, str]:
         """The messages whose usual remedy an estimator does not offer."""
         return {
             Status.MAX_STEPS: "the solver did not converge; drop columns that others nearly explain",
-            Status.SEPARATED: f"{self._unbounded}; {self._against_separation}",
+            Status.SEPARATED: Message(self._unbounded, "; ", self._against_separation),
         }
 
     @property
@@ -145,7 +149,9 @@ class LikelihoodEstimator(LinearEstimator):
     def _against_separation(self) -> str:
         if self._fitted_with["prior"] is not None:
             return "let the prior bear on every coefficient"
-        return "use a prior" + " or firth=True" * ("firth" in self._fitted_with and bool(self._model.firth))
+        if "firth" in self._fitted_with and self._model.firth:
+            return Message("use a prior or ", Option("firth", True))
+        return "use a prior"
 
     def _measure(self) -> None:
         """Work out the errors if they have waited, and let the rows go."""

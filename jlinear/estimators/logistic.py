@@ -8,6 +8,7 @@ from scipy.special import softmax as normalised
 
 from .._core.checks import check_switch
 from .._core.labels import row_labels
+from .._core.messages import Message, Option
 from .._core.status import Status
 from ..inference.bayes import check_noise, mean_probability
 from ..inference.decisions import Decision, decide
@@ -120,7 +121,8 @@ class LogisticRegression(Classifier, DerivingEstimator):
         check_switch("firth", self.firth)
         data = class_data(self, X, y, sample_weight, **options)
         if self.firth and len(self.classes_) > 2:
-            raise ValueError(f"firth=True is for two classes, and y has {len(self.classes_)}; use a prior")
+            problem = f" is for two classes, and y has {len(self.classes_)}; use a prior"
+            raise ValueError(Message(Option("firth", True), problem))
         self._model = logistic if len(self.classes_) == 2 else softmax.with_classes(len(self.classes_))
         return data
 

@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.blocks import Rows
 from .._core.checks import check_count, check_switch, positive_number
+from .._core.messages import Message, Option
 from .._core.status import Status
 from ..models.perceptron import perceptron
 from ..solvers.fit import fit
@@ -79,7 +80,9 @@ class Perceptron(Classifier, LinearEstimator):
         check_is_fitted(self)
         about = {"model": "perceptron", "status": self.status_.name}
         facts = {"epochs": self.n_iter_, "updates": self.updates_}
-        notes = [] if self.status_ == Status.OK else [f"{self.status_.name}: {self._unfinished()}."]
+        notes = []
+        if self.status_ != Status.OK:
+            notes.append(Message(f"{self.status_.name}: ", self._unfinished(), "."))
         summary = tabulate("Perceptron", about, self._names, {"estimate": self._theta}, facts, notes)
         return self._explained(summary)
 
@@ -94,9 +97,10 @@ class Perceptron(Classifier, LinearEstimator):
         other = "use logistic regression"
         if self._fitted_with["rule"] == "last":
             other = "use the averaged or pocket rule"
-        return (
-            "mistakes remained after the last epoch, so the classes may not be separable; raise max_epochs, "
-            f"scale the columns, or {other}"
+        return Message(
+            "mistakes remained after the last epoch, so the classes may not be separable; raise ",
+            Option("max_epochs"),
+            f", scale the columns, or {other}",
         )
 
     def _learn(self, rows: Rows, start: Any, epochs: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import fdtrc
 
+from .._core.messages import Message, Option, joined
 from .._core.status import Status
 from ..frames.encoding import Column
 from ..frames.times import word_for
@@ -23,7 +24,7 @@ _CHOICES = {
 _IN_CHUNKS = "classical", "partial_fit keeps no rows to test the model's variance on"
 
 
-class Summary(str):
+class Summary(Message):
     """The table's text. `data` has the same facts in a form fit for JSON, with None where undefined."""
 
     data: dict[str, Any]
@@ -31,8 +32,13 @@ class Summary(str):
     def __repr__(self) -> str:
         return str(self)
 
-    def with_meanings(self, columns: Sequence[Column], classes: Sequence[Any], intercept: bool) -> "Summary":
-        """With the class that the coefficients are for, and the unit and the origin of each time."""
+    def with_meanings(
+        self, columns: Sequence[Column], terms: Sequence[str], classes: Sequence[Any], intercept: bool
+    ) -> "Summary":
+        """With the class that the coefficients are for, and the unit and the origin of each time.
+
+        A column that is not among the `terms` is transformed by a formula, so no coefficient is its slope.
+        """
         about: dict[str, Any] = {}
         lines = []
         if classes:
@@ -45,14 +51,18 @@ class Summary(str):
             unit = word_for(column.unit)
             meaning = about.setdefault("times", {})[column.name] = {"unit": unit}
             line = f"The slope of {column.name!r} is per {unit}"
+            origin = ", counted from "
+            if column.name not in terms:
+                line = f"The formula takes {column.name!r} in {column.unit_name}"
+            elif intercept:
+                origin = ", and the intercept is at "
             if column.kind == "date":
                 meaning["origin"] = column.start_name
-                line += ", and the intercept is at " if intercept else ", counted from "
-                line += column.start_name
+                line += origin + column.start_name
             lines.append(line + ".")
         if not lines:
             return self
-        summary = Summary("\n".join([self, "", *lines]))
+        summary = Summary(joined("\n", [self, "", *lines]))
         summary.data = self.data | about
         return summary
 
@@ -97,13 +107,18 @@ def summarise(
     f_p_value = fdtrc(np.sum(~fit.aliased) - intercept, fit.f_df, fit.f_statistic)
     facts |= {name: f_p_value if name == "f_p_value" else getattr(fit, name) for name in shown}
 
-    notes = [] if status == Status.OK else [f"{status.name}: {note}."]
+    notes: list[str] = []
+    if status != Status.OK:
+        notes.append(Message(f"{status.name}: ", note, "."))
+    if linear and not intercept:
+        notes.append("With no intercept, R² is uncentred: the fit is measured against 0, not the mean.")
     if errors is None:
         notes.append("A prior biases the estimates, so they have no standard errors; see jl.posterior.")
     elif linear and residual_df <= 0:
         notes.append("There are no residual degrees of freedom, so the noise cannot be measured.")
     elif errors in ("HC2", "HC3") and np.isnan(fit.stderr).all() and status != Status.SEPARATED:
-        notes.append(f"A row has leverage 1, so {errors} is undefined; use errors='auto'.")
+        remedy = Option("errors", "auto")
+        notes.append(Message(f"A row has leverage 1, so {errors} is undefined; use ", remedy, "."))
     elif "clusters" in facts and np.isnan(fit.stderr[~fit.aliased]).any() and np.isfinite(fit.root).all():
         notes.append("A coefficient that rests on one cluster has no standard error, since that takes two.")
 
@@ -117,7 +132,7 @@ def summarise(
     summary = tabulate(title, about, names, columns, facts, notes, fit.aliased.T.ravel())
     if "errors_reason" not in about or np.isnan(fit.stderr).all():
         return summary
-    explained = Summary(f"{summary}\n\nThe standard errors are {errors}, since {reason}.")
+    explained = Summary(summary, f"\n\nThe standard errors are {errors}, since {reason}.")
     explained.data = summary.data
     return explained
 
@@ -142,7 +157,8 @@ def tabulate(
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     table = ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in cells]
     footer = [f"{_label(key):<20}{_figure(value):>12}" for key, value in facts.items()]
-    summary = Summary("\n\n".join("\n".join(part) for part in ([title], table, footer, notes) if part))
+    paragraphs = [joined("\n", lines) for lines in ([title], table, footer, notes) if lines]
+    summary = Summary(joined("\n\n", paragraphs))
     coefficients = [{"name": name} | row for name, row in zip(names, rows, strict=True)]
     summary.data = about | {"coefficients": coefficients} | facts | {"notes": list(notes)}
     return summary

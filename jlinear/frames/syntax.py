@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .arithmetic import find_slip
+
 # Wraps a column that meets &, | or ~, since every column of numbers is held as floats.
 TRUTH = "_truth_"
 
@@ -101,6 +103,8 @@ def parse(text: Any, names: Sequence[str], intercept: bool = True, scope: Mappin
         raise ValueError(
             "an offset has no coefficient, so it enters no interaction; write it as + offset(...)"
         )
+    if twice := set(factors(response or ())) & set(factors(kept)):
+        raise ValueError(f"{shown(min(twice))} is on both sides of the ~, so it would explain itself")
     if not kept or not text.rpartition("~")[2].strip():
         raise ValueError("the formula leaves nothing to fit; for the mean alone, write y ~ 1")
     return Sides(response, SimpleFormula(kept), offsets, borrowed)
@@ -141,51 +145,16 @@ def _terms(keyed: str, available: Sequence[str]) -> tuple[Any, Any]:
 
     context = {"__formulaic_variables_available__": [column_key(name) for name in available]}
     with explained():
-        whole = Formula.from_spec(keyed, context=dict(context))
         tree = DefaultFormulaParser().get_ast(keyed, context=dict(context))
+    if slip := find_slip(tree):
+        raise ValueError(shown(slip))
+    with explained():
+        whole = Formula.from_spec(keyed, context=dict(context))
     left = getattr(whole, "lhs", None)
     right = getattr(whole, "rhs", whole)
     if not all(side is None or isinstance(side, SimpleFormula) for side in (left, right)):
         raise ValueError("the formula has several parts; write it as response ~ terms, with no |")
-    _refuse_powers(tree)
-    if left is not None:
-        _refuse_arithmetic(tree.args[0])
     return left, right
-
-
-def _nodes(tree: Any) -> Iterator[Any]:
-    """Each operation in a formula's syntax tree."""
-    if hasattr(tree, "operator"):
-        yield tree
-        for argument in tree.args:
-            yield from _nodes(argument)
-
-
-def _refuse_powers(tree: Any) -> None:
-    """Among terms, x**2 and x * x cross x with itself, and so give x alone."""
-    for node in _nodes(tree):
-        symbol = node.operator.symbol
-        if len(node.args) != 2 or hasattr(node.args[0], "operator"):
-            continue
-        base, other = node.args
-        if symbol in ("**", "^"):
-            power = other
-        elif symbol in ("*", ":") and str(base) == str(other):
-            power = 2
-        else:
-            continue
-        remedy = shown(f"I({base}**{power})")
-        raise ValueError(f"in a formula, {symbol} only crosses terms; write a power as {remedy}")
-
-
-def _refuse_arithmetic(response: Any) -> None:
-    """On the left, y - z would be y, and y / n would be two responses."""
-    for node in _nodes(response):
-        if node.operator.symbol != "+":
-            raise ValueError(
-                f"{node.operator.symbol} does no arithmetic before the ~; put the response in I(...), as in "
-                "I(y - z) ~ x"
-            )
 
 
 def _with_keys(text: str, names: Sequence[str], scope: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

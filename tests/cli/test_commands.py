@@ -81,6 +81,17 @@ def test_separated_classes_suit_the_perceptron_and_warn_the_logistic_fit(cli, ro
     assert " --firth" in cli(line + "logistic").err
 
 
+def test_remedies_are_flags_and_a_columns_name_is_left_alone(cli):
+    text = "max_epochs,y\n1,0\n2,0\n3,1\n4,1\n"
+    done = cli("fit in.csv --target y --model logistic", text)
+    for printed in done.out, done.err:
+        assert "by 'max_epochs'" in printed
+        assert "use a prior or --firth" in printed
+    done = cli("fit in.csv --target y --model perceptron --max-epochs 1 --json")
+    assert "raise --max-epochs" in done.err
+    assert "raise --max-epochs" in json.loads(done.out)["notes"][0]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -121,6 +121,16 @@ def test_dates_keep_their_meaning_in_another_unit(frame):
         ("wage ~ age + age**2", r"write a power as I\(age\*\*2\)"),
         ("wage ~ age + log(age)^3", r"write a power as I\(log\(age\)\*\*3\)"),
         ("wage ~ age * age", r"I\(age\*\*2\)"),
+        ("wage ~ age + (age - 1)^2", r"I\(\(age - 1\)\*\*2\)"),
+        ("wage ~ (age + 1)**2", r"I\(\(age \+ 1\)\*\*2\)"),
+        ("wage ~ (age - tenure)**2", "write a power"),
+        ("wage ~ age**n", r"I\(age\*\*n\)"),
+        ("wage ~ tenure * age * age", r"I\(age\*\*2\)"),
+        ("wage ~ age + 1 / tenure", r"I\(1 / tenure\)"),
+        ("wage ~ age - tenure", "tenure is not among them"),
+        ("wage ~ age - offset(tenure)", "a negative offset"),
+        ("wage ~ age + wage", "wage is on both sides"),
+        ("log(wage) + 1 ~ age", "put the response in I"),
         ("wage - age ~ tenure", "put the response in I"),
         ("wage / age ~ tenure", "put the response in I"),
         ("wage ~ np.where(age > 40, 'old', 'young')", r"needs C\(...\)"),
@@ -314,3 +324,34 @@ def test_the_difference_of_two_dates_is_in_days(frame):
     frame = frame.assign(start=start.as_unit("s"), end=start + pd.to_timedelta(stay, "D"))
     model = jl.LinearRegression(formula="wage ~ I(end - start)").fit(frame)
     assert_allclose([*model.coef_, model.intercept_], np.polyfit(stay, frame["wage"], 1))
+
+
+@pytest.mark.parametrize(
+    ("formula", "count"),
+    [
+        ("y ~ (a + b + c)**2", 6),
+        ("y ~ (.)**2", 6),
+        ("y ~ a * b - a:b", 2),
+        ("y ~ . - c", 2),
+        ("y ~ -1 + a / b", 2),
+        ("y ~ 0 + (a + b):c", 2),
+    ],
+)
+def test_the_algebra_of_terms_is_not_taken_for_a_slip(formula, count):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 4)), columns=list("abcy"))
+    assert len(jl.LinearRegression(formula=formula).fit(rows).coef_) == count
+
+
+def test_an_uncentred_r_squared_says_so(frame):
+    centred = jl.LinearRegression(formula="wage ~ sex + age").fit(frame).summary()
+    model = jl.LinearRegression(formula="wage ~ 0 + sex + age").fit(frame)
+    residuals = frame["wage"] - model.predict(frame)
+    assert model.summary().data["r_squared"] == pytest.approx(1 - sum(residuals**2) / sum(frame["wage"] ** 2))
+    assert "R² is uncentred" in model.summary().data["notes"][0]
+    assert "uncentred" not in centred
+
+
+def test_a_transformed_date_is_not_said_to_hold_the_intercept():
+    rows = pd.DataFrame({"day": pd.date_range("2024-03-01", periods=5), "y": [0, 1, 3, 3, 4]})
+    summary = jl.LinearRegression(formula="y ~ center(day)").fit(rows).summary()
+    assert summary.splitlines()[-1] == "The formula takes 'day' in days, counted from 2024-03-01."

@@ -52,7 +52,22 @@ def test_indexes_that_overlap_or_have_gained_a_level_are_refused():
         L().fit(X, Y.groupby(HIGH).apply(lambda part: part - part.mean()))
 
 
-def test_indexes_that_agree_or_share_no_label_pair_by_position():
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        (X.index, X.index + 60),
+        (X.index.astype(str), SHUFFLE),
+        (DAYS.tz_localize("UTC"), DAYS[SHUFFLE]),
+        (DAYS.to_period("D"), DAYS[SHUFFLE]),
+        (pd.MultiIndex.from_product([["Bern"], DAYS]), pd.MultiIndex.from_product([DAYS[SHUFFLE], ["Bern"]])),
+    ],
+)
+def test_indexes_that_share_no_label_are_refused(left, right):
+    with pytest.raises(ValueError, match="the indexes of X and y differ"):
+        L().fit(X.set_axis(left), Y.set_axis(right))
+
+
+def test_indexes_that_agree_or_only_count_the_rows_pair_by_position():
     expected = np.polyfit(X["x"], Y, 1)[:1]
     utc = DAYS.tz_localize("UTC")
     for left, right in (X.index, DAYS), (utc, utc.tz_convert("Asia/Tokyo")), (DAYS.as_unit("s"), DAYS):
@@ -60,7 +75,8 @@ def test_indexes_that_agree_or_share_no_label_pair_by_position():
 
 
 @pytest.mark.parametrize(
-    "index", [DAYS, DAYS.to_period("D"), DAYS.date, pd.MultiIndex.from_product([["Bern"], DAYS])]
+    "index",
+    [DAYS, DAYS.to_period("D"), DAYS.date, DAYS.astype(str), pd.MultiIndex.from_product([["Bern"], DAYS])],
 )
 def test_hac_follows_a_date_index(index):
     expected = L(errors="HAC", lags=5).fit(X, Y).stderr_

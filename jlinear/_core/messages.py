@@ -1,0 +1,45 @@
+"""Messages that keep the options they name apart from their words, so that a command can show its flags."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Self
+
+
+class Option(NamedTuple):
+    """An argument that a message names, and the value that it suggests, if any."""
+
+    name: str
+    value: str | bool | None = None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return self.name
+        return f"{self.name}={self.value!r}"
+
+
+class Message(str):
+    """Its parts end to end, with options as Python spells them. A part may be another message.
+
+    An f-string or + makes plain text of a message, so build on one with `Message(message, ...)`.
+    """
+
+    parts: tuple[str | Option, ...]
+
+    def __new__(cls, *parts: str | Option) -> Self:
+        message = super().__new__(cls, "".join(map(str, parts)))
+        message.parts = parts
+        return message
+
+
+def joined(separator: str, texts: Iterable[str]) -> Message:
+    """`separator.join(texts)`, which keeps their options."""
+    parts = [part for text in texts for part in (separator, text)]
+    return Message(*parts[1:])
+
+
+def spelled(text: str | Option, spell: Callable[[Option], str]) -> str:
+    """The text, with each option as `spell` writes it."""
+    if isinstance(text, Option):
+        return spell(text)
+    if isinstance(text, Message):
+        return "".join(spelled(part, spell) for part in text.parts)
+    return text
