@@ -1,6 +1,6 @@
 """Messages that keep the options they name apart from their words, so that a command can show its flags."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
 
@@ -34,6 +34,14 @@ def joined(separator: str, texts: Iterable[str]) -> Message:
     """`separator.join(texts)`, which keeps their options."""
     parts = [part for text in texts for part in (separator, text)]
     return Message(*parts[1:])
+
+
+def listed(values: Sequence[object], most: int = 8) -> str:
+    """The first few values, each as Python shows it."""
+    shown = [repr(value) for value in values[:most]]
+    if len(values) > most:
+        shown.append("...")
+    return ", ".join(shown)
 
 
 def spelled(text: str | Option, spell: Callable[[Option], str]) -> str:

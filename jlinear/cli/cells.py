@@ -17,6 +17,10 @@ from .terminal import say
 _TRUTHS = {"true": 1.0, "false": 0.0}
 # Such as -999 or -99.99, which agencies write for a missing value.
 _NINES = re.compile(r"-?99+\.(0|9+)")
+# Climate models fill their gaps with this, and netCDF with 9.97e36.
+_LEAST_FILL = 1e20
+# One 999 may be a price, unless it lies this many times further from the others than those spread.
+_FAR_FOR_ONE = 100
 
 
 def words_of(column: pd.Series) -> pd.Series:
@@ -108,7 +112,7 @@ def numbers(table: Table, name: str, options: Namespace, advice: str = "") -> pd
     if bad.any():
         problem = f"is not a finite number like the column's others; {missing_advice(column, bad)}{advice}"
         table.refuse_first(column, bad, problem)
-    _refuse_nines(table, column, values, options)
+    _refuse_markers(table, column, values, options)
     return values.rename(column.name)
 
 
@@ -116,31 +120,42 @@ def _decimal_mark(table: Table, column: pd.Series, numerals: Numerals) -> str:
     """The column's own cells tell its decimal mark, or else the other columns, or else the separator."""
     if len(numerals.marks) == 1:
         return numerals.marks[0]
-    if table.decimal is not None:
-        return table.decimal
     # Any mark that is left has three digits after it, as in 1.250 and 1,250.
     readable = numerals.readable["."] & numerals.readable[","]
     points = readable & numerals.text.str.contains(".", regex=False)
     commas = readable & numerals.text.str.contains(",", regex=False)
-    if table.separator == "," and not commas.all():  # Where commas mark decimals, semicolons part cells.
-        return "."
-    if table.separator != ";" and points.all():  # A program has printed three decimals.
-        return "."
-    problem = "has either three decimals or a mark between thousands; pass --decimal . or --decimal ,"
-    table.refuse_first(column, points | commas, problem)
-    return "."
+    decimal = table.decimal
+    # Where commas mark decimals, semicolons part cells.
+    if decimal is None and table.separator == "," and not commas.all():
+        decimal = "."
+    # A program has printed three decimals.
+    if decimal is None and table.separator != ";" and points.all():
+        decimal = "."
+    if decimal is None or _counts_thousands(numerals.text[readable], decimal):
+        problem = "has either three decimals or a mark between thousands; pass --decimal . or --decimal ,"
+        table.refuse_first(column, points | commas, problem)
+    return decimal or "."
 
 
-def _refuse_nines(table: Table, column: pd.Series, values: pd.Series, options: Namespace) -> None:
-    """A run of nines may mark missing values, if it lies further from the others than those spread."""
+def _counts_thousands(text: pd.Series, mark: str) -> bool:
+    """As in 990 and 1.000. Whatever pads decimals with zeros would have written 990.000."""
+    padded = text.str.contains(mark, regex=False) & text.str.endswith("0")
+    return bool(padded.any() and text.str.fullmatch("-?[1-9][0-9]{2}").any())
+
+
+def _refuse_markers(table: Table, column: pd.Series, values: pd.Series, options: Namespace) -> None:
+    """A run of nines or a vast number may mark gaps, if it lies further from the others than those spread."""
     for extreme in (values.min(), values.max()):
         marked = values == extreme
         others = values[~marked]
-        if not _NINES.fullmatch(repr(float(extreme))) or others.nunique() < 3:
+        vast = abs(extreme) >= _LEAST_FILL
+        if not (vast or _NINES.fullmatch(repr(float(extreme)))) or others.nunique() < 3:
             continue
-        far = (others - extreme).abs().min() > others.max() - others.min()
+        far = others.max() - others.min()
+        if vast or (extreme > 0 and marked.sum() == 1):
+            far *= _FAR_FOR_ONE
         word = text_of(column)[marked.idxmax()]
-        if far and (extreme < 0 or marked.sum() > 1) and word not in options.not_missing:
+        if (others - extreme).abs().min() > far and word not in options.not_missing:
             remedy = f"{missing_advice(column, marked)}, and if not, --not-missing={shlex.quote(word)}"
             table.refuse_first(column, marked, f"lies far from the other values; {remedy}")
 
@@ -169,7 +184,7 @@ def _refuse_near_twins(table: Table, column: pd.Series, text: pd.Series) -> None
     """North and north may be one place, but the genotypes AA and Aa are two."""
     levels = text.drop_duplicates()
     keys = levels.str.normalize("NFKC").str.casefold()
-    keys = keys.str.replace("[\x00-\x1f\u200b\ufeff]|[.,;]$", "", regex=True)
+    keys = keys.str.replace("\x1b\\[[0-9;]*m|[\x00-\x1f\u200b\ufeff]|[.,;]$", "", regex=True)
     if not keys.duplicated().any():
         return
     twins = levels[keys == keys[keys.duplicated()].iloc[0]]

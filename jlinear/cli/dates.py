@@ -20,6 +20,8 @@ _DATE = (
 )
 # Such as 1974Q1, 1974-Q1 or Q1 1974.
 _QUARTER = r"(?i)^(?:(\d{4})[-/ ]?Q([1-4])|Q([1-4])[-/ ]?(\d{4}))$"
+# A financial or a school year, such as 2009-10 or 2009/2010. The pattern also serves as its layout.
+YEAR_SPAN = r"^(\d{4})[-/–](?:\d\d)?(\d\d)$"
 _SHORT_YEAR = r"(\d\d?[-/. ]\w+|[A-Za-z]+)[-/. ]\d\d($|\s)"
 _ISO_ZONE = r"\d[T ]\d[\d:.,]*\s*(?:Z|[+-]\d[\d:]*)$"
 _NAMED_ZONE = r":\d\d.* (?!UTC|GMT)[A-Z]{3,4}$"
@@ -40,6 +42,9 @@ _COMPACT = {
     "%Y%m%d%H%M": _HOUR + "[0-5][0-9]",
     "%Y%m%d%H%M%S": _HOUR + "([0-5][0-9]){2}",
 }
+_COUNTED = _YEAR + r"\.?[1-9][0-2]?"
+# A spreadsheet saves October's 2020.10 as 2020.1.
+_QUARTERS_OR_MONTHS = [set(range(1, 5)), set(range(1, 13)), set(range(1, 13)) - {10}]
 
 
 def compact_layout(table: Table, name: str) -> str | None:
@@ -47,10 +52,11 @@ def compact_layout(table: Table, name: str) -> str | None:
     column = table.column(name)
     first = text_of(column.head(1))
     layout = next((key for key, shape in _COMPACT.items() if first.str.fullmatch(shape).all()), None)
-    if layout is None:
+    if layout is None and not first.str.fullmatch(_COUNTED).all():
         return None
     text = text_of(column)
-    if not text.str.fullmatch(_COMPACT[layout]).all():
+    if layout is None or not text.str.fullmatch(_COMPACT[layout]).all():
+        _refuse_counted(table, name, text)
         return None
     numeric = f"--numeric {shlex.quote(name)}"
     periods = text.str[-2:]
@@ -66,9 +72,27 @@ def compact_layout(table: Table, name: str) -> str | None:
     raise ValueError(f"{table.source}, column {name!r}: {text.iloc[0]!r} {problem}")
 
 
+def _refuse_counted(table: Table, name: str, text: pd.Series) -> None:
+    """Years with a count that runs to 4 or to 12 and starts again, such as 2020.4 and then 2021.1."""
+    if not text.str.fullmatch(_COUNTED).all():
+        return
+    counts = set(text.str[4:].str.lstrip(".").astype(int))
+    if counts in _QUARTERS_OR_MONTHS and text.str[:4].nunique() > 1:
+        raise ValueError(
+            f"{table.source}, column {name!r}: {text.iloc[0]!r} may be a number, or a year and a part of it; "
+            f"write its dates as 2023Q1 or 2023-01, or pass --numeric {shlex.quote(name)}"
+        )
+
+
 def looks_quarterly(text: pd.Series) -> bool:
     """Whether most cells name a quarter of a year."""
     return bool(text.str.match(_QUARTER).mean() >= 0.5)
+
+
+def spans_years(text: pd.Series) -> bool:
+    """Whether each cell names a year and the next. Months such as 2009-10 would not do so year after year."""
+    years = text.str.extract(YEAR_SPAN).astype(float)
+    return bool(((years[0] + 1) % 100 == years[1]).all() and years[0].nunique() > 1)
 
 
 def looks_dated(text: pd.Series, layout: str | None) -> bool:
@@ -130,6 +154,8 @@ def _has_zone(table: Table, column: pd.Series, layout: str) -> bool:
 
 
 def _parse(text: pd.Series, layout: str) -> pd.Series:
+    if layout == YEAR_SPAN:
+        return _parse(text.str.extract(YEAR_SPAN)[0], "%Y")
     # Whatever the layout, pandas would read "now" and "today" from the clock.
     return pd.to_datetime(text.mask(text.isin(["now", "today"])), format=layout, errors="coerce", utc=True)
 

@@ -7,6 +7,7 @@ import re
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Sequence
 
 import charset_normalizer
 import pandas as pd
@@ -15,11 +16,15 @@ import pyarrow.parquet as pq
 from pandas.io.common import get_handle, infer_compression
 from python_calamine import CalamineError, CalamineWorkbook
 
+from .layout import plain
 from .terminal import say
 
 _DAMAGED = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
-# What spreadsheets write, in order of trust. Other code pages cannot be told from cp1252 by a few words.
+# What spreadsheets write, in order of trust.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# They write these too, but a few words cannot tell them from cp1252. The name of a column can.
+_CODE_PAGES = ["mac_roman", "cp850", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "cp950"]
+_HEAD_BYTES = 100_000  # The header lies within these.
 # The first bytes of .xlsx and .ods files, and of .xls files.
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -34,14 +39,15 @@ def unpacked(path: str, data: bytes) -> bytes:
         raise ValueError(f"{path} cannot be unpacked as {method}: {error}") from None
 
 
-def decoded(source: str, data: bytes, encoding: str | None) -> str:
-    """The text, with each line ending in a line feed."""
+def decoded(source: str, data: bytes, encoding: str | None, expected: Sequence[str]) -> str:
+    """The text, with each line ending in a line feed. It should hold the `expected` names."""
     if encoding is None:
-        # The threshold is off, because its measure of mess is made for prose and rejects sound tables.
-        matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=100)
-        encoding = min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+        names = [name for name in expected if not name.isascii()]
+        encoding = _encoding_of(data, names)
         if encoding == "cp1252":
             say(f"{source} is read as Western European text; --encoding names another, such as cp1251")
+        if encoding in _CODE_PAGES:
+            say(f"{source} is read as {encoding} text; --encoding names another")
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")
         if "\0" in text.partition("\n")[0]:
@@ -52,6 +58,17 @@ def decoded(source: str, data: bytes, encoding: str | None) -> str:
             "--encoding cp850 or --encoding utf-16-le"
         ) from None
     return text
+
+
+def _encoding_of(data: bytes, names: Sequence[str]) -> str:
+    """The most trusted of the encodings that can read the bytes, unless only another spells the names."""
+    # The threshold is off, because its measure of mess is made for prose and rejects sound tables.
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=100)
+    likeliest = min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+    for encoding in (likeliest, *_CODE_PAGES):
+        if all(plain(name) in plain(data[:_HEAD_BYTES].decode(encoding, "replace")) for name in names):
+            return encoding
+    return likeliest
 
 
 def is_workbook(data: bytes) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import itertools
 import re
 import unicodedata
 from argparse import Namespace
@@ -89,6 +90,7 @@ def split_text(
         raise ValueError(f"{source} is empty" + " below the skipped rows" * bool(options.skip_rows))
     rows = dict(_records(source, "\n".join(lines[start.line :]), start))
     if not _is_header(source, start, options, expected):
+        _refuse_lost_rows(source, lines, start)
         return None, rows, start.separator
     del rows[start.line + 1]
     # R's write.table quotes each row's name, and gives that column no name.
@@ -96,6 +98,14 @@ def split_text(
     if quoted and start.separator in " \t" and len(start.below) == len(start.cells) + 1:
         return ["", *start.cells], rows, start.separator
     return start.cells, rows, start.separator
+
+
+def without_margin(header: Sequence[str], rows: Rows) -> tuple[Sequence[str], Rows]:
+    """Less the empty columns at the left, as when a table starts in a sheet's column B."""
+    while len(header) > 1 and not any(cells[0].strip() for cells in itertools.chain([header], rows.values())):
+        header = header[1:]
+        rows = {row: cells[1:] for row, cells in rows.items()}
+    return header, rows
 
 
 def refuse_ragged(source: str, header: Sequence[str], rows: Rows) -> None:
@@ -113,11 +123,18 @@ def refuse_ragged(source: str, header: Sequence[str], rows: Rows) -> None:
             )
 
 
-def is_comment(cells: Sequence[str], width: int) -> bool:
-    """Whether a row starts with # and is not shaped as data are. Data may start with #1 or #N/A."""
+def comments(rows: Rows, width: int) -> list[int]:
+    """The rows that start with #, unless they are data, which may start with #1 or #N/A."""
+    firsts = [cells[0] for cells in itertools.islice(rows.values(), SAMPLE)]
+    under_figures = sum(map(is_figure, firsts)) > len(firsts) / 2
+    marked = (row for row, cells in rows.items() if cells[0].startswith("#"))
+    return [row for row in marked if _is_comment(rows[row], width, under_figures)]
+
+
+def _is_comment(cells: Sequence[str], width: int, under_figures: bool) -> bool:
     first = cells[0]
-    if not first.startswith("#"):
-        return False
+    if under_figures and is_figure(first.lstrip("#")):  # Someone has put this row out of use.
+        return True
     spaced = first[1:2] in ("", " ", "#")
     if len(cells) == width:
         return spaced and not any(map(is_figure, cells[1:])) and first.strip("#") != ""
@@ -157,7 +174,7 @@ def is_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
             continue
         if sum(map(is_figure, column)) > len(column) / 2:
             units = True
-        elif cell in column or any(map(str.isdigit, cell)):
+        elif cell in column or (_has_digit(cell) and any(map(_has_digit, column))):
             return False
     return units
 
@@ -185,14 +202,18 @@ def _split_lines(lines: Sequence[str], separator: str) -> Iterator[tuple[int, li
         n += 1 + "".join(cells).count("\n")
 
 
+def _has_digit(cell: str) -> bool:
+    return any(map(str.isdigit, cell))
+
+
 def _filled(cells: Sequence[str]) -> list[str]:
     return [cell for cell in cells if cell.strip()]
 
 
 def _uncommented(cells: list[str], separator: str, wanted: set[str]) -> list[str]:
-    """NumPy and many agencies put # before the header. But a column may also be called "# of rooms"."""
-    first = cells[0].lstrip("# ")
-    if not cells[0].startswith("#") or plain(cells[0]) in wanted:
+    """NumPy and many agencies put # or % before the header. But a column may be called "# of rooms"."""
+    first = cells[0].lstrip("#% ")
+    if not cells[0].startswith(("#", "%")) or plain(cells[0]) in wanted:
         return cells
     if not first and separator == " ":
         return cells[1:]
@@ -207,8 +228,9 @@ def _is_header(source: str, start: Start, options: Namespace, expected: Sequence
         return options.header
     figures = [cell for cell in start.cells if is_figure(cell)]
     pairs = zip(start.cells, start.below, strict=False)
+    gaps = {*MISSING, *map(plain, options.missing)}
     word_above_figure = any(
-        is_figure(under) and cell.strip() and not is_figure(cell) for cell, under in pairs
+        is_figure(under) and plain(cell) not in gaps and not is_figure(cell) for cell, under in pairs
     )
     if start.names or word_above_figure or not figures:
         return True
@@ -222,6 +244,16 @@ def _is_header(source: str, start: Start, options: Namespace, expected: Sequence
             "pass --header or --no-header"
         )
     return counts == list(range(len(counts))) or all(count in _YEARS for count in counts)
+
+
+def _refuse_lost_rows(source: str, lines: Sequence[str], start: Start) -> None:
+    """With no header, a first row that has a cell too few or too many would pass for a title."""
+    above = next(_reader("".join(lines[: start.line][-1:]), start.separator), [])
+    if len(above) > 1 and all(map(is_figure, above)):
+        raise ValueError(
+            f"{source}, row {start.line}: it has {len(above)} cells, and the table has {len(start.cells)} "
+            f"columns; mend it, or pass --skip-rows {start.line} if it is no row of the table"
+        )
 
 
 def _records(source: str, text: str, start: Start) -> Iterator[tuple[int, Sequence[str]]]:

@@ -9,10 +9,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from .._core.messages import listed
 from ..frames.encoding import MAX_LEVELS, looks_unique
 from ..frames.times import MOST_EXACT
 from . import cells, tables
-from .dates import compact_layout, dates, looks_dated, looks_quarterly
+from .dates import YEAR_SPAN, compact_layout, dates, looks_dated, looks_quarterly, spans_years
 from .notation import SAMPLE, Numerals, text_of
 from .tables import Table
 from .terminal import say
@@ -90,6 +91,9 @@ def learn(table: Table, name: str, options: Namespace) -> Predictor:
     text = text_of(column.iloc[:: max(1, len(column) // SAMPLE)])
     if column.dtype.kind == "m":
         return Predictor(name, "duration")
+    if options.date_format is None and spans_years(text):
+        say(f"{name!r} is read as spans of two years, each at the start of its first year")
+        return Predictor(name, "date", layouts=[YEAR_SPAN])
     if column.dtype.kind == "M" or looks_dated(text, options.date_format):
         return Predictor(name, "date")
     # Quarters that repeat, as in a panel, each get an effect of their own in a global fit.
@@ -99,7 +103,7 @@ def learn(table: Table, name: str, options: Namespace) -> Predictor:
         return Predictor(name, "date", layouts=[layout])
     readable = cells.as_numbers(text, table).notna()
     count = text_of(column).nunique()
-    if Numerals(text).unit.isalpha():  # 70.5kg is a number, but the class 1A is not.
+    if Numerals(text).unit.rstrip(".").isalpha():  # 70.5kg is a number, but the class 1A is not.
         measured = looks_unique(count, len(column)) or text.str.contains("[0-9][.,][0-9]| ").any()
         readable &= bool(measured and readable.mean() > 0.5)
     if readable.any() or text.str.fullmatch(_NEARLY_A_NUMBER).mean() >= 0.5:
@@ -123,8 +127,7 @@ def as_categories(table: Table, name: str, options: Namespace) -> Predictor:
         raise ValueError(
             f"{name!r} has {len(levels):,} categories, and the most is {MAX_LEVELS:,}; {_without_it(options)}"
         )
-    listed = ", ".join(map(repr, levels[:8])) + ", ..." * (len(levels) > 8)
-    say(f"{name!r} is read as categories: {listed}")
+    say(f"{name!r} is read as categories: {listed(levels)}")
     return Predictor(name, "category", levels)
 
 

@@ -2,8 +2,6 @@
 
 import difflib
 import itertools
-import math
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -13,14 +11,12 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
+from .._core.messages import listed
 from . import formats, layout
 from .layout import plain
-from .notation import SAMPLE, Numerals, shown_decimal
+from .notation import SAMPLE, is_figure, shown_decimal
 from .terminal import say
-
-_SUMMARY = re.compile(r"(?i)\s*((grand )?totals?|sum|average|mean):?\s*")
-# With fewer rows, the last may be the sum of the others by chance.
-_ROWS_TO_TELL_A_SUM = 5
+from .totals import find_totals
 
 
 @dataclass(frozen=True)
@@ -45,8 +41,8 @@ class Table:
         if len(found) > 1:
             raise ValueError(f"{self.source} has {len(found)} columns called {name!r}; rename all but one")
         if not found:
-            listed = ", ".join(repr(other[:40]) for other in names[:20]) + ", ..." * (len(names) > 20)
-            raise ValueError(f"{self.source} has no column {name!r}, only {listed}; {self._hint(name)}")
+            others = listed([other[:40] for other in names], 20)
+            raise ValueError(f"{self.source} has no column {name!r}, only {others}; {self._hint(name)}")
         column = self.cells.iloc[:, found[0]].rename(names[found[0]])
         if formats.is_compound(column):
             raise ValueError(
@@ -100,7 +96,7 @@ def read(path: str, options: Namespace, expected: Sequence[str], fitted: Table |
         text = _sheet(source, formats.sheets(source, data, decimal), options.sheet, expected)
         table = _from_text(source, text, "\t", decimal, options, expected, None)
     else:
-        text = formats.decoded(source, data, options.encoding)
+        text = formats.decoded(source, data, options.encoding, expected)
         table = _from_text(source, text, options.sep, options.decimal, options, expected, fitted)
     if table.cells.empty:
         raise ValueError(f"{source} has no rows of data")
@@ -146,7 +142,8 @@ def _from_text(
     headed = header is not None
     if header is None:
         header = [f"column{n}" for n, _ in enumerate(next(iter(rows.values())), 1)]
-    _leave_out_notes(source, rows, len(header), options)
+    header, rows = layout.without_margin(header, rows)
+    _leave_out_notes(source, rows, header, options)
     layout.refuse_ragged(source, header, rows)
     cells = pd.DataFrame(list(rows.values()), index=list(rows), dtype="string")
     # Spare separators make columns with neither a name nor a value.
@@ -156,19 +153,24 @@ def _from_text(
     if fitted is not None and (len(header) == 1 or separator == fitted.separator):
         separator = fitted.separator
         decimal = decimal or fitted.decimal
-    if options.skip_footer is None and _ends_in_totals(source, cells, decimal or "."):
-        say(f"row {cells.index[-1]} of {source} holds totals, so it is left out")
-        cells = cells.iloc[:-1]
+    if options.skip_footer is None and (row := find_totals(source, cells, decimal or ".")):
+        say(f"row {row} of {source} holds totals, so it is left out")
+        cells = cells.drop(index=row)
     return Table(source, cells, None, separator, decimal, headed)
 
 
-def _leave_out_notes(source: str, rows: layout.Rows, width: int, options: Namespace) -> None:
-    """Remove comments, a row of units below the header, and notes below the table."""
+def _leave_out_notes(source: str, rows: layout.Rows, header: Sequence[str], options: Namespace) -> None:
+    """Remove comments, the header where it is repeated, a row of units, and notes below the table."""
     for _ in range(min(options.skip_footer or 0, len(rows))):
         rows.popitem()
-    notes = [row for row, cells in rows.items() if layout.is_comment(cells, width)]
+    notes = layout.comments(rows, len(header))
     for row in notes:
         del rows[row]
+    names = tuple(header)
+    if len(names) > 1 and not any(map(is_figure, names)):  # Files that are joined end to end repeat it.
+        for row in [row for row, cells in rows.items() if cells == names]:
+            notes.append(row)
+            del rows[row]
     top = list(itertools.islice(rows, SAMPLE))
     if top and layout.is_units(rows[top[0]], [rows[row] for row in top[1:]]):
         notes.append(top[0])
@@ -177,31 +179,5 @@ def _leave_out_notes(source: str, rows: layout.Rows, width: int, options: Namesp
         notes.append(row)
         del rows[row]
     if notes:
-        listed = ", ".join(map(str, sorted(notes)[:8])) + ", ..." * (len(notes) > 8)
-        say(f"comments, units or notes are left out of {source}: row{'s' * (len(notes) > 1)} {listed}")
-
-
-def _ends_in_totals(source: str, cells: pd.DataFrame, decimal: str) -> bool:
-    """Whether the last row says that it is a total, and adds up. If it does only one, the user must say."""
-    if len(cells) < 3:
-        return False
-    last = list(cells.iloc[-1])
-    labels = [n for n, cell in enumerate(last) if _SUMMARY.fullmatch(cell)]
-    labelled = any((cells.iloc[:, n] == last[n]).sum() == 1 for n in labels)
-    if not labelled and all(last) and len(cells) > SAMPLE:  # Spare a large table the arithmetic.
-        return False
-    sums = []
-    for _, column in cells.items():
-        values = Numerals(column).values(decimal)
-        above = values.iloc[:-1]
-        if not math.isnan(values.iloc[-1]):
-            enough = labelled or (above.abs() > 0).sum() >= _ROWS_TO_TELL_A_SUM
-            sums.append(enough and math.isclose(values.iloc[-1], above.sum(), rel_tol=1e-3))
-    if labelled and any(sums):
-        return True
-    if labelled or (sums and all(sums)):
-        raise ValueError(
-            f"{source}, row {cells.index[-1]}: this last row may sum up the others; pass --skip-footer 1 to "
-            "leave it out, or --skip-footer 0 to keep it"
-        )
-    return False
+        noun = "row" + "s" * (len(notes) > 1)
+        say(f"comments, units or notes are left out of {source}: {noun} {listed(sorted(notes))}")

@@ -14,6 +14,7 @@ import pandas as pd
 
 from .._core.labels import Labels, check_labels, refuse_rows
 from .._core.limits import check_memory
+from .._core.messages import listed
 from . import times
 from .tables import Cells, Kind, Table, as_floats, as_numbers, finite, is_plain, lone_column, read_cells
 
@@ -119,8 +120,7 @@ class Column(NamedTuple):
         codes = levels.get_indexer(pd.Series(cells.values).astype(object))
         if cells.values.dtype.kind == "f":
             refuse_rows(cells.where, np.isnan(cells.values), "holds NaN")
-        known = ", ".join(map(repr, self.levels[:8])) + ", ..." * (len(self.levels) > 8)
-        cells.refuse_first(codes < 0, f"is a level that the fit has not seen; it knows {known}")
+        cells.refuse_first(codes < 0, f"is a level that the fit has not seen; it knows {listed(self.levels)}")
         return codes
 
     @property

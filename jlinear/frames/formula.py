@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.labels import check_indexes
+from .._core.messages import listed
 from . import syntax
 from .encoding import Column, learn_column, learn_levels
 from .tables import Cells, Table, finite, read_table
@@ -259,8 +260,9 @@ def _chosen(X: Any, wanted: Sequence[str], source: str) -> Table:
     names = column_names(X)
     for name in wanted:
         if name not in names:
-            listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
-            raise ValueError(f"the formula reads the column {name!r}, which X lacks; it has {listed}")
+            raise ValueError(
+                f"the formula reads the column {name!r}, which X lacks; it has {listed(names, 20)}"
+            )
         if names.count(name) > 1:
             raise ValueError(f"the formula reads the column {name!r}, which X has twice")
     positions = [names.index(name) for name in wanted]

@@ -63,6 +63,15 @@ FORMS = {
     "R's write.table": TABLE.astype({"day": str}).rename(index=str).to_csv(sep=" ", quoting=2)[3:],
     "attached units": spelled("price", "{}kg".format),
     "totals": CLEAN + TOTAL,
+    "totals on top": f"{HEADER}\n{TOTAL}{BODY}",
+    "totals in German": CLEAN + TOTAL.replace("Total", "Insgesamt"),
+    "a row out of use": CLEAN.replace("2024-03-21", "#2024-02-09,Zürich,1,99\n2024-03-21"),
+    "two files end to end": CLEAN.replace("2024-03-21", f"{HEADER}\n2024-03-21", 1),
+    "percent signs for comments": "% Prices\n% " + TABLE[["y", "day", "site", "price"]].to_csv(index=False),
+    "widths for units": f"{HEADER}\n20d,5s,14n,14n\n{BODY}",
+    "zloty": spelled("price", lambda value: marked(" ", ",")(value) + " zł", ";", decimal=","),
+    "kroner": spelled("price", "{} kr.".format),
+    "from column B": workbook(Data=[[None, *row] for row in [["Prices"], *GRID, [], ["Source: a survey"]]]),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "rare sep line": "sep=~\n" + CLEAN.replace(",", "~"),
     "aligned": "# Prices\n# " + spelled("site", '"{}"'.format, "|", quoting=3).replace("|", "   "),
@@ -136,6 +145,12 @@ NINES = line_of([0, 1, 2, -999], [0, 1, 2, -999])
     [
         (THOUSANDS, "--decimal ,", 10),
         (THOUSANDS.replace(";", "\t"), "--decimal ,", 10),
+        (THOUSANDS.replace(";", ","), "--decimal ,", 10),
+        ("z;x;y\n0.5;0;900\n0.7;9;990\n0.1;10;1.000\n", "--decimal ,", 10),
+        (line_of([2020.1, 2020.2, 2020.3, 2020.4, 2021.1], [1, 2, 3, 4, 11]), "--numeric x", 10),
+        (line_of([20201, 20202, 20203, 20204, 20211], [1, 2, 3, 4, 11]), "--numeric x", 1),
+        (line_of([0, 1, 2, 9999], [0, 1, 2, 9999]), "--not-missing=9999", 1),
+        (line_of([0, 1, 2, "1e20"], [0, 1, 2, "1e20"]), "--not-missing=1e20", 1),
         (line_of([1, 2, 3], ['"1,100"', '"1,200"', '"1,300"']), "--decimal .", 100),
         (line_of([1, 2, 3], ["1,100", "1,200", "1,300"], ";"), "--decimal ,", 0.1),
         (line_of([202301, 202302, 202303], [0, 31, 59]), "--date-format %Y%m", 1),
@@ -146,7 +161,7 @@ NINES = line_of([0, 1, 2, -999], [0, 1, 2, -999])
         (line_of(["AA", "Aa", "AA", "Aa"], [1, 3, 2, 6]), "--categorical x", 3),
         (workbook(A=[["x", "y"]], B=[["x", "y"], [0, 1], [1, 3], [2, 5]]), "--sheet B", 2),
     ],
-    ids=range(11),
+    ids=range(17),
 )
 def test_a_file_with_two_readings_names_the_flag_that_settles_it(cli, text, flags, slope):
     line = "fit in.csv --target y --x x --json"
@@ -161,10 +176,13 @@ def test_a_file_with_two_readings_names_the_flag_that_settles_it(cli, text, flag
         (line_of([0, 9, 10], [900, 990, '"1,000"']), 10),
         (line_of([1, 2, 3], ["1.100", "1.200", "1.300"], "\t"), 0.1),
         (line_of([202211, 202212, 202301, 202302], [0, 30, 61, 92]), 1),
+        (line_of(["2009-10", "2010-11", "2011-12"], [0, 365, 730]), 1),
+        (line_of(["2012/13", "2013/2014", "2014/15"], [0, 366, 731]), 1),
+        (line_of(["2009-10", "2009-11", "2009-12"], [0, 31, 61]), 1),
         (line_of(["2022M11", "2022M12", "2023M01"], [0, 30, 61]), 1),
         (workbook(A=[["x", "y"], [1, 1.125], [2, 2], [3, 2.875]]), 0.875),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_the_rest_of_the_file_may_settle_it(cli, text, slope):
     assert estimates(cli(FIT, text))["x"] == pytest.approx(slope)
@@ -185,6 +203,20 @@ def test_numbers_with_no_header_keep_their_first_row(cli, text):
     for names in ("--target 2", "--target column2 --x 1", "--formula column2~column1"):
         assert estimates(cli(f"fit in.csv {names} --json", text))["column1"] == pytest.approx(4.2)
     assert "only 'column1', 'column2'" in refusal(cli("fit in.csv --target 8.3"))
+
+
+def test_a_first_row_is_neither_a_header_nor_a_title_for_lacking_a_value(cli):
+    line = "fit in.csv --target 2 --x 1 --json --missing *** --drop-missing"
+    assert estimates(cli(line, "7,***\n2,4\n3,6\n4,8\n"))["column1"] == pytest.approx(2)
+    assert "row 1: it has 2 cells" in refusal(cli(line, "7,2\n2,4,1\n3,6,1\n4,8,2\n"))
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Größe", "mac_roman"), ("Stück", "cp850"), ("цена", "cp1251"), ("価格", "cp932")]
+)
+def test_a_columns_name_tells_the_code_page(cli, name, encoding):
+    text = f"{name};y\n1;2\n2;4\n3;6\n".encode(encoding)
+    assert estimates(cli(f"{FIT} --x {name}", text))[name] == pytest.approx(2)
 
 
 def test_a_header_may_be_numbers(cli):
@@ -227,6 +259,8 @@ def test_rows_that_only_look_like_notes_are_kept(cli):
     assert estimates(cli(f"{FIT} --x x", text))["x"] == pytest.approx(2)
     text = "id,note,x,y\n1,a,0,0\n2,b,1,5\nA3,a note of very many words,2,4\n"
     assert estimates(cli(f"{FIT} --x x", text))["x"] == pytest.approx(2)
+    text = "sex,x,y\nF,1,2\nM,2,4\nTotal,3,6\nF,2,4\nM,2,4\nTotal,4,8\n"
+    assert json.loads(cli(f"{FIT} --x x", text).out)["rows"] == 6
     assert estimates(cli(FIT, "# of rooms,y\n0,0\n1,5\n2,4\n"))["# of rooms"] == pytest.approx(2)
 
 
