@@ -1,8 +1,8 @@
 """Some of scikit-learn's tools assume what an estimator cannot declare, and would misread it in silence.
 
 Its scorers, calibrators and thresholds take classes to be sorted. `RFE` and `SelectFromModel` take `coef_` to
-have one entry for each column of X. None tells the estimator that it is asking, so the estimator looks for
-them on the call stack. It looks only where the assumption is false.
+have one entry for each column of X, and to treat all classes alike. None tells the estimator that it is
+asking, so the estimator looks for them on the call stack. It looks only where the assumption is false.
 """
 
 import inspect
@@ -22,17 +22,14 @@ def caller_sorts_classes() -> bool:
     )
 
 
-def refuse_selectors(coefficients: int, columns: int) -> None:
-    """Stop a feature selector that would pair these coefficients with the columns of X."""
+def calling_selector() -> str | None:
+    """The name of a running feature selector that ranks the columns by `coef_`, if there is one."""
     from sklearn.feature_selection import RFE, SelectFromModel  # slow to load
 
     for selector in _callers(RFE, SelectFromModel):
         if not callable(selector.importance_getter):
-            raise ValueError(
-                f"{type(selector).__name__} needs one coefficient for each column of X, but categories or a "
-                f"formula make {coefficients} coefficients of {columns} columns; encode them first, as with "
-                "pandas.get_dummies, or use SequentialFeatureSelector"
-            )
+            return type(selector).__name__
+    return None
 
 
 def _callers(*kinds: type) -> list[Any]:

@@ -27,7 +27,7 @@ from .boundary import (
     terms_of,
     widened,
 )
-from .callers import refuse_selectors
+from .callers import calling_selector
 from .summary import Summary
 
 
@@ -36,11 +36,19 @@ def key_of(random_state: Any) -> jax.Array:
 
 
 def _for_each_column(estimator: "LinearEstimator", coefficients: np.ndarray) -> np.ndarray:
-    """`coef_`, unless a feature selector would pair it with the wrong columns."""
+    """`coef_`, unless a feature selector would misread it."""
     count = coefficients.shape[-1]
     spread = any(len(column.get("levels", ())) > 2 for column in estimator._columns)
-    if spread or estimator._formula is not None or count != estimator.n_features_in_:
-        refuse_selectors(count, estimator.n_features_in_)
+    unpaired = spread or estimator._formula is not None or count != estimator.n_features_in_
+    if unpaired and (selector := calling_selector()):
+        raise ValueError(
+            f"{selector} needs one coefficient for each column of X, but categories or a formula make "
+            f"{count} coefficients of {estimator.n_features_in_} columns; encode them first, as with "
+            "pandas.get_dummies, or use SequentialFeatureSelector"
+        )
+    # Against the first class, a column that sets that class apart would count once for each of the others.
+    if len(vars(estimator).get("classes_", ())) > 2 and calling_selector():
+        return coefficients - coefficients.mean(axis=0)
     return coefficients
 
 
@@ -182,7 +190,7 @@ class LinearEstimator(Estimator):
 
     def _margins(self, X: Any) -> np.ndarray:
         rows = query_data(self, X)
-        z = rows @ self.coef_.T + (self.intercept_ if self._level is None else self._level)
+        z = rows @ vars(self)["coef_"].T + (self.intercept_ if self._level is None else self._level)
         if self._formula is not None:  # Plain columns get a number, as scikit-learn's tools need.
             z = self._where_determined(rows, z)
         if len(getattr(self, "classes_", ())) == 2:

@@ -56,3 +56,15 @@ def test_selectors_work_on_numbers_and_explain_categories(selector):
         ValueError, match=r"one coefficient for each column.*get_dummies|convert string.*Bern"
     ):
         selector(jl.LinearRegression()).fit(frame, Y).transform(frame)
+
+
+def test_selectors_do_not_favour_the_first_class():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 2))
+    # The first column sets class 0 apart, and the second sets class 1 apart more strongly.
+    scores = np.c_[X[:, 0], 1.5 * X[:, 1], np.zeros(600)]
+    y = np.argmax(scores + rng.gumbel(size=scores.shape), axis=1)
+    for labels in y, 2 - y:
+        selector = SelectFromModel(jl.LogisticRegression()).fit(X, labels)
+        assert selector.get_support().tolist() == [False, True]
+        assert not selector.estimator_.coef_[0].any()

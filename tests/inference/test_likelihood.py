@@ -64,7 +64,18 @@ def test_linear_against_statsmodels(errors):
     assert_allclose(fit.p_value, peer.pvalues, rtol=1e-9)
     assert_allclose(np.transpose(fit.interval(0.9)), peer.conf_int(0.1))
     assert_allclose([fit.r_squared, fit.log_likelihood], [peer.rsquared, peer.llf])
+    assert_allclose(fit.aic, peer.aic + 2)
     assert_allclose(jl.LinearRegression(errors=errors).fit(X[:, 1:], y, w).stderr_, peer.bse)
+
+
+def test_logistic_hc3_allows_for_leverage_as_r_does_and_statsmodels_does_not():
+    X, y, _ = problem("logistic")
+    peer = sm.GLM(y, X, sm.families.Binomial()).fit(tol=1e-13)
+    scores = peer.model.score_obs(peer.params) / (1 - peer.get_hat_matrix_diag())[:, None]
+    expected = peer.cov_params() @ scores.T @ scores @ peer.cov_params()
+    assert_allclose(jl.infer(jl.logistic, X, y, errors="HC3").covariance, expected, rtol=1e-6)
+    theirs = peer.model.fit(tol=1e-13, cov_type="HC3").cov_params()
+    assert_allclose(jl.infer(jl.logistic, X, y, errors="HC0").covariance, theirs, rtol=1e-6)
 
 
 def test_logistic_weights_are_counts():
