@@ -16,13 +16,14 @@ class Names(NamedTuple):
     target: str | None  # its column, unless a formula works it out
     sources: list[str]  # the columns that it is then worked out from
     predictors: list[str]
+    coded: list[str]  # the columns that a formula takes as categories
 
 
 def read_named(args: Namespace) -> tuple[Table, Names]:
     if args.formula is None:
         table = read(args.file, args, [args.target, *(args.x or [])])
         predictors = args.x or _others(table, args, [args.target])
-        return table, Names(str(table.column(args.target).name), args.target, [], predictors)
+        return table, Names(str(table.column(args.target).name), args.target, [], predictors, [])
     words = re.findall(r"\w+(?:\.\w+)*", args.formula)
     left = syntax.parse(args.formula, words).response
     if not (expected := syntax.variables(left or ())):
@@ -30,13 +31,16 @@ def read_named(args: Namespace) -> tuple[Table, Names]:
     table = read(args.file, args, [*expected, *words])
     words += [word.partition(".")[0] for word in words]  # as in x.clip(0)
     words = [word for word in words if plain(word) in map(plain, table.cells.columns)]
-    sources = syntax.variables(syntax.parse(args.formula, [*words, *table.cells.columns]).response)
-    others = _others(table, args, sources) if re.search(r"[~+(]\s*\.", args.formula) else []
-    sides = syntax.parse(args.formula, list(dict.fromkeys([*words, *others])))
+    sides = syntax.parse(args.formula, [*words, *table.cells.columns])
+    sources = syntax.variables(sides.response)
+    if sides.dotted:
+        words += _others(table, args, sources)
+    sides = syntax.parse(args.formula, list(dict.fromkeys(words)))
     predictors = syntax.variables([*sides.terms, *sides.offsets])
-    return table, Names(
-        syntax.shown(sides.response), sides.target, [] if sides.target else sources, predictors
-    )
+    coded = syntax.taken_as_levels([*sides.response, *sides.terms])
+    if sides.target:
+        sources = []
+    return table, Names(syntax.shown(sides.response), sides.target, sources, predictors, coded)
 
 
 def _others(table: Table, args: Namespace, response: Sequence[str]) -> list[str]:

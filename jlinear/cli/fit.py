@@ -1,7 +1,6 @@
 """`jlinear fit`: a global model's summary, and its scores for new rows."""
 
 import json
-import re
 from argparse import Namespace
 from typing import Any
 
@@ -35,14 +34,14 @@ def run(args: Namespace) -> int:
         table = cells.complete_rows(table, used, args)
         y = None if names.target is None else _target(table, names.target, args)
         offset = _offset(table, args)
-        predictors = _predictors(table, names.predictors, args)
+        predictors = _predictors(table, names.predictors, names.coded, args)
         X = frame(predictors, table, args)
         weights = cells.weights(table, args)
         rows, queries = new_rows(predictors, table, args, args.exposure) if args.predict else (table, X)
         new_offset = _offset(rows, args)
         groups = {"groups": cells.categories(table, args.groups, args).codes} if args.groups else {}
     if args.formula:  # The estimator finds the response among the columns.
-        X = X.assign(**frame(_predictors(table, names.sources, args), table, args))
+        X = X.assign(**frame(_predictors(table, names.sources, names.coded, args), table, args))
         if names.target is not None:
             X[names.target] = y
         y = None
@@ -87,15 +86,17 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _predictors(table: tables.Table, names: list[str], args: Namespace) -> dict[str, Predictor]:
-    """Each under its name in the formula, or else in the file."""
+def _predictors(
+    table: tables.Table, names: list[str], coded: list[str], args: Namespace
+) -> dict[str, Predictor]:
+    """Each under its name in the formula, or else in the file. It takes the `coded` ones as categories."""
     found = {}
     for name in names:
         predictor = learn(table, name, args)
         if not args.formula:
             found[predictor.name] = predictor
             continue
-        if predictor.kind == "number" and re.search(rf"\bC\(\s*`?{re.escape(name)}`?\s*[,)]", args.formula):
+        if predictor.kind == "number" and name in coded:
             column = table.column(name)
             values = cells.as_numbers(column, table)
             if values.isna().any() or values.nunique() < cells.keys_of(column).nunique():  # as 1.1 and 1.10

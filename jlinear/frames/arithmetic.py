@@ -1,7 +1,7 @@
 """What looks like arithmetic in a formula and is not.
 
-Outside a call, the operators add, remove and cross terms. So x**2 is x, and y - z before the ~ is y. Each
-function here takes a node of formulaic's syntax tree, and says what to write if the node is such a slip.
+Outside a call, the operators add, remove and cross terms. So x**2 is x, and y - z before the ~ is y. The
+functions here read formulaic's syntax tree, and say what to write in place of such a slip.
 """
 
 from collections.abc import Iterator
@@ -31,6 +31,11 @@ def find_slip(tree: Any) -> str | None:
     return None
 
 
+def has_dot(tree: Any) -> bool:
+    """Whether a dot stands for all the other columns."""
+    return "." in _leaves(tree)
+
+
 def _in_response(side: Any) -> str | None:
     """Only several responses may be joined, by +."""
     others = [_symbol(node) for node in _nodes(side) if _symbol(node) != "+"]
@@ -45,7 +50,7 @@ def _in_power(node: Any) -> str | None:
     terms = list(_leaves(base))
     if _symbol(base) == "+" and not any(map(_is_number, terms)):
         return None
-    if "." in terms:
+    if has_dot(base):
         return None
     remedy = f"I({_code(base)}**{_code(power)})"
     return f"in a formula, {_symbol(node)} only crosses terms; write a power as {remedy}"

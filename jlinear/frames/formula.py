@@ -216,7 +216,7 @@ def _learn_side(terms: Any, X: Any, borrowed: bytes, source: str) -> Side:
     code = " ".join(syntax.factors(terms))
     columns = []
     for name, key, cells in zip(names, keys, _cells(X, names, source), strict=True):
-        as_levels = len(re.findall(rf"\bC\({key}[,)]", code))
+        as_levels = syntax.taken_as_levels(terms).count(name)
         if as_levels == code.count(key) or (as_levels and cells.values.dtype == object):
             columns.append(learn_levels(name, cells))
         else:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arithmetic import find_slip
+from .arithmetic import find_slip, has_dot
 
 # Wraps a column that meets &, | or ~, since every column of numbers is held as floats.
 TRUTH = "_truth_"
@@ -40,6 +40,7 @@ class Sides(NamedTuple):
     terms: Any
     offsets: Any
     borrowed: dict[str, Any]  # the caller's variables that it reads, by name
+    dotted: bool  # whether a dot stands for the other columns
 
     @property
     def target(self) -> str | None:
@@ -69,6 +70,12 @@ def variables(terms: Any) -> list[str]:
     return list(dict.fromkeys(_name_of(key) for key in keys if key["source"] == "c"))
 
 
+def taken_as_levels(terms: Any) -> list[str]:
+    """The column of each C(column) in some terms."""
+    keys = re.finditer(rf"\bC\({_KEY}(?=[,)])", " ".join(factors(terms)))
+    return [_name_of(key) for key in keys if key["source"] == "c"]
+
+
 def shown(text: object) -> str:
     """The text with names in place of keys. Within code, a name that Python could not read has backticks."""
 
@@ -94,6 +101,9 @@ def parse(text: Any, names: Sequence[str], intercept: bool = True, scope: Mappin
     if not isinstance(text, str):
         raise ValueError(f"formula must be text, such as 'y ~ x + C(group)', but it is {text!r}")
     keyed, borrowed = _with_keys(text, names, scope)
+    tree = _tree(keyed, names)
+    if slip := find_slip(tree):
+        raise ValueError(shown(slip))
     response, terms = _terms(keyed, names)
     offsets = SimpleFormula([term for term in terms if _is_offset(term)])
     taken = variables(response or ()) + variables(offsets)
@@ -107,7 +117,7 @@ def parse(text: Any, names: Sequence[str], intercept: bool = True, scope: Mappin
         raise ValueError(f"{shown(min(twice))} is on both sides of the ~, so it would explain itself")
     if not kept or not text.rpartition("~")[2].strip():
         raise ValueError("the formula leaves nothing to fit; for the mean alone, write y ~ 1")
-    return Sides(response, SimpleFormula(kept), offsets, borrowed)
+    return Sides(response, SimpleFormula(kept), offsets, borrowed, has_dot(tree))
 
 
 @contextlib.contextmanager
@@ -138,18 +148,24 @@ def _is_offset_call(code: str) -> bool:
     return code.startswith("offset(")
 
 
+def _tree(keyed: str, available: Sequence[str]) -> Any:
+    from formulaic.parser import DefaultFormulaParser
+
+    with explained():
+        return DefaultFormulaParser().get_ast(keyed, context=_context(available))
+
+
+def _context(available: Sequence[str]) -> dict[str, Any]:
+    """Tells formulaic what a dot stands for."""
+    return {"__formulaic_variables_available__": [column_key(name) for name in available]}
+
+
 def _terms(keyed: str, available: Sequence[str]) -> tuple[Any, Any]:
     """The left side, or None, and the right side."""
     from formulaic import Formula, SimpleFormula
-    from formulaic.parser import DefaultFormulaParser
 
-    context = {"__formulaic_variables_available__": [column_key(name) for name in available]}
     with explained():
-        tree = DefaultFormulaParser().get_ast(keyed, context=dict(context))
-    if slip := find_slip(tree):
-        raise ValueError(shown(slip))
-    with explained():
-        whole = Formula.from_spec(keyed, context=dict(context))
+        whole = Formula.from_spec(keyed, context=_context(available))
     left = getattr(whole, "lhs", None)
     right = getattr(whole, "rhs", whole)
     if not all(side is None or isinstance(side, SimpleFormula) for side in (left, right)):

@@ -283,3 +283,13 @@ def test_codes_that_are_one_number_stay_apart(cli):
     text = "version,y\n1.1,1\n1.10,5\n1.2,9\n1.1,1\n1.10,5\n1.2,10\n"
     found = estimates(cli(f"fit in.csv --json --formula {shlex.quote('y ~ C(version)')}", text))
     assert list(found.values()) == pytest.approx([1, 4, 8.5])
+    found = estimates(cli("fit in.csv --json --formula " + shlex.quote("y ~ C(Q('version'))"), text))
+    assert list(found.values()) == pytest.approx([1, 4, 8.5])
+
+
+def test_a_dot_in_an_interaction_stands_for_the_other_columns(cli, rows):
+    text = rows[["y", "x", "group"]].to_csv(index=False)
+    dotted, named = (
+        estimates(cli(f"fit in.csv --json --formula y~x*{other}", text)) for other in (".", "group")
+    )
+    assert dotted == pytest.approx(named)
