@@ -224,13 +224,13 @@ def test_what_an_empty_cell_leaves_open_is_nan(frame, estimator, empty):
 
 def test_bands_are_nan_off_the_line_of_collinear_columns(frame):
     X = np.c_[frame["age"], 3 - 2 * frame["age"]]
-    expected = jl.LinearRegression().fit(X[:, :1], frame["wage"]).predict_interval([[30.0]])
+    expected = jl.LinearRegression(errors="classical").fit(X[:, :1], frame["wage"]).predict_interval([[30.0]])
     for method in "fit", "partial_fit":
         with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
-            model = getattr(jl.LinearRegression(), method)(X, frame["wage"])
+            model = getattr(jl.LinearRegression(errors="classical"), method)(X, frame["wage"])
         found = np.array(model.predict_interval([[30.0, -57], [30, 0]]))
         assert np.isnan(found[:, 1]).all()
-        assert_allclose(found[:, :1], expected, rtol=0.02)
+        assert_allclose(found[:, :1], expected)
 
 
 def test_the_intercept_alone(frame):
