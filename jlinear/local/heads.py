@@ -1,0 +1,180 @@
+"""The attention layer's work: each head's queries, a block at a time, against all of that head's keys."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core.platforms import Platform
+from .._core.precision import matmul
+from .._core.status import Status, first_status
+from .matrix_free.design import Design, Line, Pair, dot, shared_origin
+from .matrix_free.solve import solve
+
+Tree = TypeVar("Tree")
+
+_SMALLER_BLOCKS = 4  # than the room, since a derivative holds several arrays of a block's pairs
+_LEAST_BLOCK = 32  # queries. With fewer, a product would spend its time reading the keys.
+
+
+class Visibility(NamedTuple):
+    """What a query sees, apart from the mask and the bias."""
+
+    first: Array  # the first key that it may see
+    stop: Array  # one past the last
+
+
+class Queries(NamedTuple):
+    """The queries of each key head. The axes are (h, q, 1), unless stated."""
+
+    vector: Array  # (h, q, d)
+    scale: Array
+    ridge: Array
+    visibility: Visibility
+    place: Array  # (h, q, 3) the batch, head and position, by which the mask and the bias are indexed
+
+
+class Keys(NamedTuple):
+    """The keys and values of some heads."""
+
+    key: Array  # (h, m, d)
+    value: Array  # (h, m, r)
+
+
+class Pairs(NamedTuple):
+    """What is given for pairs of a query and a key: (batch, heads, queries, keys), with any of length 1."""
+
+    bias: Array | None
+    mask: Array | None
+
+
+class Attended(NamedTuple):
+    """The result for each query."""
+
+    output: Array  # (h, q, r)
+    log_mass: Array  # the log of the softmax's denominator. As in JAX, it has no derivative.
+    status: Array
+
+
+def attend(queries: Queries, keys: Keys, pairs: Pairs, degree: int, platform: Platform) -> Attended:
+    """Work on as many pairs at a time as there is room for, so that memory grows only with the keys."""
+    heads, count = queries.scale.shape[:2]
+    m = keys.key.shape[1]
+    of_block = functools.partial(_attend_block, degree, platform)
+    if heads * count * m <= platform.room:
+        return of_block(queries, keys, pairs)
+
+    room = platform.room // _SMALLER_BLOCKS
+    block = _even_share(count, max(room // m, _LEAST_BLOCK))
+    together = _even_share(heads, max(room // (block * m), 1))
+    recomputed = jax.checkpoint(of_block, prevent_cse=False)  # or a derivative would keep every block
+
+    def of_heads(some: tuple[Queries, Keys]) -> Attended:
+        queries, keys = some
+        return _in_parts(lambda part: recomputed(part, keys, pairs), queries, block, axis=1)
+
+    return _in_parts(of_heads, (queries, keys), together, axis=0)
+
+
+def _even_share(count: int, most: int) -> int:
+    """The size of equal parts, each of at most `most`, that leave the least to pad."""
+    parts = -(-count // most)
+    return -(-count // parts)
+
+
+def _in_parts(function: Callable[[Tree], Attended], tree: Tree, size: int, axis: int) -> Attended:
+    """The function of each `size` entries along an axis. Zeros fill the last part, and see no key."""
+    count = jax.tree.leaves(tree)[0].shape[axis]
+    if count == size:
+        return function(tree)
+
+    def split(leaf: Array) -> Array:
+        widths = [(0, 0)] * leaf.ndim
+        widths[axis] = (0, -count % size)
+        leaf = jnp.pad(leaf, widths)
+        parts = leaf.reshape(*leaf.shape[:axis], -1, size, *leaf.shape[axis + 1 :])
+        return jnp.moveaxis(parts, axis, 0)
+
+    def join(parts: Array) -> Array:
+        leaf = jax.lax.collapse(jnp.moveaxis(parts, 0, axis), axis, axis + 2)
+        return jax.lax.slice_in_dim(leaf, 0, count, axis=axis)
+
+    return jax.tree.map(join, jax.lax.map(function, jax.tree.map(split, tree)))
+
+
+def _attend_block(degree: int, platform: Platform, queries: Queries, keys: Keys, pairs: Pairs) -> Attended:
+    # A weight of 0 does not hide a NaN from a product. So bad numbers become 0, and whoever sees one gets a
+    # logit of +∞ in its place.
+    dtype = keys.key.dtype
+    key, key_flaw = _cleaned(keys.key, _largest_input(dtype))
+    value, value_flaw = _cleaned(keys.value, jnp.finfo(dtype).max)
+    query, query_flaw = _cleaned(queries.vector, _largest_input(dtype))
+    scale, scale_flaw = _cleaned(queries.scale, _largest_input(dtype))
+    seen, bias = _seen(queries, pairs, key.shape[1])
+    bias = bias + (key_flaw + value_flaw).mT + (query_flaw + scale_flaw)
+
+    origin, sees_several = shared_origin(key, seen)
+    logits = jnp.where(seen, matmul(scale * query, (key - origin).mT) + bias, -jnp.inf)
+    top = jax.lax.stop_gradient(jnp.max(logits, axis=2, keepdims=True))
+    is_valid = (queries.ridge >= 0) & (queries.ridge < jnp.inf)
+    is_fitted = jnp.isfinite(top) & is_valid
+    root = jnp.exp(jnp.where(is_fitted, logits - top, -jnp.inf) / 2)
+    mass = jnp.where(is_fitted, dot(root, root), 1)
+
+    weights = root**2 / mass
+    is_solved = is_fitted
+    if degree == 1:
+        has_slope = is_fitted & sees_several
+        ridge = jnp.minimum(queries.ridge, _largest_input(dtype) ** 1.5)  # which already leaves no slope
+        design = Design(key, origin, root, mass * jnp.where(has_slope, ridge, 1))
+        target = Line(has_slope.astype(dtype), jnp.where(has_slope, query - origin, 0))
+        found, is_solved = solve(platform, design, Pair(jnp.zeros_like(root), target))
+        weights = jnp.where(has_slope, root * found.rows, jax.lax.stop_gradient(root))
+    output = matmul(jnp.where(seen, weights, 0), value)
+
+    status = first_status(
+        (top == -jnp.inf, Status.NO_NEIGHBOURS),
+        (~jnp.isfinite(top), Status.NON_FINITE),
+        (~is_valid, Status.INVALID_INPUT),
+        (~is_solved, Status.RANK_DEFICIENT),
+    )
+    has_failed = (status != Status.OK.value) & (status != Status.NO_NEIGHBOURS.value)
+    from_zero = jnp.where(seen, matmul(scale * query, key.mT) + bias, -jnp.inf)
+    log_mass = jax.nn.logsumexp(jax.lax.stop_gradient(from_zero), axis=2)
+    return Attended(jnp.where(has_failed, jnp.nan, output), log_mass, status[..., 0])
+
+
+def _seen(queries: Queries, pairs: Pairs, m: int) -> tuple[Array, Array | float]:
+    """Which keys each query sees, and the bias, with +∞ for NaN."""
+
+    def rows_of(table: Array) -> Array:
+        index = (jnp.minimum(queries.place[..., axis], table.shape[axis] - 1) for axis in range(3))
+        return table.at[tuple(index)].get(mode="promise_in_bounds")
+
+    number = jnp.arange(m, dtype=jnp.int32)[None, None, :]
+    # Without the barrier XLA would work out a constant mask as it compiles, which takes seconds.
+    first, stop = jax.lax.optimization_barrier(queries.visibility)
+    seen = (first <= number) & (number < stop)
+    if pairs.mask is not None:
+        seen &= rows_of(pairs.mask)
+    if pairs.bias is None:
+        return seen, 0.0
+    bias = rows_of(pairs.bias).astype(queries.vector.dtype)
+    bias = jnp.where(jnp.isnan(bias), jnp.inf, bias)
+    # A mask is often written as a bias of −∞, or of the float type's least number.
+    return seen & (bias > -_largest_input(bias.dtype)), bias
+
+
+def _largest_input(dtype: jnp.dtype) -> float:
+    """The greatest size of a key or a query whose products cannot overflow."""
+    return float(jnp.finfo(dtype).max) ** 0.25
+
+
+def _cleaned(vectors: Array, largest: float) -> tuple[Array, Array]:
+    """The vectors with 0 for each entry that is NaN or too large. Also +∞ for those that had one, else 0."""
+    is_good = jnp.abs(vectors) <= largest
+    flaw = jnp.where(jnp.all(is_good, axis=2, keepdims=True), 0, jnp.inf)
+    return jnp.where(is_good, vectors, 0), flaw.astype(vectors.dtype)

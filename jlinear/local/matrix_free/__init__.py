@@ -1,0 +1,1 @@
+"""A weighted ridge regression for each query, solved without forming any query's matrix."""
