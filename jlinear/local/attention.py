@@ -276,7 +276,7 @@ def _check_window(window: int | tuple[int, int] | None) -> tuple[int | None, int
     sizes: tuple = (window, window)
     if isinstance(window, tuple | list):
         sizes = tuple(window)
-    if len(sizes) != 2 or not all(isinstance(size, numbers.Integral) and size >= 0 for size in sizes):
+    if len(sizes) != 2 or not all(isinstance(size, numbers.Integral) and int(size) >= 0 for size in sizes):
         raise ValueError(
             f"local_window_size must be a whole number, at least 0, or a pair of them, but it is {window!r}"
         )

@@ -110,7 +110,7 @@ def _attend_block(degree: int, platform: Platform, queries: Queries, keys: Keys,
     # logit of +∞ in its place.
     dtype = keys.key.dtype
     key, key_flaw = _cleaned(keys.key, _largest_input(dtype))
-    value, value_flaw = _cleaned(keys.value, jnp.finfo(dtype).max)
+    value, value_flaw = _cleaned(keys.value, float(jnp.finfo(dtype).max))
     query, query_flaw = _cleaned(queries.vector, _largest_input(dtype))
     scale, scale_flaw = _cleaned(queries.scale, _largest_input(dtype))
     seen, bias = _seen(queries, pairs, key.shape[1])
