@@ -143,16 +143,17 @@ def clustered(sizes, logistic=False, treated=None, shared=0.5):
     return draw
 
 
-def series(rows, rho, trend=False, logistic=False, window=None):
+def series(rows, rho, trend=False, logistic=False, window=None, columns=2):
     """The columns and the noise are AR(1), or moving averages over a window."""
 
     def draw(rng):
-        shocks = rng.normal(size=(rows + 100, 3))
+        shocks = rng.normal(size=(rows + 100, columns + 1))
         if window:
             paths = lfilter(np.ones(window) / window**0.5, [1], shocks, axis=0)[100:]
         else:
             paths = lfilter([np.sqrt(1 - rho**2)], [1, -rho], shocks, axis=0)[100:]
-        X, noise = paths[:, :2], paths[:, 2]
+        X = paths[:, :-1]
+        noise = paths[:, -1]
         if trend:
             X[:, 0] = np.linspace(-1, 1, rows)
         y = 1.0 * (ndtr(noise) < expit(margins(X))) if logistic else margins(X) + noise
@@ -200,6 +201,7 @@ MODEL_FAILS = [
     Case(
         "5 of 200 rows treated, with 3 times the noise", jl.linear, linear(200, lambda x: 1 + 2 * x, "rare")
     ),
+    Case("noise that is only a little uneven", jl.linear, linear(200, lambda x: np.hypot(1, x / 2))),
     Case("least squares, survey weights", jl.linear, weighted_linear(200, False)),
     Case("overdispersed counts, uneven exposures", jl.poisson, counts(200, 1, 10, uneven=True)),
     Case("overdispersed counts, 30 rows", jl.poisson, counts(30, 1, 5)),
@@ -224,6 +226,7 @@ CORRELATED = [
     Case("HAC, AR(1) of 0.8", jl.linear, series(200, 0.8), "HAC"),
     Case("HAC, AR(1) of 0.8, a trend", jl.linear, series(200, 0.8, trend=True), "HAC"),
     Case("HAC, AR(1) of 0.8, logistic", jl.logistic, series(200, 0.8, logistic=True), "HAC"),
+    Case("HAC, AR(1) of 0.8, 10 columns", jl.linear, series(200, 0.8, columns=10), "HAC", TEN_COLUMNS),
     Case("HAC, AR(1) of 0.9", jl.linear, series(200, 0.9), "HAC"),
     Case("HAC, means of 12 rows", jl.linear, series(200, 0, window=12), "HAC"),
 ]

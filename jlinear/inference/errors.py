@@ -154,8 +154,8 @@ def _clustered(scores: Scores, errors: Errors, groups: Array) -> Sandwich:
 
 
 def _serial(scores: Scores, lags: int | None) -> Sandwich:
+    if lags is None:
+        root, df, chosen = serial.prewhitened(scores.gradients, scores.used, scores.rank)
+        return Sandwich(root, freedom.evenly(len(root), df), lags=chosen)
     correction = jnp.sqrt(scores.used / (scores.used - scores.rank))
-    if lags is not None:
-        return Sandwich(correction * serial.newey_west(scores.gradients, lags, lags), lags=jnp.int32(lags))
-    root, df, chosen = serial.prewhitened(scores.gradients, scores.used)
-    return Sandwich(correction * root, freedom.evenly(len(root), df), lags=chosen)
+    return Sandwich(correction * serial.newey_west(scores.gradients, lags, lags), lags=jnp.int32(lags))

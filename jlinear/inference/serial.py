@@ -18,6 +18,7 @@ from .scores import root_of_meat, root_of_sums
 
 _ANDREWS = 1.1447  # the constant of his rule, for triangular weights
 _LONGEST = 0.5  # the share of the rows that a window may take
+_MOST_TAKEN = 0.5  # the share of the noise that correlation may let a fit absorb
 
 
 def newey_west(gradients: Array, lags: Array | int, most: int) -> Array:
@@ -28,8 +29,8 @@ def newey_west(gradients: Array, lags: Array | int, most: int) -> Array:
     return root_of_sums(running[1:] - running[starts]) / jnp.sqrt(jnp.asarray(lags + 1, gradients.dtype))
 
 
-def prewhitened(gradients: Array, count: Array) -> tuple[Array, Array, Array]:
-    """A root of the meat, its degrees of freedom, and the lags. `count` rows have weight."""
+def prewhitened(gradients: Array, count: Array, rank: Array) -> tuple[Array, Array, Array]:
+    """A root of the meat, its degrees of freedom, and the lags. `count` rows fit `rank` coefficients."""
     # In a basis in which the scores have covariance I, their product at lag 1 is a stable autoregression.
     spread = root_of_meat(matmul(gradients.T, gradients))
     series = jax.lax.linalg.triangular_solve(spread, gradients, lower=True, transpose_a=True)
@@ -41,7 +42,11 @@ def prewhitened(gradients: Array, count: Array) -> tuple[Array, Array, Array]:
     lags = _lags(persistence, count)
     root = newey_west(shocks, lags, int(_LONGEST * len(gradients)))
     eye = jnp.eye(len(carry), dtype=carry.dtype)
-    root = matmul(spread, small.solve(eye - carry, root, jnp.zeros_like(eye[0]))[0])
+    root = small.solve(eye - carry, root, jnp.zeros_like(eye[0]))[0]
+
+    # A coefficient takes one row's worth of noise from the residuals, times its variance's inflation.
+    taken = jnp.maximum(rank, jnp.minimum(jnp.sum(root**2), _MOST_TAKEN * count))
+    root = matmul(spread, root) * jnp.sqrt(count / (count - taken))
 
     # The scores sum to 0, which shrinks a long window's sum.
     share = (lags + 1).astype(count.dtype) / count
