@@ -212,6 +212,7 @@ CASES = {
         "6 clusters, logistic",
         "50 clusters of 1 to 300 rows",
         "HAC, AR(1) of 0.8",
+        "HAC, AR(1) of 0.9",
     ],
 )
 def test_intervals_cover_where_the_conventional_ones_fail(name):
