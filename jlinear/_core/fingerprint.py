@@ -43,7 +43,8 @@ def _parts(item: Any) -> Iterator[bytes]:
     """The bytes that tell a program, a parameter or a constant from any other."""
     if isinstance(item, ClosedJaxpr | Jaxpr):
         yield from _parts(getattr(item, "consts", ()))
-        yield from _equations(getattr(item, "jaxpr", item))
+        jaxpr: Any = getattr(item, "jaxpr", item)
+        yield from _equations(jaxpr)
     elif isinstance(item, tuple | list):
         yield b"("
         for member in item:

@@ -36,6 +36,11 @@ class Aliases(NamedTuple):
         return np.abs(scaled[:, self.lost] - scaled[:, ~self.lost] @ self.combinations)
 
 
+def lost_columns(aliased: np.ndarray, intercept: bool) -> np.ndarray:
+    """Which columns of X have an aliased coefficient. `aliased` has θ's shape."""
+    return np.asarray(aliased.reshape(len(aliased), -1)[int(intercept) :].any(axis=1))
+
+
 def find_aliases(X: np.ndarray, weights: np.ndarray | None, lost: np.ndarray, intercept: bool) -> Aliases:
     """Regress the `lost` columns of X on the others, over the rows that have weight."""
     if weights is not None and not weights.all():

@@ -15,7 +15,7 @@ from ..frames.formula import with_variables
 from ..frames.responses import Target, row_values
 from ..models.model import Model
 from ..models.priors import Prior
-from .aliases import Aliases, find_aliases
+from .aliases import Aliases, find_aliases, lost_columns
 from .base import Estimator, Learned
 from .boundary import (
     encoding_of,
@@ -131,7 +131,7 @@ class LinearEstimator(Estimator):
 
     def _keep_aliases(self, X: np.ndarray, weights: np.ndarray | None, aliased: np.ndarray) -> None:
         """Note how the aliased columns follow from the others. `aliased` has θ's shape."""
-        lost = aliased.reshape(len(aliased), -1).any(axis=1)[self._constant :]
+        lost = lost_columns(aliased, self._constant)
         if lost.any() and not self._only_intercept:
             self._aliases = find_aliases(X, weights, lost, self._constant)._asdict()
 

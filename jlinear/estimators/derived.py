@@ -104,9 +104,8 @@ class DerivingEstimator(LikelihoodEstimator):
             change = np.broadcast_to(move.direction, move.start.shape)
         else:
             change = move.end - move.start
-        if self._aliases is None:  # A stored fit may have aliased columns, and not know their combinations.
-            aliased = self._fit["aliased"].reshape(len(self._fit["theta"]), -1).any(axis=1)
-            return change[:, aliased[self._intercept :]].any(axis=1)
+        if self._aliases is None:
+            return np.zeros(len(change), bool)
         aliases = Aliases(**self._aliases)
         if self._model is linear:  # Its effects are the same from any start.
             return aliases.undetermined_change(change)

@@ -124,7 +124,7 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
         if not self._constant:
             return triangle
         # Without the column of ones, the first row gives the mean, and the others are directions from it.
-        triangle = np.linalg.qr(triangle, mode="r")
+        triangle = np.asarray(np.linalg.qr(triangle, mode="r"))
         mean = triangle[0, 1:] / triangle[0, 0]
         return np.vstack([mean, mean + triangle[1:, 1:] / np.abs(triangle[0, 0])])
 

@@ -11,7 +11,10 @@ import inspect
 import pickle
 from typing import Any
 
+import numpy as np
+
 from ..models.logistic import logistic
+from .aliases import Aliases, lost_columns
 
 FORMAT = 3
 
@@ -88,7 +91,7 @@ def _to_format_3(cls: type, state: State) -> None:
     if state.get("errors") == "cluster":
         state["errors"] = "CR1"
     if "coef_" in state:
-        state["_aliases"] = None
+        state["_aliases"] = _aliases_in_format_3(state)
     if known := state.get("_formula"):
         response = known["response"]
         if isinstance(response, tuple):
@@ -97,6 +100,22 @@ def _to_format_3(cls: type, state: State) -> None:
         state["_formula"] = {"text": state["formula"], "response": response, "terms": terms, "offset": None}
     if "_X" in state:  # Its distances went by the indicators alone, and its bands had the fit's bandwidth.
         state.update(_categories=[], _for_band=1.0)
+
+
+def _aliases_in_format_3(state: State) -> State | None:
+    """Format 2 knew which columns were aliased, but not how. Whatever changes one of them is undetermined."""
+    if not state.get("_fit"):
+        return None
+    lost = lost_columns(state["_fit"]["aliased"], state["_intercept"])
+    if not lost.any():
+        return None
+    return Aliases(
+        lost=lost,
+        origin=np.full(len(lost), np.nan),  # No fitted row is known, so no prediction is found to stray.
+        scale=np.ones(len(lost)),
+        combinations=np.zeros((np.sum(~lost), np.sum(lost))),
+        slack=np.zeros(np.sum(lost)),
+    )._asdict()
 
 
 def _side_in_format_3(spec: Any, columns: list[State]) -> tuple:

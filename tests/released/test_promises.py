@@ -6,6 +6,7 @@ import json
 import pickle
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -89,3 +90,16 @@ def test_an_unfitted_pickle_gains_the_options_that_came_later():
     model = object.__new__(jl.LinearRegression)
     model.__setstate__({"fit_intercept": False, "prior": None, "errors": "HC1"})
     assert model.get_params() == jl.LinearRegression(False, errors="HC1").get_params()
+
+
+def test_a_stored_fit_with_an_aliased_column_has_no_effect_for_it():
+    x = np.arange(8.0)
+    X = np.c_[x, 2 * x]
+    with pytest.warns(jl.FitWarning, match="RANK_DEFICIENT"):
+        model = jl.LinearRegression(errors="classical").fit(X, x + x % 2)
+    state = model.__getstate__() | {"_format": 2}
+    del state["_aliases"]
+    opened = jl.LinearRegression()
+    opened.__setstate__(state)
+    assert np.isnan(opened.marginal_effects(X)["estimate"]["x1"])
+    assert_allclose(opened.predict_interval(X), model.predict_interval(X))
