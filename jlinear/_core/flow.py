@@ -17,6 +17,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from .checks import is_concrete
+from .checks import is_concrete
 from .interpreter.program import EXPANSIONS
 
 State = TypeVar("State")
@@ -54,6 +55,13 @@ def on_both(function: Callable[[Any], State], first: Any, second: Any) -> tuple[
         return function(first), function(second)
     both = jax.lax.map(function, jnp.stack([first, second]))
     return jax.tree.map(lambda leaf: leaf[0], both), jax.tree.map(lambda leaf: leaf[1], both)
+
+
+def fetched(tree: State) -> State:
+    """Concrete arrays as NumPy's, on which a step from Python compiles nothing. Traced ones stay as they are."""
+    if is_concrete(tree):
+        return jax.tree.map(np.asarray, tree)
+    return jax.tree.map(jnp.asarray, tree)
 
 
 def named_loop(name: str) -> AbstractContextManager:

@@ -126,8 +126,7 @@ def _fitter(model: Model, rows: Rows, prior: Prior, start: Array | None = None) 
         rows = rows._replace(weights=jnp.where(negative, -1, jnp.ones_like(rows.y)))
 
     def fit_at(strength: Array) -> tuple[Prior, Fit]:
-        precision = jnp.where(strength >= 0, strength * prior.precision, jnp.nan)
-        scaled = Prior(precision, prior.mean, None if prior.l1 is None else strength * prior.l1)
+        scaled = prior.stronger(strength)
         return scaled, optimise_traced(Plan(model, False, 100, True, None), rows, scaled, start)[0]
 
     return fit_at
@@ -140,7 +139,7 @@ def _path(model: Model, rows: Rows, prior: Prior, strengths: Array, start: Array
 
     def one(strength: Array) -> Path:
         fit, loo = fit_at(strength)[1], None
-        if model.dispersed and prior.l1 is None:
+        if model.dispersed and not prior.has_corners:
             w = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
             errors = rows.y - matmul(rows.X, fit.theta) - (0 if rows.offset is None else rows.offset)
             # Leaving a row out divides its residual by 1 − leverage.

@@ -93,8 +93,8 @@ def _choose(extent: Totals, model: Model, prior: Prior) -> tuple[Frame, Prior, A
     added = len(prior.mean) // model.outputs - len(high)
     high, low = (jnp.pad(a, (added, 0), constant_values=1) for a in (high, -negated_low))
 
-    # A penalised intercept is not free to absorb a shift.
-    free = (high == low) & (high != 0) & ~prior.penalised()[: len(high)]
+    # A penalised or bounded intercept is not free to absorb a shift.
+    free = (high == low) & (high != 0) & ~(prior.penalised() | prior.bounded())[: len(high)]
     columns = np.arange(len(free), dtype=np.int32)
     first_free = jnp.where(free, columns, len(free)).min()
     anchor = columns == first_free

@@ -1,107 +1,98 @@
-"""A Laplace prior, by proximal Newton steps: each minimises the cost's quadratic expansion plus Σ l1 |θ|.
+"""A Laplace prior or bounds, on few enough coefficients that the Hessian is summed whole.
 
-Coordinate descent finds which coefficients are zero. A linear solve then makes the others exact, stopping
-short if one of them would change sign.
+Each of Newton's steps minimises the cost's quadratic expansion plus the prior's corners (Lee, Sun and
+Saunders, 2014). The Hessian's factor on each face makes that minimum exact.
 """
 
-from typing import NamedTuple
+import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._core import small
 from .._core.compiled import jit
-from .._core.precision import matmul
+from .._core.flow import fetched
+from .._core.precision import Numbers, matmul, namespace
 from .._core.status import Status, first_status
+from ..models.corners import Corners
 from ..models.priors import Prior
-from .factor import kept, orthonormalise, solve, true_basis
+from .factor import kept, orthonormalise, true_basis
 from .newton import Proposal, Solution, default_tolerance, minimise
 from .problem import Expansion, Problem
+from .quadratic import Linear, Quadratic, Step, over_faces
 from .smooth import newton_stepper
-
-
-class _Lasso(NamedTuple):
-    away: Array  # the point less the prior's mean
-    stationary: Array  # in the coefficients that are not zero
-    optimal: Array
-    rounds: Array
 
 
 def lasso(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
     def propose(point: Array, basis: Array) -> Proposal:
         sums = problem.expand(point)
-        proposal = _propose(point, sums, problem.prior)
+        hessian, weights, gradient, corners = fetched(_quadratic(point, sums, problem.prior))
+
+        def inverse_on(face: Numbers) -> Linear:
+            inverse = fetched(_damped_inverse(hessian, face))
+            return functools.partial(_times, inverse)
+
+        quadratic = Quadratic(functools.partial(_times, hessian), weights, inverse_on)
+        goal = problem.eps**1.5 * quadratic.size(corners.slope(0 * gradient, gradient))
+        found = over_faces(quadratic, gradient, corners, goal, most_rounds=100 + 10 * len(point))
+        proposal = _propose(found, gradient, hessian, corners, sums.cost)
         # The step may rest on a stand-in for the Hessian, but the verdict and the derivatives may not.
         basis, verdict = true_basis(problem, point, proposal.memory, sums.concave > 0)
         return proposal._replace(memory=basis, verdict=verdict)
 
     method = newton_stepper(problem)._replace(propose=propose)
-    zeros = jnp.zeros_like(problem.prior.precision)
-    start = zeros[0] if start is None else start
-    return minimise(method, start, zeros, max_steps, default_tolerance(problem.eps), 0, path)
+    start, no_basis = _begin(problem.prior, start)
+    return minimise(method, start, no_basis, max_steps, default_tolerance(problem.eps), 0, path)
+
+
+def _times(matrix: Numbers, vector: Numbers) -> Numbers:
+    if namespace(matrix, vector) is jnp:
+        return matmul(matrix, vector)
+    return matrix @ vector
 
 
 @jit
-def _propose(point: Array, sums: Expansion, prior: Prior) -> Proposal:
-    hessian, l1 = sums.hessian + prior.precision, prior.l1
-    start, slope = point - prior.mean, sums.gradient + prior.gaussian_gradient(point)
-    n, eps, curvature = len(point), jnp.finfo(point.dtype).eps, jnp.diagonal(hessian)
-
-    def restrict(chosen: Array) -> Array:
-        return jnp.where(chosen[:, None] & chosen[None], hessian, 0)
-
-    def independent(chosen: Array) -> Array:
-        return orthonormalise(restrict(chosen), jnp.diag(jnp.sqrt(64 * eps * curvature)))[0]
-
-    # An unpenalised column that earlier ones explain is held at zero.
-    free = kept(independent(l1 == 0))
-
-    def gradient(away: Array) -> Array:
-        return slope + matmul(hessian, away - start)
-
-    def threshold(away: Array) -> Array:
-        """How steep the cost must be to move a coefficient off zero, allowing for rounding."""
-        return l1 + 16 * eps * (l1 + matmul(jnp.abs(hessian), jnp.abs(away)))
-
-    def improve(search: _Lasso) -> _Lasso:
-        # New coefficients enter only at a stationary point, so no set of signs recurs.
-        allowed = free | ((l1 > 0) & (search.stationary | (search.away != 0)))
-        away = _sweep(search.away, gradient(search.away), hessian, l1, threshold(search.away), allowed)
-
-        active = free | ((l1 > 0) & (away != 0))
-        step = -solve(orthonormalise(restrict(active))[0], gradient(away) + l1 * jnp.sign(away))
-        crossing = jnp.where((l1 > 0) & (jnp.sign(step) == -jnp.sign(away)) & active, -away / step, jnp.inf)
-        length = jnp.minimum(crossing.min(), 1)
-        away = jnp.where(crossing <= length, 0, away + length * step)
-
-        wanting = (l1 > 0) & (away == 0) & (jnp.abs(gradient(away)) > threshold(away))
-        return _Lasso(away, length == 1, (length == 1) & ~wanting.any(), search.rounds + 1)
-
-    def going(search: _Lasso) -> Array:
-        return (
-            ~search.optimal & (search.rounds < 100 + 10 * n) & jnp.isfinite(search.away.sum() + slope.sum())
-        )
-
-    search = jax.lax.while_loop(
-        going, improve, _Lasso(start, jnp.array(True), jnp.array(False), jnp.int32(0))
-    )
-    step = search.away - start + 0 * slope
-    status = first_status((~search.optimal & jnp.isfinite(step.sum()), Status.MAX_STEPS))
-    basis = independent(free | ((l1 > 0) & (search.away != 0)))
-    return Proposal(step, matmul(step, matmul(hessian, step)), sums.cost, basis, status)
+def _begin(prior: Prior, start: Array | None) -> tuple[Array, Array]:
+    if start is None:
+        start = jnp.zeros_like(prior.mean)
+    return prior.corners().clip(start), jnp.zeros_like(prior.precision)
 
 
-def _sweep(
-    away: Array, gradient: Array, hessian: Array, l1: Array, threshold: Array, allowed: Array
-) -> Array:
-    """Coordinate descent, for about as long as one linear solve takes."""
-    n = len(away)
+@jit
+def _quadratic(point: Array, sums: Expansion, prior: Prior) -> tuple[Array, Array, Array, Corners]:
+    hessian = sums.hessian + prior.precision
+    diagonal = small.diagonal(hessian)
+    # A column of zeros has no curvature, but its coefficient must still go to its corner.
+    weights = 1 / jnp.where(diagonal > 0, diagonal, 1)
+    # A column with no corners that earlier such columns explain is left as it is.
+    corners = prior.corners()
+    plain = (corners.l1 == 0) & ~prior.bounded()
+    aliased = plain & ~kept(_independent(hessian, plain))
+    return hessian, weights, sums.gradient + prior.pull(point), corners.seen_from(point).fixing(aliased)
 
-    def descend(count: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        (away, gradient), j = state, count % n
-        pull = hessian[j, j] * away[j] - gradient[j]
-        best = jnp.where(jnp.abs(pull) > threshold[j], (pull - jnp.sign(pull) * l1[j]) / hessian[j, j], 0)
-        best = jnp.where(allowed[j] & (hessian[j, j] > 0), best, away[j])
-        return away.at[j].set(best), gradient + (best - away[j]) * hessian[j]
 
-    return jax.lax.fori_loop(0, n * max(10, n // 4), descend, (away, gradient))[0]
+def _restrict(hessian: Array, face: Array) -> Array:
+    return jnp.where(face[:, None] & face[None], hessian, 0)
+
+
+def _independent(hessian: Array, face: Array) -> Array:
+    """The basis of the columns in a face that earlier ones do not explain."""
+    noise = jnp.sqrt(64 * jnp.finfo(hessian.dtype).eps * small.diagonal(hessian))
+    return orthonormalise(_restrict(hessian, face), jnp.diag(noise))[0]
+
+
+@jit
+def _damped_inverse(hessian: Array, face: Array) -> Array:
+    """Nearly H⁻¹ on a face. Where the columns are dependent it is large, which leads to a corner."""
+    diagonal = small.diagonal(hessian)
+    damping = jnp.finfo(hessian.dtype).eps ** 0.75 * jnp.where(diagonal > 0, diagonal, 1)
+    basis = orthonormalise(_restrict(hessian + jnp.diag(damping), face))[0]
+    return matmul(basis, basis.T)
+
+
+@jit
+def _propose(found: Step, gradient: Array, hessian: Array, corners: Corners, cost: Array) -> Proposal:
+    step = found.step + 0 * gradient
+    status = first_status((~found.finished & jnp.isfinite(step.sum()), Status.MAX_STEPS))
+    basis = _independent(hessian, ~corners.holds(step))
+    return Proposal(step, matmul(step, matmul(hessian, step)), cost, basis, status)

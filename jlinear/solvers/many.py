@@ -74,7 +74,7 @@ class _Design(NamedTuple):
 def fit_replicates(task: Task, rows: Rows, settings: Shared, seeds: Any, groups: Any) -> tuple[Array, ...]:
     """Each replicate's θ, status and steps. `rows` has weights, above zero wherever a replicate's are."""
     prior, start = settings
-    if task.firth or prior.l1 is not None or task.model.width is not None:
+    if task.firth or prior.has_corners or task.model.width is not None:
         return _careful(task, rows, settings, seeds, groups, None)
     frame, scaled, status = survey(Table(rows, len(rows.X)), task.model, prior)
     problem = Problem(Table(rows, len(rows.X)), task.model, frame, scaled)

@@ -108,7 +108,7 @@ def _optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> 
     frame, scaled, status = survey(source, plan.model, prior)
     if plan.firth:
         solver = firth
-    elif prior.l1 is not None:
+    elif prior.has_corners:
         solver = lasso
     else:
         solver = least_squares if plan.model.shape == "quadratic" else smooth
@@ -126,10 +126,13 @@ def _optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> 
 def _report(
     model: Model, solution: Solution, frame: Frame, prior: Prior, input_status: Array
 ) -> tuple[Fit, Array | None]:
+    if prior.lower is not None:  # A step that ends on a bound may pass it by a rounding.
+        solution = solution._replace(point=prior.corners().clip(solution.point))
     theta = frame.theta(Twofold(solution.point, solution.low))
     aliased = ~kept(solution.memory)
-    if prior.l1 is not None:
-        aliased &= prior.l1 == 0
+    if prior.has_corners:
+        corners = prior.corners()
+        aliased &= (corners.l1 == 0) & ~corners.holds(solution.point)
     status = first_status(
         (input_status != Status.OK.value, input_status),
         (~jnp.isfinite(theta).all(), Status.NON_FINITE),
@@ -178,8 +181,9 @@ def _implicit_jvp(plan: Plan, primals: tuple, tangents: tuple) -> tuple[_Optimum
         first = solve(fixed, vector)
         return first + solve(fixed, vector - times(first))
 
-    # A coefficient that the lasso holds at the prior's mean moves with that mean.
-    held = jnp.where(kept(fixed) | result.aliased.T.ravel(), 0, tangents[1].mean / jnp.diagonal(T))
+    # A coefficient that is held at a corner of the prior moves with that corner.
+    corner = jax.jvp(lambda prior: prior.corners().corner(result.theta.T.ravel()), data[1:], tangents[1:])[1]
+    held = jnp.where(kept(fixed) | result.aliased.T.ravel(), 0, corner / jnp.diagonal(T))
     push = jax.jvp(gradient, (point, *data), (held, *tangents))[1]
     change = held - jax.lax.custom_linear_solve(hessian_times, push, refined, symmetric=True)
     change *= jnp.where(is_usable(result.status), 1, plan.no_minimum)

@@ -34,7 +34,8 @@ def _candidates(point: Array, step: Array, prior: Prior) -> Array:
     """The step and the point, with their lesser entries removed. The sparsest come first."""
     cuts = np.repeat([0.2, 1e-3, _slack(point), 0], 2).astype(point.dtype)[:, None]
     is_step = np.arange(len(cuts))[:, None] % 2 == 0
-    whole = jnp.where(prior.penalised()[None], 0, jnp.where(is_step, step[None], point[None]))
+    whole = jnp.where(is_step, step[None], point[None])
+    whole = jnp.where(prior.stops(whole), 0, whole)
     sizes = jnp.abs(whole)
     return jnp.where(sizes > cuts * sizes.max(axis=1, keepdims=True), whole, 0)
 
