@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from . import platforms
+from . import platforms, sparse
 from .labels import check_number_columns, check_present, unmasked
 from .precision import check_digits
 
@@ -37,8 +37,8 @@ def is_concrete(*trees: Any) -> bool:
 
 def as_array(name: str, value: Any, ndim: tuple[int, ...]) -> Any:
     """A real NumPy or JAX array with one of the given numbers of axes. It is seldom copied."""
-    if hasattr(value, "todense"):
-        raise ValueError(f"{name} is sparse, and jlinear needs dense data; convert it with .toarray()")
+    if sparse.is_sparse(value):
+        raise ValueError(f"{name} is sparse, and this call needs it dense; convert it with .todense()")
     if not isinstance(value, jax.Array):
         check_number_columns(name, value)
         value = unmasked(name, value)
@@ -67,6 +67,13 @@ def as_array(name: str, value: Any, ndim: tuple[int, ...]) -> Any:
     return value
 
 
+def as_matrix(name: str, value: Any, ndim: tuple[int, ...] = (2,)) -> Any:
+    """`as_array`, for a caller that also takes a sparse matrix."""
+    if sparse.is_sparse(value):
+        return sparse.read(name, value)
+    return as_array(name, value, ndim)
+
+
 def native(array: np.ndarray) -> np.ndarray:
     """The array in this machine's byte order, which files such as FITS and netCDF need not have."""
     if array.dtype.isnative:
@@ -82,7 +89,7 @@ def _objects_as_floats(array: np.ndarray) -> np.ndarray:
 
 def check_rows(X: Any, **others: Any) -> None:
     """X is not empty, and each other array has one entry for each of its rows."""
-    if X.size == 0:
+    if 0 in X.shape:
         raise ValueError(f"X is empty: its shape is {X.shape}")
     for name, array in others.items():
         if array is not None and array.shape[0] != X.shape[0]:
@@ -92,7 +99,11 @@ def check_rows(X: Any, **others: Any) -> None:
 def check_finite(**arrays: Any) -> None:
     """No concrete array holds NaN or infinity."""
     for name, array in arrays.items():
-        if array is None or isinstance(array, jax.core.Tracer):
+        if array is None or isinstance(sparse.entries(array), jax.core.Tracer):
+            continue
+        if sparse.is_sparse(array):
+            if (row := sparse.first_row_not_finite(array)) is not None:
+                raise ValueError(f"{name} holds NaN or infinity, first in row {row}")
             continue
         xp = reader(array)
         with jax.ensure_compile_time_eval():

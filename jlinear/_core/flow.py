@@ -16,7 +16,7 @@ from jax.dtypes import float0
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from .checks import is_concrete
+from . import progress
 from .checks import is_concrete
 from .interpreter.program import EXPANSIONS
 
@@ -29,6 +29,7 @@ def while_loop(going: Callable[[State], Any], advance: Callable[[State], State],
         if not again:
             return state
         state = advance(state)
+        progress.report()
     with named_loop(advance.__name__):
         return jax.lax.while_loop(going, advance, state)
 
@@ -49,6 +50,17 @@ def repeat(
     return state
 
 
+def scan(advance: Callable[[State, Any], tuple[State, Any]], state: State, items: Any) -> tuple[State, Any]:
+    """`lax.scan` over the rows of an array. Python drives it if that is NumPy's and nothing is traced."""
+    if not (isinstance(items, np.ndarray) and is_concrete(state)):
+        return jax.lax.scan(advance, state, items)
+    results = []
+    for item in items:
+        state, result = advance(state, item)
+        results.append(result)
+    return state, jax.tree.map(lambda *parts: np.stack(parts), *results)
+
+
 def on_both(function: Callable[[Any], State], first: Any, second: Any) -> tuple[State, State]:
     """A function's results for two arrays. A trace holds the function once."""
     if not isinstance(first, jax.core.Tracer):
@@ -58,7 +70,7 @@ def on_both(function: Callable[[Any], State], first: Any, second: Any) -> tuple[
 
 
 def fetched(tree: State) -> State:
-    """Concrete arrays as NumPy's, on which a step from Python compiles nothing. Traced ones stay as they are."""
+    """Concrete arrays as NumPy's, on which Python's steps compile nothing. Under a trace, all as JAX's."""
     if is_concrete(tree):
         return jax.tree.map(np.asarray, tree)
     return jax.tree.map(jnp.asarray, tree)

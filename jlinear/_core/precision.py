@@ -10,6 +10,8 @@ import numpy as np
 import scipy.special
 from jax import Array
 
+from .sparse import is_sparse, to_jax, with_entries
+
 # A NumPy array where the values are at hand, since NumPy compiles nothing, and otherwise a JAX array.
 Numbers: TypeAlias = Any
 # A column's range must span this many steps of the float type.
@@ -20,7 +22,16 @@ _ROUNDINGS = 16
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision. A GPU's default float32 product keeps about three digits."""
+    if is_sparse(a) or is_sparse(b):
+        return a @ b
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def product(a: Numbers, b: Numbers) -> Numbers:
+    """`matmul`, which leaves arrays of NumPy and SciPy to those libraries."""
+    if namespace(a, b) is np:
+        return a @ b
+    return matmul(a, b)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
@@ -67,6 +78,8 @@ def narrow(name: str, array: Any, dtype: np.dtype) -> Array:
 
 def rounded(array: Any, dtype: np.dtype) -> Array:
     """As `narrow`, for weights, offsets and queries, which need no digits of their variation."""
+    if is_sparse(array):
+        return to_jax(with_entries(array, array.data.astype(dtype)))
     if isinstance(array, np.ndarray):  # NumPy converts first: JAX would wrap int64 to int32 on the way.
         array = array.astype(dtype, copy=False)
     return jnp.asarray(array, dtype)

@@ -9,8 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .precision import Numbers
-
 # A dense or sparse matrix, of NumPy, SciPy or JAX.
 Matrix: TypeAlias = Any
 
@@ -75,14 +73,14 @@ def to_jax(matrix: Matrix) -> Matrix:
     return sparse.BCOO((jnp.asarray(entries.data), jnp.asarray(indices)), shape=matrix.shape)
 
 
-def entries(matrix: Matrix) -> Numbers:
+def entries(matrix: Matrix) -> Any:
     """The entries that a dense or sparse matrix stores."""
     if is_sparse(matrix):
         return matrix.data
     return matrix
 
 
-def with_entries(matrix: Matrix, values: Numbers) -> Matrix:
+def with_entries(matrix: Matrix, values: Any) -> Matrix:
     """The matrix with other values in place of its `entries`. It shares their indices."""
     if not is_sparse(matrix):
         return values

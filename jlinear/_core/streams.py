@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from . import blocks, platforms
+from . import blocks, platforms, sparse
 from .blocks import Rows, Table, Totals
 from .checks import as_array, check_finite, check_rows, check_weights
 from .compiled import jit
@@ -190,7 +191,7 @@ class Stream:
         """One pass, in pieces of one shape and type. The last is padded with weightless rows."""
         platform, columns, dtype = platforms.current(), self.first.X.size, dtype or self.dtype
         size = size or min(
-            8 * blocks.block_rows(columns, platform), max(8192, platform.piece_entries // columns)
+            8 * blocks.block_rows(columns, platform), max(2048, platform.piece_entries // columns)
         )
         like = self.first._replace(weights=np.ones(1))
         filled = 0
@@ -217,6 +218,21 @@ class Stream:
         kept = [jax.tree.map(lambda a: a[::stride].copy(), piece) for piece in self.pieces()]
         rows = jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
         return Table(jax.device_put(rows._replace(weights=stride * rows.weights)), self.count // stride)
+
+
+class DenseChunks:
+    """Concrete rows with a sparse X, as a source of dense chunks. Only a few are in memory at a time."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._X = sparse.to_scipy(rows.X).tocsr()
+        self._others = jax.tree.map(np.asarray, tuple(rows[1:]))
+
+    def __iter__(self) -> Iterator[tuple]:
+        count, columns = self._X.shape
+        size = max(1, platforms.CPU.piece_entries // columns)
+        for start in range(0, count, size):
+            part = operator.itemgetter(slice(start, start + size))
+            yield part(self._X).toarray(), *jax.tree.map(part, self._others)
 
 
 _include = jit(blocks.include)

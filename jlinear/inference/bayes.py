@@ -139,6 +139,8 @@ def check_noise(model: Model, prior: Any, noise_variance: Any) -> Any:
     """The noise variance as an array, or None if it is unknown or the model has none."""
     if getattr(prior, "l1", None) is not None:
         raise ValueError("the prior has an l1 part, which has no closed-form posterior; use a Gaussian prior")
+    if getattr(prior, "has_corners", False):
+        raise ValueError("the prior has bounds, which leave no closed-form posterior; use a Gaussian prior")
     if noise_variance is None:
         return None
     if not model.dispersed:

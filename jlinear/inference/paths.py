@@ -5,21 +5,35 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, is_concrete
-from .._core.compiled import jit
-from .._core.flow import no_derivatives
+from .._core.compiled import is_small, jit
+from .._core.flow import no_derivatives, scan
 from .._core.precision import matmul, working_dtype
+from .._core.progress import report, shown
 from .._core.pure import pure
 from .._core.status import Status
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..models.priors import Prior
 from ..solvers.compress import compress
-from ..solvers.inputs import check_model, explain, read_model, read_prior, read_rows, read_start, to_device
+from ..solvers.inputs import (
+    check_model,
+    explain,
+    read_any_rows,
+    read_model,
+    read_prior,
+    read_rows,
+    read_start,
+    read_tolerance,
+    to_device,
+)
 from ..solvers.optimum import Fit, Plan, optimise_traced
+from ..solvers.products.solve import fit_by_products
+from ..solvers.routes import takes_products
 from .baseline import baseline
 from .bayes import check_noise, from_fit, penalty
 
@@ -32,7 +46,8 @@ class Path(NamedTuple):
 
     Attributes:
         theta, status, steps, cost: As from `fit`.
-        loo: For ridge regression, the exact leave-one-out mean squared error. Otherwise None.
+        loo: For ridge regression on a dense X of at most 8,192 columns, the exact leave-one-out mean
+            squared error. Otherwise None.
     """
 
     theta: Array
@@ -63,21 +78,40 @@ def path(
     offset: Any = None,
     intercept: bool = False,
     start: Any = None,
+    tolerance: float | None = None,
+    progress: bool | None = None,
 ) -> Path:
     """The MAP fit with the prior's penalty multiplied by each strength. The default prior is ridge.
 
-    `jl.Prior(l1=1.0)` gives the lasso's path. The other arguments are those of `fit`.
+    `jl.Prior(l1=1.0)` gives the lasso's path. Each of its fits starts from the last, so falling strengths are
+    the quickest. The other arguments are those of `fit`.
     """
     check_model(model, "path")
     strengths = as_array("strengths", strengths, (1,))
     check_finite(strengths=strengths)
     if not len(strengths) or (is_concrete(strengths) and (strengths < 0).any()):
         raise ValueError("strengths must be one or more numbers, and none may be negative")
-    given = read_rows(X, y, weights, offset)
+    given = read_any_rows(X, y, weights, offset)
     model = read_model(model, [given], offset)
-    rows, prior = _prepare(model, given, prior, intercept)
-    start = read_start(model, start, len(prior.mean) // model.outputs, rows.X.dtype)
-    result = _path(model, rows, prior, jnp.asarray(strengths, rows.X.dtype), start)
+    plan = Plan(model, False, 100, True, None, tolerance=read_tolerance(tolerance))
+    prior = Prior(1.0) if prior is None else prior
+    dtype = working_dtype(*given)
+    columns = given.X.shape[1]
+    start = read_start(model, start, columns + bool(intercept), dtype)
+    strengths = strengths.astype(dtype)
+    with shown(progress):
+        if takes_products(model, given.X, prior, needs={}):
+            prior = prior.expand(columns, dtype, bool(intercept), whole=False)
+            fits = fit_by_products(plan, given, prior, start, bool(intercept), strengths)[0]
+            result = Path(fits.theta, fits.status, fits.steps, fits.cost, None)
+        else:
+            rows, prior = _prepare(model, read_rows(*given), prior, intercept)
+            inputs = rows, prior, strengths, start
+            # Between strengths, Python shows progress and answers Ctrl-C.
+            if is_concrete(inputs) and not is_small(inputs):
+                result = _path(model, rows, prior, np.asarray(strengths), start)
+            else:
+                result = _compiled_path(model, *inputs)
     explain(result.status, model, given)
     return result
 
@@ -111,6 +145,7 @@ def _prepare(model: Model, given: Rows, prior: Prior | None, intercept: bool) ->
     return rows, read_prior(model, Prior(1.0) if prior is None else prior, rows.X.shape[1], intercept, dtype)
 
 
+@jit(static_argnums=1)
 def _centred(rows: Rows, n: int) -> tuple[Rows, Array]:
     """The rows with their intercept column if θ has one, which then absorbs the centre that is returned."""
     mean = jnp.average(rows.X, 0, rows.weights)
@@ -118,37 +153,72 @@ def _centred(rows: Rows, n: int) -> tuple[Rows, Array]:
     return rows._replace(X=with_intercept(rows.X - centre[None], n)), jnp.pad(centre, (n - len(mean), 0))
 
 
-def _fitter(model: Model, rows: Rows, prior: Prior, start: Array | None = None) -> Any:
-    """A function from a strength to its prior and its fit. Tall least squares reads the rows only once."""
+def _fewest(model: Model, rows: Rows) -> Rows:
+    """Rows with the same cost. Tall least squares needs only a few, so it reads the given ones only once."""
     if model.dispersed and len(rows.X) > 8 * rows.X.shape[1]:
-        negative = False if rows.weights is None else (rows.weights < 0).any()
-        rows = compress(rows)
-        rows = rows._replace(weights=jnp.where(negative, -1, jnp.ones_like(rows.y)))
-
-    def fit_at(strength: Array) -> tuple[Prior, Fit]:
-        scaled = prior.stronger(strength)
-        return scaled, optimise_traced(Plan(model, False, 100, True, None), rows, scaled, start)[0]
-
-    return fit_at
+        return _compressed(rows)
+    return rows
 
 
 @jit
+def _compressed(rows: Rows) -> Rows:
+    negative = False if rows.weights is None else (rows.weights < 0).any()
+    rows = compress(rows)
+    return rows._replace(weights=jnp.where(negative, -1, jnp.ones_like(rows.y)))
+
+
+def _fit(model: Model, rows: Rows, prior: Prior, start: Array | None = None) -> Fit:
+    return optimise_traced(Plan(model, False, 100, True, None), rows, prior, start)[0]
+
+
 def _path(model: Model, rows: Rows, prior: Prior, strengths: Array, start: Array | None) -> Path:
     rows, centre = _centred(rows, len(prior.mean) // model.outputs)
-    fit_at = _fitter(model, rows, prior, None if start is None else start.at[0].add(matmul(centre, start)))
+    fewest = _fewest(model, rows)
+    if start is not None:
+        start = _shifted(start, centre)
+    elif prior.has_corners:
+        start = model.shaped(np.zeros(prior.mean.shape, prior.mean.dtype))
 
-    def one(strength: Array) -> Path:
-        fit, loo = fit_at(strength)[1], None
-        if model.dispersed and not prior.has_corners:
-            w = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
-            errors = rows.y - matmul(rows.X, fit.theta) - (0 if rows.offset is None else rows.offset)
-            # Leaving a row out divides its residual by 1 − leverage.
-            left = 1 - w * jnp.sum(matmul(rows.X, fit.factor) ** 2, axis=1)
-            left = jnp.where(left > jnp.finfo(left.dtype).eps ** 0.6, left, jnp.nan)
-            loo = jnp.average((errors / left) ** 2, weights=w)
-        return Path(fit.theta.at[0].add(-matmul(centre, fit.theta)), fit.status, fit.steps, fit.cost, loo)
+    def at_strength(last: Array | None, strength: Array) -> tuple[Array | None, Path]:
+        report(steps=1)
+        return _one(model, rows, fewest, prior, centre, strength, start, last)
 
-    return jax.lax.map(one, strengths)
+    return scan(at_strength, start, strengths)[1]
+
+
+_compiled_path = jit(_path)
+
+
+@jit
+def _shifted(theta: Array, centre: Array) -> Array:
+    """θ for columns that have had their centre taken off."""
+    return theta.at[0].add(matmul(centre, theta))
+
+
+@jit
+def _one(
+    model: Model,
+    rows: Rows,
+    fewest: Rows,
+    prior: Prior,
+    centre: Array,
+    strength: Array,
+    first: Array | None,
+    start: Array | None,
+) -> tuple[Array | None, Path]:
+    """Where the next fit should start, and the fit at one strength. The `first` start is always safe."""
+    fit = _fit(model, fewest, prior.stronger(strength), start)
+    loo = None
+    if model.dispersed and not prior.has_corners:
+        w = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
+        errors = rows.y - matmul(rows.X, fit.theta) - (0 if rows.offset is None else rows.offset)
+        # Leaving a row out divides its residual by 1 − leverage.
+        left = 1 - w * jnp.sum(matmul(rows.X, fit.factor) ** 2, axis=1)
+        left = jnp.where(left > jnp.finfo(left.dtype).eps ** 0.6, left, jnp.nan)
+        loo = jnp.average((errors / left) ** 2, weights=w)
+    if prior.has_corners and model.convex and first is not None:
+        start = jnp.where(fit.status == Status.OK.value, fit.theta, first)
+    return start, Path(_shifted(fit.theta, -centre), fit.status, fit.steps, fit.cost, loo)
 
 
 @jit
@@ -157,7 +227,8 @@ def _best_strength(model: Model, rows: Rows, prior: Prior, noise: Any) -> Streng
     base = baseline(model, rows._replace(offset=None), False, deviance=False)
     known, base = base.constant * 0, base._replace(constant=jnp.nan_to_num(base.constant))
     rows, _ = _centred(rows, len(prior.mean) // model.outputs)
-    fit_at, diagonal = _fitter(model, rows, prior), jnp.diagonal(prior.precision)
+    fewest = _fewest(model, rows)
+    diagonal = jnp.diagonal(prior.precision)
     # At about these strengths the prior weighs as much as a column's data.
     squares = jnp.tile(jnp.average(rows.X**2, 0, rows.weights), model.outputs)
     matched = base.weight * squares / jnp.where(diagonal > 0, diagonal, jnp.nan)
@@ -166,8 +237,8 @@ def _best_strength(model: Model, rows: Rows, prior: Prior, noise: Any) -> Streng
     high = jnp.nan_to_num(jnp.nanmax(matched)) + _DECADES * math.log(10)
 
     def score(log: Array) -> tuple[Array, Array]:
-        scaled, fit = fit_at(jnp.exp(log))
-        found = from_fit(model, fit, scaled, base, noise)
+        scaled = prior.stronger(jnp.exp(log))
+        found = from_fit(model, _fit(model, fewest, scaled), scaled, base, noise)
         return jnp.where(found.status == Status.OK.value, found.log_evidence, -jnp.inf), found.status
 
     def zoom(bounds: Array, _: None) -> tuple[Array, Any]:

@@ -16,6 +16,7 @@ from jaxtyping import Float
 
 from .._core.checks import (
     as_array,
+    as_matrix,
     check_choice,
     check_count,
     check_finite,
@@ -27,6 +28,7 @@ from .._core.checks import (
 from .._core.fingerprint import fingerprint, trace
 from .._core.labels import check_indexes
 from .._core.precision import Numbers, check_digits, narrow, rounded, working_dtype
+from .._core.sparse import is_sparse
 from . import chain_rule, storing
 from .chain_rule import OfRow, shielded, weigh
 
@@ -143,7 +145,7 @@ class Model:
 
     def hypothesis(self, theta: ArrayLike, X: ArrayLike) -> Float[Array, "m ..."]:
         """h(θᵀx) for each row of X, or for X itself if it is one row."""
-        (model, theta), X = self._for_theta(theta), as_array("X", X, (1, 2))
+        (model, theta), X = self._for_theta(theta), as_matrix("X", X, (1, 2))
         z = _margins(theta, X, working_dtype(theta, X))[1]
         return model.h(z) if X.ndim == 1 else jax.vmap(model.h, -1)(z)
 
@@ -164,6 +166,8 @@ class Model:
         self, theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
     ) -> Float[Array, "..."]:
         """The Hessian of the cost by the chain rule: Σ wᵢ curvatureᵢ xᵢ xᵢᵀ. It has θ's axes twice."""
+        if is_sparse(X):
+            raise ValueError("X is sparse, and a Hessian is dense; for its products use jax.jvp on gradient")
         X, *rows = self._prepare(theta, X, y, weights)
         return chain_rule.hessian(X, weigh(self.curvature, *rows)).reshape(2 * np.shape(theta)[::-1]).T
 
@@ -239,6 +243,12 @@ class Model:
         """How many numbers z holds."""
         return self.width or 1
 
+    def z_shape(self, rows: int) -> tuple[int, ...]:
+        """The shape of z for this many rows, which are its last axis."""
+        if self.width is None:
+            return (rows,)
+        return (self.width, rows)
+
     def shaped(self, flat: Numbers) -> Numbers:
         """θ, from the solvers' flat form on the last axis."""
         return flat if self.width is None else flat.reshape(*flat.shape[:-1], self.width, -1).swapaxes(-1, -2)
@@ -256,7 +266,7 @@ class Model:
     def _prepare(self, theta: Any, X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, Array]:
         """X, z, y and the weights, checked and in one float type."""
         check_indexes(X=X, y=y, weights=weights)
-        (model, theta), X, y = self._for_theta(theta), as_array("X", X, (2,)), as_array("y", y, (1,))
+        (model, theta), X, y = self._for_theta(theta), as_matrix("X", X), as_array("y", y, (1,))
         weights = None if weights is None else as_array("weights", weights, (1,))
         check_rows(X, y=y, weights=weights)
         # Values are read only where they lie in one place, so that nothing sharded is gathered.

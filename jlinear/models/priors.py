@@ -69,7 +69,7 @@ class Prior(NamedTuple):
         return gaussian + self.corners().change(theta, step)
 
     def expand(self, n: int, dtype: np.dtype, intercept: bool = False, whole: bool = True) -> "Prior":
-        """The checked prior, with an entry for each coefficient. Under a trace, a bad one has a NaN precision.
+        """The checked prior, with vectors for numbers. Under a trace, a bad one has a NaN precision.
 
         An `intercept` goes before the n coefficients, and is left free. The precision is a matrix if it was
         given as one, or is wanted `whole`.
@@ -219,7 +219,8 @@ def _expand(given: Prior, n: int, dtype: np.dtype, intercept: bool, whole: bool)
         definite &= (fixed.precision >= 0).all()
     mean, l1, lower, upper = fixed.corners()
     ordered = (lower <= upper) & (lower < np.inf) & (upper > -np.inf)
-    sound = jnp.array([definite, jnp.isfinite(mean).all(), (jnp.isfinite(l1) & (l1 >= 0)).all(), ordered.all()])
+    positive = jnp.isfinite(l1) & (l1 >= 0)
+    sound = jnp.array([definite, jnp.isfinite(mean).all(), positive.all(), ordered.all()])
     precision = prior.precision
     if whole and precision.ndim == 1:
         precision = jnp.diag(precision)

@@ -6,22 +6,24 @@ import jax
 import numpy as np
 from jax import Array
 
-from .._core import blocks, platforms
+from .._core import blocks, platforms, sparse
 from .._core.blocks import Rows, Table
-from .._core.checks import check_choice, check_count, is_concrete
+from .._core.checks import check_choice, check_count, check_finite, is_concrete
 from .._core.compiled import is_small
 from .._core.flow import no_derivatives
 from .._core.limits import check_memory
 from .._core.precision import working_dtype
+from .._core.progress import shown
 from .._core.pure import pure
 from .._core.sharding import AnyMesh, find_mesh, shard
 from .._core.status import Status
-from .._core.streams import Stream, is_stream
+from .._core.streams import DenseChunks, Stream, is_stream
 from ..models.model import Model
 from ..models.priors import NoPrior, Prior
-from . import inputs, wide
+from . import inputs, routes, wide
 from .online import RULES, online
 from .optimum import Fit, Plan, RecordedFit, optimise, optimise_traced
+from .products.solve import fit_by_products
 
 
 @pure
@@ -43,6 +45,7 @@ def fit(
     key: Array | None = None,
     progress: bool | None = None,
     record_path: bool = False,
+    tolerance: float | None = None,
 ) -> Any:
     """Minimise a model's cost, plus a prior's penalty, with the best solver for it.
 
@@ -50,8 +53,8 @@ def fit(
 
     Args:
         model: A `Model`, such as `jl.linear`, `jl.logistic`, `jl.poisson` or `jl.perceptron`.
-        X: The design matrix. It may be memory-mapped, or with `y=None` a re-iterable source of chunks
-            `(X, y)`, `(X, y, weights)` or `(X, y, weights, offset)`.
+        X: The design matrix. It may be sparse, memory-mapped, or with `y=None` a re-iterable source of
+            chunks `(X, y)`, `(X, y, weights)` or `(X, y, weights, offset)`.
         y: One target for each row. Logistic targets may be proportions.
         weights: Precisions for linear fits, step sizes for the perceptron, and otherwise counts.
         offset: Added to each row's θᵀx.
@@ -59,15 +62,18 @@ def fit(
         mesh: Devices over which to split the rows. Rows that arrive split stay so.
         intercept: Add a leading coefficient that no prior bears on, without copying X.
         firth: Apply Firth's correction to a logistic fit, which keeps it finite under separation.
-        curvature: Also return `cost` and `factor`. They take no extra pass. With "thin", a very wide
-            design's factor leaves out most of its columns of zeros.
+        curvature: Also return `cost` and `factor`. They take no extra pass. With "thin", the factor is
+            only as much as comes cheaply: a very wide design's leaves out most of its columns of zeros, and
+            a penalised fit by products has none.
         max_steps: The most steps (100), or the perceptron's most epochs (1,000).
         rule: What the perceptron returns if no pass is clean: its "last" θ, the "averaged" θ over all
             visits, or the "pocket" θ, which had the fewest mistakes at the end of an epoch.
         start: The first θ. By default it is zero, or the step from the model's guess if that is better.
         key: Shuffles the perceptron's rows in each epoch.
-        progress: Whether a stream shows a bar. By default it does on a terminal.
+        progress: Whether to show a bar. By default a long fit does, on a terminal or in a notebook.
         record_path: Also return `path`, which is θ at the start and after each step or epoch.
+        tolerance: A fit by products may stop once its duality gap is this share of its objective. By default
+            it goes on to rounding, as the other solvers always do.
 
     Returns:
         A `Fit`, or with `record_path` a named tuple of its fields and `path`.
@@ -87,36 +93,70 @@ def fit(
         if prior is not None or curvature:
             raise ValueError("the perceptron has no prior and no curvature; use jl.logistic")
         rows = inputs.read_rows(X, y, weights, offset)
-        return _with_path(*_perceptron(model, rows, intercept, start, rule, max_steps, key, record_path))
+        with shown(progress):
+            return _with_path(*_perceptron(model, rows, intercept, start, rule, max_steps, key, record_path))
     if rule != "last" or key is not None:
         raise ValueError(f"rule and key are for jl.perceptron; {model!r} is fitted by Newton's method")
 
     plan = Plan(model, bool(firth), max_steps, bool(curvature), mesh, bool(record_path))
+    plan = plan._replace(tolerance=inputs.read_tolerance(tolerance))
     if is_stream(X, y):
-        stream = Stream(Rows(X, y, weights, offset), model.check_targets, progress, mesh)
-        inputs.check_columns(stream.first.X)
-        plan = plan._replace(model=inputs.read_model(model, stream, stream.first.offset))
-        settings = _settings(plan, prior, start, stream.first.X.size, intercept, stream.dtype)
-        if not is_concrete(settings):
-            raise ValueError("a stream is read from Python, so it cannot be fitted under jit, vmap or grad")
-        result, path = optimise(plan, stream, *settings)
-        if result.status == Status.INVALID_INPUT:  # Only a class beyond a given count gets this far.
-            for chunk in stream:
-                plan.model.check_targets(chunk.y)
-        return _with_path(result, path)
+        rows = Rows(X, y, weights, offset)
+        return _with_path(*_from_stream(plan, rows, prior, start, intercept, progress))
 
-    given = inputs.read_rows(X, y, weights, offset)
+    given = inputs.read_any_rows(X, y, weights, offset)
     plan = plan._replace(model=inputs.read_model(model, [given], offset))
-    plain = prior is None and start is None and mesh is None and not record_path and plan.model.width is None
-    if plain and wide.is_wide(*given.X.shape):
-        rows = inputs.to_device(given, working_dtype(*given), len(given.X))
-        rows, places = wide.narrowed(rows, bool(intercept))
-        result, path = _in_memory(plan, rows, None, None, intercept)
-        result = wide.widened(result, places, given.X.shape[1] + bool(intercept), curvature == "thin")
-    else:
-        result, path = _in_memory(plan, given, prior, start, intercept)
+    with shown(progress):
+        result, path = _by_route(plan, given, prior, start, bool(intercept), curvature == "thin")
     inputs.explain(result.status, plan.model, given)
     return _with_path(result, path)
+
+
+def _by_route(
+    plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool, thin: bool
+) -> tuple[Fit, Array | None]:
+    model = plan.model
+    count, columns = rows.X.shape
+    dtype = working_dtype(*rows)
+    is_narrow = columns * model.outputs <= inputs.MAX_COLUMNS
+    inputs.check_prior(prior)
+    needs = {
+        "firth=True": plan.firth,
+        "a mesh": plan.mesh is not None,
+        "curvature": plan.curvature and (not thin or (is_narrow and routes.is_flat(prior))),
+    }
+    plain = prior is None and start is None and not plan.record_path and model.width is None
+    if plain and wide.suits(rows.X) and (is_narrow or not any(needs.values())) and plan.mesh is None:
+        narrow, places = wide.narrowed(inputs.to_device(rows, dtype, count), intercept)
+        result, path = _in_memory(plan, narrow, None, None, intercept)
+        return wide.widened(result, places, columns + intercept, thin), path
+
+    if routes.takes_products(model, rows.X, prior, needs):
+        if plan.record_path:
+            _check_path(plan.max_steps, columns * model.outputs)
+        expanded = (prior or Prior()).expand(columns, dtype, intercept, whole=False)
+        start = inputs.read_start(model, start, columns + intercept, dtype)
+        return fit_by_products(plan, rows, expanded, start, intercept)
+    if sparse.is_sparse(rows.X):
+        check_finite(X=rows.X)
+        return _from_stream(plan, Rows(DenseChunks(rows), None), prior, start, intercept, progress=False)
+    return _in_memory(plan, rows, prior, start, intercept)
+
+
+def _from_stream(
+    plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool, progress: bool | None
+) -> tuple[Fit, Array | None]:
+    stream = Stream(rows, plan.model.check_targets, progress, plan.mesh)
+    inputs.check_columns(stream.first.X)
+    plan = plan._replace(model=inputs.read_model(plan.model, stream, stream.first.offset))
+    settings = _settings(plan, prior, start, stream.first.X.size, intercept, stream.dtype)
+    if not is_concrete(settings):
+        raise ValueError("a stream is read from Python, so it cannot be fitted under jit, vmap or grad")
+    result, path = optimise(plan, stream, *settings)
+    if result.status == Status.INVALID_INPUT:  # Only a class beyond a given count gets this far.
+        for chunk in stream:
+            plan.model.check_targets(chunk.y)
+    return result, path
 
 
 def _settings(

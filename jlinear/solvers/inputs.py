@@ -13,7 +13,15 @@ from jax import Array
 
 from .._core import blocks
 from .._core.blocks import Rows
-from .._core.checks import as_array, check_finite, check_rows, check_weights, is_concrete
+from .._core.checks import (
+    as_array,
+    as_matrix,
+    check_finite,
+    check_rows,
+    check_weights,
+    is_concrete,
+    positive_number,
+)
 from .._core.compiled import jit
 from .._core.labels import check_indexes
 from .._core.status import Status
@@ -57,18 +65,25 @@ def check_options(model: Model, prior: Any, firth: bool) -> None:
 
 def check_columns(X: Any) -> None:
     if X.shape[1] > MAX_COLUMNS:
-        raise ValueError(f"X has {X.shape[1]} columns, and a fit takes at most {MAX_COLUMNS}")
+        raise ValueError(f"X has {X.shape[1]} columns, and this call takes at most {MAX_COLUMNS}")
 
 
 def read_rows(X: Any, y: Any, weights: Any, offset: Any, axes: tuple[int, ...] = (1,)) -> Rows:
-    """Arrays of matching shapes. `axes` is how many y and the weights may have."""
+    """Dense arrays of matching shapes. `axes` is how many y and the weights may have."""
+    rows = read_any_rows(X, y, weights, offset, axes)
+    check_columns(as_array("X", rows.X, (2,)))
+    return rows
+
+
+def read_any_rows(X: Any, y: Any, weights: Any, offset: Any, axes: tuple[int, ...] = (1,)) -> Rows:
+    """The same, where X may be sparse and of any width."""
     if y is None:
         raise ValueError("y is missing")
     check_indexes(X=X, y=y, weights=weights, offset=offset)
-    named = zip(Rows._fields, (X, y, weights, offset), ((2,), axes, axes, (1,)), strict=True)
-    rows = Rows(*(None if array is None else as_array(name, array, k) for name, array, k in named))
+    X = as_matrix("X", X)
+    named = zip(Rows._fields[1:], (y, weights, offset), (axes, axes, (1,)), strict=True)
+    rows = Rows(X, *(None if array is None else as_array(name, array, k) for name, array, k in named))
     check_rows(**rows._asdict())
-    check_columns(rows.X)
     return rows
 
 
@@ -77,13 +92,17 @@ def to_device(rows: Rows, dtype: np.dtype, count: int) -> Rows:
     return Rows(*(None if a is None else blocks.to_device(name, a, dtype, count) for name, a in named))
 
 
-def read_prior(model: Model, prior: Any, columns: int, intercept: bool, dtype: np.dtype) -> Prior:
-    """The prior on all of the flat θ, from one on X's columns."""
+def check_prior(prior: Any) -> None:
     if prior is not None and not isinstance(prior, Prior):
         raise ValueError(f"prior must be a jl.Prior, such as jl.Prior(precision=1.0), but it is {prior!r}")
+
+
+def read_prior(model: Model, prior: Any, columns: int, intercept: bool, dtype: np.dtype) -> Prior:
+    """The prior on all of the flat θ, from one on X's columns."""
+    check_prior(prior)
     if columns * model.outputs > MAX_COLUMNS:
         raise ValueError(
-            f"X's {columns} columns make {columns * model.outputs} coefficients for {model!r}, and a fit "
+            f"X's {columns} columns make {columns * model.outputs} coefficients for {model!r}, and this call "
             f"takes at most {MAX_COLUMNS}"
         )
     if prior is None and columns <= 64:  # Checking a prior of zeros would be a tenth of a small fit.
@@ -108,6 +127,14 @@ def read_start(model: Model, start: Any, n: int, dtype: np.dtype) -> Any:
         raise ValueError(f"start has shape {start.shape}, but theta has {shape}, any intercept included")
     check_finite(start=start)
     return start.astype(dtype)
+
+
+def read_tolerance(tolerance: Any) -> float | None:
+    if tolerance is None:
+        return None
+    if positive_number("tolerance", tolerance) >= 1:
+        raise ValueError(f"tolerance is a share of the objective, so it must be below 1, not {tolerance}")
+    return float(tolerance)
 
 
 def explain(status: Array, model: Model, rows: Rows) -> None:

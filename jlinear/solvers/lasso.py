@@ -7,12 +7,13 @@ Saunders, 2014). The Hessian's factor on each face makes that minimum exact.
 import functools
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core import small
 from .._core.compiled import jit
 from .._core.flow import fetched
-from .._core.precision import Numbers, matmul, namespace
+from .._core.precision import Numbers, matmul, product
 from .._core.status import Status, first_status
 from ..models.corners import Corners
 from ..models.priors import Prior
@@ -30,9 +31,9 @@ def lasso(problem: Problem, max_steps: int, start: Array | None, path: Array | N
 
         def inverse_on(face: Numbers) -> Linear:
             inverse = fetched(_damped_inverse(hessian, face))
-            return functools.partial(_times, inverse)
+            return functools.partial(product, inverse)
 
-        quadratic = Quadratic(functools.partial(_times, hessian), weights, inverse_on)
+        quadratic = Quadratic(functools.partial(product, hessian), weights, inverse_on)
         goal = problem.eps**1.5 * quadratic.size(corners.slope(0 * gradient, gradient))
         found = over_faces(quadratic, gradient, corners, goal, most_rounds=100 + 10 * len(point))
         proposal = _propose(found, gradient, hessian, corners, sums.cost)
@@ -42,13 +43,8 @@ def lasso(problem: Problem, max_steps: int, start: Array | None, path: Array | N
 
     method = newton_stepper(problem)._replace(propose=propose)
     start, no_basis = _begin(problem.prior, start)
-    return minimise(method, start, no_basis, max_steps, default_tolerance(problem.eps), 0, path)
-
-
-def _times(matrix: Numbers, vector: Numbers) -> Numbers:
-    if namespace(matrix, vector) is jnp:
-        return matmul(matrix, vector)
-    return matrix @ vector
+    with np.errstate(all="ignore"):
+        return minimise(method, start, no_basis, max_steps, default_tolerance(problem.eps), 0, path)
 
 
 @jit

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._core import progress
 from .._core.compiled import jit
 from .._core.flow import when, while_loop
 from .._core.status import Status, first_status
@@ -32,6 +33,8 @@ class Proposal(NamedTuple):
     verdict: Array | int = Status.OK.value  # the status if the fit converges here
     # An opening step only seeks a better start. It is tried once, and the fit goes on whatever comes of it.
     opening: Array | bool = False
+    # A rough step comes from a solve that was cut short. However short it is, it does not end the fit.
+    rough: Array | bool = False
 
 
 class Attempt(NamedTuple):
@@ -111,6 +114,7 @@ def minimise(
 
         search = while_loop(lambda search: search.going, try_step, _begin_search(proposal))
         state, suspect = _advance(state, proposal, search, max_steps, tolerance)
+        progress.report(steps=1)
         if (separating := method.separating) is None:
             return state
 
@@ -210,6 +214,7 @@ def _advance(
     memory = jax.tree.map(functools.partial(jnp.where, fault == Status.OK.value), proposal.memory, old.memory)
 
     converged = moved & ~opening & _has_converged(proposal, search.reach, state.decrement, tolerance)
+    converged = jnp.where(proposal.rough, False, converged)
     status = first_status(
         (fault != Status.OK.value, fault), (converged, proposal.verdict), (True, Status.MAX_STEPS)
     )

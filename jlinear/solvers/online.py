@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._core import progress
 from .._core.blocks import Rows
 from .._core.compiled import jit
 from .._core.flow import while_loop
@@ -31,9 +32,14 @@ def online(
     model: Model, rows: Rows, start: Array, rule: str, epochs: int, key: Array | None, record_path: bool
 ) -> tuple[Array, Array, Array, Array, Array | None]:
     """θ, its status, the numbers of epochs and updates, and any path. A longer θ has an intercept."""
+
+    def epoch(run: _Run) -> _Run:
+        progress.report(steps=1)
+        return _epoch(model, rows, run, rule, key)
+
     run = while_loop(
         lambda run: _going(run.status, run.epochs, epochs),
-        lambda run: _epoch(model, rows, run, rule, key),
+        epoch,
         _begin(model, rows, start, rule)._replace(
             path=jnp.tile(start, (epochs + 1, 1)) if record_path else None
         ),

@@ -81,6 +81,7 @@ class Plan(NamedTuple):
     mesh: AnyMesh | None
     record_path: bool = False
     no_minimum: float = math.nan  # what multiplies the derivative of a fit that found none
+    tolerance: float | None = None  # of the duality gap, for a fit by products
 
 
 class _Optimum(NamedTuple):

@@ -111,11 +111,7 @@ def _margins(model: Model, Z: Array, point: Array | None, offset: Array | None) 
         return chain_rule.margins(Z, model.shaped(point), offset)
     if offset is not None:
         return offset
-    return jnp.zeros(_shape(model, len(Z)), Z.dtype)
-
-
-def _shape(model: Model, rows: int) -> tuple[int, ...]:
-    return (rows,) if model.width is None else (model.width, rows)
+    return jnp.zeros(model.z_shape(len(Z)), Z.dtype)
 
 
 def _guesses(model: Model, y: Array) -> Array:
@@ -160,15 +156,23 @@ def _slope(rows: Rows, model: Model, frame: Frame, point: Array) -> Totals:
 def _trial(rows: Rows, model: Model, frame: Frame, point: Array, step: Array) -> Totals:
     Z, y, w, offset = frame.enter(rows)
     both = matmul(jnp.stack([point, step]).reshape(2 * model.outputs, -1), Z.T)
-    z, move = both.reshape(2, *_shape(model, len(Z)))
-    z = z if offset is None else z + offset
+    z, move = both.reshape(2, *model.z_shape(len(Z)))
+    if offset is not None:
+        z += offset
+    return trial_of_rows(model, z, move, Rows(None, y, w), frame.unit)
+
+
+def trial_of_rows(model: Model, z: Array, move: Array, targets: Rows, unit: Array) -> Totals:
+    """The change in the cost when z moves, the cost after it, and the move's reach."""
+    y = targets.y
+    w = targets.weights
     eps = jnp.finfo(z.dtype).eps
 
     def of_rows(array: Array) -> Array:
         return array.reshape(model.outputs, -1)
 
     # A huge z has rounding to match, so its move counts less.
-    reach = of_rows(jnp.abs(move) / (frame.unit + jnp.abs(z) / 100)).max(axis=0)
+    reach = of_rows(jnp.abs(move) / (unit + jnp.abs(z) / 100)).max(axis=0)
     before = weigh(model.loss, z, y, w)
     after = weigh(model.loss, z + move, y, w)
 

@@ -173,9 +173,10 @@ def _project(
         return _Projection(length, end, bend, fall, curvature, going)
 
     one = xp.ones((), move.dtype)
-    found = while_loop(lambda last: last.going, shorten, _Projection(one, move, move, one, one, np.True_))
+    found = while_loop(lambda last: last.going, shorten, _Projection(one, move, move, one, one, one > 0))
     # Short of the first corner the objective is a parabola, whose minimum is taken if the end is no better.
     overshot = found.fall < found.curvature / 2
-    share = xp.where(overshot, xp.maximum(found.fall, 0) / xp.where(found.curvature > 0, found.curvature, 1), 1)
+    best = xp.maximum(found.fall, 0) / xp.where(found.curvature > 0, found.curvature, 1)
+    share = xp.where(overshot, best, 1)
     step = xp.where(overshot, search.step + share * (found.end - search.step), found.end)
     return step, share * found.bend, share * found.fall - share**2 * found.curvature / 2

@@ -24,13 +24,13 @@ _NOTHING, _HELPS, _HARMS = 0, 1, 2
 
 def separating(problem: Problem, point: Array, step: Array) -> Array:
     """A direction in which the cost falls for ever and that the prior leaves free, or zeros."""
-    directions = _candidates(point, step, problem.prior)
+    directions = candidates(point, step, problem.prior)
     verdicts = problem.source.total(_verdicts, problem.model, problem.frame, point, directions).peaks
-    return _first_proof(directions, verdicts)
+    return first_proof(directions, verdicts)
 
 
 @jit
-def _candidates(point: Array, step: Array, prior: Prior) -> Array:
+def candidates(point: Array, step: Array, prior: Prior) -> Array:
     """The step and the point, with their lesser entries removed. The sparsest come first."""
     cuts = np.repeat([0.2, 1e-3, _slack(point), 0], 2).astype(point.dtype)[:, None]
     is_step = np.arange(len(cuts))[:, None] % 2 == 0
@@ -41,7 +41,20 @@ def _candidates(point: Array, step: Array, prior: Prior) -> Array:
 
 
 def _verdicts(rows: Rows, model: Model, frame: Frame, point: Array, directions: Array) -> Totals:
-    Z, y, weights, offset = frame.enter(rows)
+    rows = frame.enter(rows)
+    z = chain_rule.margins(rows.X, model.shaped(point), rows.offset)
+
+    def of_direction(direction: Array) -> Array:
+        move = chain_rule.margins(rows.X, model.shaped(direction))
+        terms = chain_rule.margins(jnp.abs(rows.X), model.shaped(jnp.abs(direction)))
+        return verdict(model, z, rows._replace(X=None), move, terms)
+
+    return Totals(peaks=jax.vmap(of_direction)(directions))
+
+
+@jit
+def verdict(model: Model, z: Array, targets: Rows, move: Array, terms: Array) -> Array:
+    """The worst that a move of z does to a row. `terms` is the size of what was summed for each move."""
 
     def of_row(z: Array, y: Array, move: Array, rounding: Array) -> Array:
         moved = (jnp.abs(move) > rounding).any()
@@ -50,14 +63,8 @@ def _verdicts(rows: Rows, model: Model, frame: Frame, point: Array, directions: 
         changes = jnp.where(moved, _probe(model, z, y, move / jnp.abs(move).max()), 0)
         return jnp.where((changes > 0).any(), _HARMS, jnp.where((changes < 0).any(), _HELPS, _NOTHING))
 
-    def of_direction(direction: Array) -> Array:
-        move = chain_rule.margins(Z, model.shaped(direction))
-        rounding = _slack(Z) * chain_rule.margins(jnp.abs(Z), model.shaped(jnp.abs(direction)))
-        verdicts = jax.vmap(of_row, -1)(z, y, move, rounding)
-        return jnp.where(weights > 0, verdicts, _NOTHING).astype(Z.dtype).max()
-
-    z = chain_rule.margins(Z, model.shaped(point), offset)
-    return Totals(peaks=jax.vmap(of_direction)(directions))
+    verdicts = jax.vmap(of_row, -1)(z, targets.y, move, _slack(z) * terms)
+    return jnp.where(targets.weights > 0, verdicts, _NOTHING).astype(z.dtype).max()
 
 
 def _probe(model: Model, z: Array, y: Array, way: Array) -> Array:
@@ -74,7 +81,7 @@ def _probe(model: Model, z: Array, y: Array, way: Array) -> Array:
 
 
 @jit
-def _first_proof(directions: Array, verdicts: Array) -> Array:
+def first_proof(directions: Array, verdicts: Array) -> Array:
     """The first direction that is a proof, or zeros."""
     index = np.arange(len(directions), dtype=np.int32)
     first = jnp.where(verdicts == _HELPS, index, len(index)).min()

@@ -1,4 +1,4 @@
-"""A design with far more columns than rows. Only as many columns as there are rows can be independent.
+"""A fit with no prior and far more columns than rows. Only as many as there are rows can be independent.
 
 So those are picked out first, in order, and the solver never sees the others.
 """
@@ -13,7 +13,9 @@ from jax import Array
 from .._core.blocks import Rows
 from .._core.compiled import jit
 from .._core.precision import matmul
+from .._core.sparse import Matrix, is_sparse
 from .._core.status import Status
+from .inputs import MAX_COLUMNS
 from .optimum import Fit
 
 
@@ -23,8 +25,10 @@ class _Picked(NamedTuple):
     found: Array
 
 
-def is_wide(rows: int, columns: int) -> bool:
-    return columns > max(2 * rows, 128)
+def suits(X: Matrix) -> bool:
+    """Whether X is dense and that wide, with few enough rows for the columns that are picked to be fitted."""
+    rows, columns = X.shape
+    return not is_sparse(X) and columns > max(2 * rows, 128) and 2 * rows <= MAX_COLUMNS
 
 
 @jit(static_argnums=1)

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import sparse
 from sklearn.linear_model import ElasticNet, Ridge
 
 import jlinear as jl
@@ -175,7 +174,6 @@ def test_bad_values_raise_or_under_jit_get_a_status(model, change, message, stat
         ({"X": X[:0], "y": Y[:0]}, "X is empty"),
         ({"y": Y[:5]}, "y has 5 rows"),
         ({"y": Y[:, None]}, "y must have 1 axes"),
-        ({"X": sparse.csr_array(X)}, "X is sparse"),
         ({"X": np.broadcast_to(0.0, (60, 10**6))}, "at most 8192"),
         ({"model": "linear"}, "model must be"),
         ({"prior": 1.0}, "prior must be a jl.Prior"),

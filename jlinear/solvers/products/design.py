@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from ..._core import sparse
-from ..._core.precision import Numbers, matmul, namespace
+from ..._core.precision import Numbers, namespace, product
 from ..._core.sparse import Matrix
 
 
@@ -37,14 +37,14 @@ class Design:
         """z for each row."""
         point = self.by_output(point)
         slopes = point[..., self.intercept :]
-        z = matmul(self.X, slopes.T).T
+        z = product(self.X, slopes.T).T
         if self.intercept:
-            z = z + (point[..., 0] - matmul(slopes, self.mean))[..., None]
+            z = z + (point[..., 0] - product(slopes, self.mean))[..., None]
         return z
 
     def transposed(self, values: Numbers) -> Numbers:
         """Σ valueᵢ xᵢ."""
-        sums = matmul(values, self.X)
+        sums = product(values, self.X)
         if self.intercept:
             total = values.sum(axis=-1, keepdims=True)
             sums = namespace(values).concatenate([total, sums - total * self._each(self.mean)], axis=-1)
@@ -54,7 +54,7 @@ class Design:
         """About Σ curvatureᵢ xᵢ², which is the Hessian's diagonal."""
         xp = namespace(curvatures)
         share = self.spread / xp.where(self.squares > 0, self.squares, 1)
-        sums = matmul(curvatures, _squared(self.X)) * self._each(share)
+        sums = product(curvatures, _squared(self.X)) * self._each(share)
         if self.intercept:
             sums = xp.concatenate([curvatures.sum(axis=-1, keepdims=True), sums], axis=-1)
         return sums.ravel()
@@ -77,7 +77,7 @@ class Design:
         if not self.intercept:
             return point
         point = self.by_output(point)
-        moved = point[..., 0] - sign * matmul(point[..., 1:], self.origin + self.mean)
+        moved = point[..., 0] - sign * product(point[..., 1:], self.origin + self.mean)
         return namespace(point).concatenate([moved[..., None], point[..., 1:]], axis=-1).ravel()
 
     def only(self, columns: np.ndarray) -> "Design":
@@ -92,7 +92,7 @@ class Design:
         return dataclasses.replace(self, X=np.asfortranarray(self.X))
 
     def uncentred(self) -> "Design":
-        """The design with no mean taken off. Its `origin` turns a point of this one into its own."""
+        """The design with no mean taken off."""
         return dataclasses.replace(self, mean=0 * self.mean)
 
     def absolute(self) -> "Design":
@@ -115,10 +115,10 @@ def design_of(X: Matrix, weights: Numbers, intercept: bool, width: int | None) -
             X = X - origin[None]
 
     fixed_X, weights = _constant((X, weights))
-    squares = matmul(weights, _squared(fixed_X))
+    squares = product(weights, _squared(fixed_X))
     mean = xp.zeros_like(origin)
     if intercept:
-        mean = matmul(weights, fixed_X) / weights.sum()
+        mean = product(weights, fixed_X) / weights.sum()
     # The difference loses the digits of a column that hardly varies.
     least = np.finfo(weights.dtype).eps ** 0.5 * squares
     spread = xp.maximum(squares - weights.sum() * mean**2, least)

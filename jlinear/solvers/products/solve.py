@@ -13,8 +13,8 @@ from ..._core.blocks import Rows
 from ..._core.checks import is_concrete
 from ..._core.compiled import jit
 from ..._core.flow import fetched, scan, when
-from ..._core.precision import Numbers, check_digits, namespace
-from ..._core.status import Status, is_usable
+from ..._core.precision import Numbers, check_digits, namespace, rounded
+from ..._core.status import Status, first_status, is_usable
 from ...models.chain_rule import shielded, weigh
 from ...models.model import Model
 from ...models.priors import Prior
@@ -46,7 +46,8 @@ def fit_by_products(
         rows = Rows(*(_on_host(array, dtype) for array in rows))
         with np.errstate(all="ignore"):
             return _fit(plan, intercept, rows, *fetched(settings))
-    return _compiled_fit(plan, intercept, Rows(*(_on_device(array, dtype) for array in rows)), *settings)
+    rows = Rows(*(None if array is None else rounded(array, dtype) for array in rows))
+    return _compiled_fit(plan, intercept, rows, *settings)
 
 
 def _on_host(array: Any, dtype: np.dtype) -> Any:
@@ -54,12 +55,6 @@ def _on_host(array: Any, dtype: np.dtype) -> Any:
         array = sparse.to_scipy(array)
         return sparse.with_entries(array, array.data.astype(dtype, copy=False))
     return jax.tree.map(lambda array: np.asarray(array, dtype), array)
-
-
-def _on_device(array: Any, dtype: np.dtype) -> Any:
-    if sparse.is_sparse(array):
-        return sparse.to_jax(array).astype(dtype)
-    return jax.tree.map(lambda array: jnp.asarray(array.astype(dtype)), array)
 
 
 def _fit(
@@ -122,11 +117,12 @@ def _optimum(plan: Plan, task: Task, start: Numbers) -> tuple[Fit, Array | None]
 
     point = corners.clip(found.point)  # A step that ends on a bound may pass it by a rounding.
     settled = found.status == Status.OK.value
-    open_, verdict = _undetermined(task, point, settled)
+    undetermined, verdict = _undetermined(task, point, settled)
     status = xp.where(settled, verdict, found.status)
     status = xp.where(fault == Status.OK.value, status, fault)
     failed = (fault != Status.OK.value) | (status == Status.NON_FINITE.value)
-    return Fit(xp.where(failed, np.nan, point), status, found.steps, found.cost, open_, found.direction), found.path
+    point = xp.where(failed, np.nan, point)
+    return Fit(point, status, found.steps, found.cost, undetermined, found.direction), found.path
 
 
 @jit

@@ -49,8 +49,7 @@ def descend(task: Task, start: Numbers, max_steps: int, tolerance: float, path: 
     def separating(point: Numbers, step: Numbers) -> Numbers:
         return _separating(task, *fetched((point, step)))
 
-    z = namespace(start).zeros_like(task.design.by_output(start)[..., :1] * task.targets.y[:1])
-    z = namespace(start).broadcast_to(z, (*z.shape[:-1], len(task.targets.y)))
+    z = namespace(start).zeros(task.model.z_shape(len(task.targets.y)), start.dtype)
     shortest = default_tolerance(float(np.finfo(start.dtype).eps))
     return minimise(Stepper(propose, attempt, separating), start, _Memory(z, z), max_steps, shortest, 0, path)
 

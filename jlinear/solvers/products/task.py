@@ -11,7 +11,7 @@ from jax import Array
 from ..._core.blocks import Rows
 from ..._core.compiled import jit
 from ..._core.flow import fetched
-from ..._core.precision import Numbers, matmul, namespace
+from ..._core.precision import Numbers, namespace, product
 from ...models.chain_rule import weigh
 from ...models.model import Model
 from ...models.priors import Prior
@@ -54,7 +54,7 @@ class Task(NamedTuple):
         """The Hessian of the prior's Gaussian part times a vector."""
         if self.model.width is not None:
             coupling = self.model.coupling().astype(vector.dtype)
-            vector = matmul(coupling, self.design.by_output(vector)).ravel()
+            vector = product(coupling, self.design.by_output(vector)).ravel()
         return self.prior.precision * vector
 
     def pull(self, point: Numbers) -> Numbers:
