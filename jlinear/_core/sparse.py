@@ -86,7 +86,7 @@ def with_entries(matrix: Matrix, values: Any) -> Matrix:
         return values
     if is_scipy(matrix):
         return type(matrix)((values, matrix.indices, matrix.indptr), matrix.shape)
-    return jax.tree.structure(matrix).unflatten([values, matrix.indices])
+    return jax.tree.unflatten(jax.tree.structure(matrix), [values, matrix.indices])
 
 
 def first_row_not_finite(matrix: Matrix) -> int | None:

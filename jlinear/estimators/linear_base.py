@@ -182,15 +182,16 @@ class LikelihoodEstimator(LinearEstimator):
                 "errors cannot be worked out; fit again, and read them before changing the data"
             )
         found = from_stored(self._sandwich)
-        if self._penalised:
-            found = Sandwich(np.full_like(self._fit["factor"], np.nan))
+        result = Fit(**self._fit)
+        if self._penalised:  # One column of NaN stands for a covariance that may be too large to hold.
+            result = result._replace(factor=np.full((result.theta.size, 1), np.nan, result.theta.dtype))
 
         def each_column(root: np.ndarray) -> np.ndarray:
             return move(self._model.shaped(root.T)).swapaxes(1, -1).reshape(root.T.shape).T
 
         if found is not None:
             found = found._replace(root=each_column(found.root))
-        result, base = Fit(**self._fit), Baseline(**self._baseline)
+        base = Baseline(**self._baseline)
         result = result._replace(theta=move(result.theta), factor=each_column(result.factor))
         base = jax.tree.map(result.theta.dtype.type, base)
         constant = np.arange(len(result.theta)) < self._intercept

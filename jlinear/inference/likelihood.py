@@ -242,7 +242,9 @@ def conclude(model: Model, result: Fit, base: Baseline, constant: Array, found: 
         # A coefficient that fits one cluster exactly leaves no score, so its variance is only rounding.
         classical = sigma**2 * jnp.sum(result.factor**2, axis=1)
         variances = jnp.where(variances < _ROUNDING * classical, jnp.nan, variances)
-    variances, each_df = with_freedom(variances, jnp.eye(len(variances), dtype=df.dtype), errors)
+    each_df = df
+    if errors.influence is not None:
+        variances, each_df = with_freedom(variances, jnp.eye(len(variances), dtype=df.dtype), errors)
     stderr = jnp.where(result.aliased, jnp.nan, model.shaped(jnp.sqrt(variances)))
     each_df = model.shaped(jnp.broadcast_to(each_df, variances.shape))
     statistic = result.theta / stderr

@@ -12,7 +12,7 @@ from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, is_concrete
 from .._core.compiled import is_small, jit
 from .._core.flow import no_derivatives, scan
-from .._core.precision import matmul, working_dtype
+from .._core.precision import Numbers, matmul, working_dtype
 from .._core.progress import report, shown
 from .._core.pure import pure
 from .._core.status import Status
@@ -171,7 +171,7 @@ def _fit(model: Model, rows: Rows, prior: Prior, start: Array | None = None) -> 
     return optimise_traced(Plan(model, False, 100, True, None), rows, prior, start)[0]
 
 
-def _path(model: Model, rows: Rows, prior: Prior, strengths: Array, start: Array | None) -> Path:
+def _path(model: Model, rows: Rows, prior: Prior, strengths: Numbers, start: Array | None) -> Path:
     rows, centre = _centred(rows, len(prior.mean) // model.outputs)
     fewest = _fewest(model, rows)
     if start is not None:

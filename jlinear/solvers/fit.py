@@ -64,7 +64,7 @@ def fit(
         firth: Apply Firth's correction to a logistic fit, which keeps it finite under separation.
         curvature: Also return `cost` and `factor`. They take no extra pass. With "thin", the factor is
             only as much as comes cheaply: a very wide design's leaves out most of its columns of zeros, and
-            a penalised fit by products has none.
+            a fit by products has none.
         max_steps: The most steps (100), or the perceptron's most epochs (1,000).
         rule: What the perceptron returns if no pass is clean: its "last" θ, the "averaged" θ over all
             visits, or the "pocket" θ, which had the fewest mistakes at the end of an epoch.
@@ -123,7 +123,7 @@ def _by_route(
     needs = {
         "firth=True": plan.firth,
         "a mesh": plan.mesh is not None,
-        "curvature": plan.curvature and (not thin or (is_narrow and routes.is_flat(prior))),
+        "curvature": plan.curvature and (not thin or routes.has_cheap_factor(model, rows.X, prior)),
     }
     plain = prior is None and start is None and not plan.record_path and model.width is None
     if plain and wide.suits(rows.X) and (is_narrow or not any(needs.values())) and plan.mesh is None:

@@ -19,6 +19,8 @@ from .inputs import MAX_COLUMNS, check_prior
 _FEW_WITH_CORNERS = 128
 # Beyond this many, the Hessian of a vector z costs more than products do.
 _FEW_WITH_VECTORS = 512
+# Up to this many, the Hessian of a sparse X costs little more than products do.
+_FEW_SPARSE = 64
 # With this many rows for each coefficient, reading them a few times beats reading them for each product.
 _TALL = 256
 
@@ -41,7 +43,7 @@ def takes_products(model: Model, X: Matrix, prior: Any, needs: dict[str, bool]) 
         return False
     if coefficients > MAX_COLUMNS or is_sparse(X):
         return True
-    if is_flat(prior) or rows >= _TALL * coefficients:
+    if _is_flat(prior) or rows >= _TALL * coefficients:
         return False
     if model.width is not None and not model.convex:
         return False
@@ -50,11 +52,19 @@ def takes_products(model: Model, X: Matrix, prior: Any, needs: dict[str, bool]) 
     return model.width is not None and coefficients > _FEW_WITH_VECTORS
 
 
+def has_cheap_factor(model: Model, X: Matrix, prior: Prior | None) -> bool:
+    """Whether a caller who may want standard errors should have the Hessian factored at once."""
+    most = MAX_COLUMNS
+    if is_sparse(X):
+        most = _FEW_SPARSE
+    return _is_flat(prior) and X.shape[1] * model.outputs <= most
+
+
 def _is_matrix(prior: Prior) -> bool:
     return as_array("the prior's precision", prior.precision, (0, 1, 2)).ndim == 2
 
 
-def is_flat(prior: Prior | None) -> bool:
+def _is_flat(prior: Prior | None) -> bool:
     """Whether a prior is known to leave every coefficient free."""
     if prior is None:
         return True

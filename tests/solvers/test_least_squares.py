@@ -30,7 +30,7 @@ def test_the_nist_sets(name, reference, table):
     data = table(f"nist/{name}.csv").astype(float)
     X = data.drop(columns="y").to_numpy()
     X = X ** np.arange(1, certified["degree"] + 1) if X.shape[1] == 1 else X
-    model = jl.LinearRegression(certified["intercept"]).fit(X, data.y)
+    model = jl.LinearRegression(certified["intercept"], errors="classical").fit(X, data.y)
     theta = np.append(model.intercept_, model.coef_)[1 - certified["intercept"] :]
     assert digits(theta, certified["coef"]) >= certified["attainable_digits"] - 1
     assert digits(model.stderr_, certified["stderr"]) >= (5 if name == "Filip" else 7)
@@ -174,7 +174,7 @@ def test_bad_values_raise_or_under_jit_get_a_status(model, change, message, stat
         ({"X": X[:0], "y": Y[:0]}, "X is empty"),
         ({"y": Y[:5]}, "y has 5 rows"),
         ({"y": Y[:, None]}, "y must have 1 axes"),
-        ({"X": np.broadcast_to(0.0, (60, 10**6))}, "at most 8192"),
+        ({"X": np.broadcast_to(0.0, (60, 10**6)), "curvature": True}, "the most is 8,192"),
         ({"model": "linear"}, "model must be"),
         ({"prior": 1.0}, "prior must be a jl.Prior"),
         ({"prior": jl.Prior(-1.0)}, "precision must be finite, symmetric and positive semi-definite"),

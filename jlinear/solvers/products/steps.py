@@ -15,6 +15,7 @@ from ..._core.compiled import jit
 from ..._core.flow import fetched, scan, when
 from ..._core.precision import Numbers, namespace
 from ..._core.status import Status
+from ...models.corners import Corners
 from ...models.model import Model
 from .. import separation
 from ..frame import unit_of
@@ -76,8 +77,9 @@ def _propose(task: Task, point: Numbers, tolerance: float) -> Proposal:
 
 
 def _proposal(step: Numbers, decrement: Numbers, at: Derivatives, move: Numbers, rough: Numbers) -> Proposal:
-    ok = np.int32(Status.OK)
-    return Proposal(step, decrement, at.cost, _Memory(at.z, move), ok, ok, np.False_, rough)
+    ok: Numbers = np.int32(Status.OK)
+    opening: Numbers = np.False_
+    return Proposal(step, decrement, at.cost, _Memory(at.z, move), ok, ok, opening, rough)
 
 
 def _step(task: Task, point: Numbers, gradient: Numbers, at: Derivatives, needed: Numbers) -> Proposal:
@@ -86,13 +88,13 @@ def _step(task: Task, point: Numbers, gradient: Numbers, at: Derivatives, needed
     corners = task.prior.corners().seen_from(point)
     zeros = xp.zeros_like(point)
     part = task
-    kept = slice(None)
+    kept: np.ndarray | slice = slice(None)
     if task.prior.has_corners:
         columns = _working_set(task, corners.holds(zeros), corners.slope(zeros, gradient))
         corners = corners.fixing(~task.design.each_coefficient(columns, True))
         if xp is np:  # A compiled program's shapes cannot follow the set.
             part, kept = task.only(columns)
-            corners = corners._make(field[kept] for field in corners)
+            corners = Corners(*(field[kept] for field in corners))
 
     quadratic = part.quadratic(at)
     slope = corners.slope(zeros[kept], gradient[kept])
