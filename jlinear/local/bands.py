@@ -50,7 +50,7 @@ def for_band(smoother: Smoother, correct_bias: bool, target: int) -> Smoother:
         )
     return smoother._replace(
         settings=dataclasses.replace(smoother.settings, degree=degree),
-        geometry=dataclasses.replace(smoother.geometry, degree=degree, target=target),
+        geometry=dataclasses.replace(smoother.geometry, degree=degree, targets=(target,)),
     )
 
 
@@ -101,7 +101,7 @@ def local_df(regression: Regression, points: Points, copies: np.ndarray) -> np.n
     weights = weights if regression.robust is None else weights * regression.robust
     # With the shapes of the pass that measures the noise, this needs no program of its own.
     columns = np.column_stack([copies, copies])
-    squares = smoother.fit(smoother.locate(points), copies[:, None], weights, columns).variance[:, 0]
+    squares = smoother.fit(smoother.locate(points), copies[:, None], weights, columns).variance[:, 0, 0]
     # Rounding them lets many queries share one quantile, which is slow to find.
     return np.exp(np.round(np.log(_FEWEST_DF + 1 / np.maximum(squares, 1e-30)), 3))
 

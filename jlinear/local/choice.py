@@ -1,16 +1,14 @@
 """Which method a local fit takes. The shapes and the kernel decide, so only that method is compiled."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from .batches import Order
 from .geometry import Geometry, Queries
-from .methods import fused, grid, tree
-from .methods.method import Method
+from .methods import fused, grid, tree, varying
+from .methods.method import Prepare
 from .methods.tiled import Tiling
 
 # Up to this many row-query pairs, fitting each query alone is quicker than preparing tiles.
@@ -20,19 +18,27 @@ MANY_PAIRS = 2**28
 # Python compiles no step that it can skip, so there each method repays its cost this many times sooner.
 _SOONER_FROM_PYTHON = 4
 _GRID_OF_THREE_PAIRS = 2**30
-_MOST_COLUMNS = {1: 32, 2: 32, 3: 3}  # by the count of predictors: a fast method holds all their sums at once
+# A fast method holds the sums of all the columns at once. These are the most, by the count of axes.
+_MOST_COLUMNS = {1: 32, 2: 32, 3: 3}
+_MOST_PRODUCTS = {1: 256, 2: 256, 3: 16}  # A product has one sum, where a response has one for each term.
 
 _TILES = Tiling()
-_SCATTERED = Tiling(
-    narrower=4
-)  # What a fast method leaves is scattered, and a small tile reaches fewer rows.
+# What a fast method leaves is scattered, and a small tile reaches fewer rows.
+_SCATTERED = Tiling(narrower=4)
 _FUSED = Tiling(fused.product, longer=4)  # Its weights take no memory.
+
+
+class Columns(NamedTuple):
+    """How many columns a fit has."""
+
+    responses: int
+    noises: int
 
 
 class Strategy(NamedTuple):
     """The steps that come before the exact fit. Each takes the queries that those before it left in doubt."""
 
-    fast: Callable[..., tuple[Method, Order]] | None  # prepares the grid or the tree, and orders the queries
+    fast: Prepare | None  # the grid or the tree
     tiling: Tiling | None
     # Whether to sort the rows and to fit tied queries once. Both save time, but cost a second to compile.
     sorts: bool
@@ -59,10 +65,10 @@ class Request:
             raise ValueError(f"method={self.method!r} needs {need}; use method='auto'")
 
     def strategy(
-        self, geometry: Geometry, rows: int, columns: int, queries: Queries, traced: bool
+        self, geometry: Geometry, rows: int, columns: Columns, queries: Queries, traced: bool
     ) -> Strategy:
-        """The strategy for this many rows, and this many columns of responses and noise."""
-        q, d = queries.x.shape
+        """The strategy for this many rows and columns."""
+        q, d = queries.at.shape
         pairs = rows * q
         sooner = 1 if traced else _SOONER_FROM_PYTHON
         sorts = pairs >= MANY_PAIRS or not traced
@@ -79,12 +85,19 @@ class Request:
             return Strategy(None, None, True)
 
         repays = pairs >= (_GRID_OF_THREE_PAIRS if d == 3 else MANY_PAIRS // sooner)
-        if self.method == "auto" and repays and columns <= _MOST_COLUMNS.get(d, 0):
+        if self.method == "auto" and repays and _fits_in_memory(geometry, columns, queries):
             if not _obstacle("grid", geometry, queries):
                 return Strategy(grid.prepare_if_it_repays, _SCATTERED, True)
             if not _obstacle("tree", geometry, queries):
                 return Strategy(tree.prepare, _SCATTERED, True)
         return Strategy(None, _TILES, sorts)
+
+
+def _fits_in_memory(geometry: Geometry, columns: Columns, queries: Queries) -> bool:
+    d = queries.at.shape[1]
+    if queries.coordinates is None:
+        return sum(columns) <= _MOST_COLUMNS.get(d, 0)
+    return varying.count_columns(geometry, *columns) <= _MOST_PRODUCTS.get(d, 0)
 
 
 def _is_small(geometry: Geometry, pairs: int, sooner: int) -> bool:
@@ -96,20 +109,19 @@ def _is_small(geometry: Geometry, pairs: int, sooner: int) -> bool:
 
 def _obstacle(name: str, geometry: Geometry, queries: Queries) -> str | None:
     """Why the grid or the tree cannot serve, if it cannot."""
-    d = queries.x.shape[1]
+    d = queries.at.shape[1]
     needs: dict[str, object]
     if name == "grid":
         needs = {
             "a separable kernel, such as the Gaussian": geometry.kernel.separable,
-            "at most three predictors": d <= 3,
+            "at most three predictors, or three coordinates": d <= 3,
             "one tau for all the queries, and no span": queries.radius is None,
         }
     else:
         needs = {
             "a kernel with a polynomial, such as tricube": geometry.kernel.polynomial,
-            "one predictor": d == 1,
+            "one predictor, or one coordinate": d == 1,
         }
-    needs["distances in X, and no coordinates"] = queries.coordinates is None
     needs["causal=False"] = not geometry.causal
     needs["X whole on each device for leave_out"] = not (geometry.leave_out and geometry.axes)
     return next((need for need, met in needs.items() if not met), None)

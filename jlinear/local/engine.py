@@ -23,7 +23,8 @@ from .batches import Order, empty_totals, fetched, in_batches, power_of_two, tak
 from .choice import Strategy
 from .fallback import fit_exactly
 from .geometry import Geometry, Queries, Sample
-from .methods.method import Method, Moments
+from .methods import varying
+from .methods.method import Method, Moments, Prepare
 from .methods.tiled import Tiled
 from .ordering import find_twins
 from .problem import Problem
@@ -44,7 +45,7 @@ def fit_local(
     geometry = problem.geometry
     fit = nothing(geometry, rows, queries)
     if strategy.fast is not None:
-        method, order = strategy.fast(geometry, rows, queries, wanted)
+        method, order = _prepare(strategy.fast, geometry, rows, queries, wanted)
         fit = _add_trusted(method, problem, rows, queries, order, fit)
         wanted = _doubtful(fit, wanted)
         if is_concrete(wanted) and not wanted.any():
@@ -56,6 +57,14 @@ def fit_local(
         order = Order.of(_doubtful(fit, wanted))
     fit = _add_exact(strategy, problem, InMemory(rows, None, tiles), queries, order, fit)
     return fit if twin is None else take(fit, twin)
+
+
+def _prepare(
+    prepare: Prepare, geometry: Geometry, rows: Sample, queries: Queries, wanted: Numbers | None
+) -> tuple[Method, Order]:
+    if queries.coordinates is None:
+        return prepare(geometry, rows, queries, wanted, 0)
+    return varying.prepare(prepare, geometry, rows, queries, wanted)
 
 
 def trusted_batch(shared: tuple[Source, Problem], batch: Queries, real: Array) -> Polynomials:
@@ -98,8 +107,9 @@ def shapes_of_fit(geometry: Geometry, rows: Sample, queries: Queries) -> Polynom
     q = queries.x.shape[0]
     coefficients = jax.ShapeDtypeStruct((q, geometry.terms, rows.y.shape[1]), rows.y.dtype)
     influence = jax.ShapeDtypeStruct((q, geometry.terms), rows.y.dtype)
-    noise = jax.ShapeDtypeStruct((q, rows.noise.shape[1]), rows.y.dtype)
-    return Polynomials(coefficients, influence, noise, noise, jax.ShapeDtypeStruct((q,), np.int32))
+    variance = jax.ShapeDtypeStruct((q, len(geometry.targets), rows.noise.shape[1]), rows.y.dtype)
+    size = jax.ShapeDtypeStruct((q, rows.noise.shape[1]), rows.y.dtype)
+    return Polynomials(coefficients, influence, variance, size, jax.ShapeDtypeStruct((q,), np.int32))
 
 
 def nothing(geometry: Geometry, rows: Sample, queries: Queries) -> Polynomials:

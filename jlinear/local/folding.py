@@ -8,7 +8,7 @@ from jax import Array
 
 from .._core.status import Status
 from .._core.vmap_rule import with_vmap_rule
-from .choice import Request, Strategy
+from .choice import Columns, Request, Strategy
 from .engine import fit_local, shapes_of_fit
 from .geometry import Geometry, Queries, Sample
 from .problem import bounds, normalise
@@ -27,16 +27,15 @@ def fit_traced(request: Request, geometry: Geometry, rows: Sample, queries: Quer
     return _foldable(_Call(request, geometry, rows, queries))
 
 
-def _strategy(call: _Call, responses: int) -> Strategy:
-    return call.request.strategy(call.geometry, len(call.rows.x), responses, call.queries, traced=True)
-
-
-def _columns(rows: Sample) -> int:
-    return rows.y.shape[-1] + rows.noise.shape[-1]
+def _strategy(call: _Call, members: int = 1) -> Strategy:
+    """The strategy, if this many members' columns are fitted together. A mapped axis may come first."""
+    rows = call.rows
+    columns = Columns(members * rows.y.shape[-1], members * rows.noise.shape[-1])
+    return call.request.strategy(call.geometry, len(rows.x), columns, call.queries, traced=True)
 
 
 def _fit(call: _Call) -> Polynomials:
-    strategy = _strategy(call, _columns(call.rows))
+    strategy = _strategy(call)
     problem, rows = normalise(call.geometry, call.rows, call.request.weighted and strategy.keeps_heavy_apart)
     if not strategy.sorts:
         return fit_local(strategy, problem, rows, call.queries, None)
@@ -56,8 +55,7 @@ def _fold(size: int, mapped: _Call, call: _Call) -> tuple[Polynomials, Polynomia
     if in_queries:
         return _fold_queries(size, mapped, call)
     # Too many columns would rule out a fast method, which each member alone still has.
-    columns = _columns(call.rows)
-    if _strategy(call, columns).fast and not _strategy(call, size * columns).fast:
+    if _strategy(call).fast and not _strategy(call, size).fast:
         return None
     return _fold_columns(size, mapped, call)
 

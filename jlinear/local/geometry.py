@@ -62,7 +62,7 @@ class Queries(NamedTuple):
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["tau", "low", "high", "ridge"],
-    meta_fields=["least_spread", "degree", "kernel", "leave_out", "causal", "axes", "target"],
+    meta_fields=["least_spread", "degree", "kernel", "leave_out", "causal", "axes", "targets"],
 )
 @dataclasses.dataclass(frozen=True)
 class Geometry:
@@ -78,7 +78,12 @@ class Geometry:
     leave_out: bool
     causal: bool
     axes: tuple[str, ...]  # the mesh axes over which the rows are split
-    target: int = 0  # the term whose influence and variance are found: the value, or a slope
+    targets: tuple[int, ...] = (0,)  # the terms whose variances are found: the value, or slopes
+
+    @property
+    def target(self) -> int:
+        """The term whose influence is found."""
+        return self.targets[0]
 
     @property
     def terms(self) -> int:

@@ -37,7 +37,10 @@ def fit_data(
     if settings.model is not None:
         fits = fit_likelihood(settings.model, smoother, data.y, data.weights, asked.queries)
         return describe(*fits, asked.x, asked.x.shape[1], settings.degree)
-    return Regression.of(smoother, data.y, data.weights).at(*asked, stderr)
+    regression = Regression.of(smoother, data.y, data.weights)
+    if stderr and data.points.coordinates is not None and settings.degree:
+        regression = regression._replace(smoother=smoother.for_slopes_too())
+    return regression.at(*asked, stderr)
 
 
 @jit(static_argnums=(3, 4, 5, 6))

@@ -32,6 +32,7 @@ class LocalFit(NamedTuple):
         stderr: (q,)* the standard error of `value`. It and the next two are None unless asked for.
         noise: (q,)* the SD of a new observation of unit weight around the true curve.
         effective_size: (q,) the neighbourhood's effective sample size, (Σ w)² / Σ w².
+        slope_stderr: The standard errors of `slope`. They come with `stderr` if there are coordinates.
     """
 
     value: Numbers
@@ -42,12 +43,19 @@ class LocalFit(NamedTuple):
     stderr: Numbers = None
     noise: Numbers = None
     effective_size: Numbers = None
+    slope_stderr: Numbers = None
 
     def squeeze(self, response: bool, predictor: bool) -> "LocalFit":
         """Drop the axis of a single response, and the slope's axis of a single predictor."""
-        names = ("value", "slope", "theta", "coefficients", "stderr", "noise") if response else ()
-        fit = self._replace(**{n: getattr(self, n)[..., 0] for n in names if getattr(self, n) is not None})
-        return fit._replace(slope=fit.slope[:, 0]) if predictor else fit
+        fit = self
+        if response:
+            of_responses = fit._replace(status=None, effective_size=None)
+            fit = jax.tree.map(lambda leaf: leaf[..., 0], of_responses)
+            fit = fit._replace(status=self.status, effective_size=self.effective_size)
+        if predictor:
+            slope, slope_stderr = jax.tree.map(lambda leaf: leaf[:, 0], (fit.slope, fit.slope_stderr))
+            fit = fit._replace(slope=slope, slope_stderr=slope_stderr)
+        return fit
 
 
 def describe(coefficients: Numbers, status: Numbers, x: Numbers | None, d: int, degree: int) -> LocalFit:
@@ -64,11 +72,14 @@ def _describe(queries: tuple, scale: Array | None, d: int, degree: int) -> Local
         theta = polynomial.recentre(coefficients.swapaxes(0, 1), -x.T[:, :, None], degree).swapaxes(0, 1)
     fit = LocalFit(coefficients[:, 0], slope, status, theta, coefficients)
     if scale is not None:
-        per_unit = variance[:, 1:2]  # the value's variance, if the noise at unit weight had variance 1
-        noise = jnp.broadcast_to(scale[None, :], fit.value.shape)
-        if variance.shape[1] > 2:  # The rows' own variances replace the common one, unless that is NaN.
-            noise = 0 * noise + safe_sqrt(variance[:, 2:] / jnp.where(per_unit > 0, per_unit, 1))
-        fit = fit._replace(stderr=noise * safe_sqrt(per_unit), noise=noise, effective_size=size[:, 0])
+        per_unit = variance[:, :, 1:2]  # each target's variance, if the noise at unit weight had variance 1
+        noise = jnp.broadcast_to(scale[None, None, :], (*per_unit.shape[:2], len(scale)))
+        if variance.shape[2] > 2:  # The rows' own variances replace the common one, unless that is NaN.
+            noise = 0 * noise + safe_sqrt(variance[:, :, 2:] / jnp.where(per_unit > 0, per_unit, 1))
+        stderr = noise * safe_sqrt(per_unit)
+        fit = fit._replace(stderr=stderr[:, 0], noise=noise[:, 0], effective_size=size[:, 0])
+        if stderr.shape[1] > 1:
+            fit = fit._replace(slope_stderr=stderr[:, 1:])
     return blank(fit, status == Status.NO_NEIGHBOURS.value)
 
 
@@ -100,7 +111,7 @@ class Regression(NamedTuple):
 
     def noise(self) -> Noise:
         """The leverages and the scale of the residuals."""
-        return measure_noise(self.smoother.unmasked(), self.y, self.weights, self.robust)
+        return measure_noise(self.smoother.unmasked().for_values(), self.y, self.weights, self.robust)
 
     def at(
         self,

@@ -11,7 +11,7 @@ from scipy.optimize import minimize, minimize_scalar
 from .._core.precision import Numbers
 from .._core.status import Status
 from .batches import take
-from .choice import Request
+from .choice import Columns, Request
 from .geometry import Points, Queries
 from .polynomial import count_terms
 from .serial import Series
@@ -125,7 +125,7 @@ class Trial(NamedTuple):
             radius=rows[:most, None] if settings.span else None
         )
         strategy = Request(settings.method, False).strategy(
-            whole.geometry, most, y.shape[1], like, traced=False
+            whole.geometry, most, Columns(y.shape[1], 0), like, traced=False
         )
         # In three dimensions, even the grid is too slow to score that many rows dozens of times.
         most = most if strategy.fast and axes < 3 else SAMPLE_ROWS["direct"]

@@ -13,7 +13,7 @@ from .._core.compiled import place
 from .._core.precision import Numbers
 from .apart import HEAVY_ROWS
 from .batches import over_all_rows, padded, take
-from .choice import Request
+from .choice import Columns, Request
 from .engine import fit_local
 from .folding import fit_traced
 from .geometry import Geometry, Points, Queries, Sample
@@ -70,7 +70,12 @@ class Smoother(NamedTuple):
 
     def for_values(self) -> "Smoother":
         """The smoother whose variances are those of the values, and not of a slope."""
-        return self._replace(geometry=dataclasses.replace(self.geometry, target=0))
+        return self._replace(geometry=dataclasses.replace(self.geometry, targets=(0,)))
+
+    def for_slopes_too(self) -> "Smoother":
+        """The smoother that finds the variances of the value and of each slope."""
+        targets = tuple(range(1 + self.points.x.shape[1]))
+        return self._replace(geometry=dataclasses.replace(self.geometry, targets=targets))
 
     def locate(self, queries: Points | Queries) -> Queries:
         """Queries with the radii that a span gives them."""
@@ -105,7 +110,8 @@ class Smoother(NamedTuple):
             return fit_traced(request, geometry, rows, queries)
 
         q = len(queries.x)
-        strategy = request.strategy(geometry, len(y), y.shape[1] + rows.noise.shape[1], queries, traced=False)
+        columns = Columns(y.shape[1], rows.noise.shape[1])
+        strategy = request.strategy(geometry, len(y), columns, queries, traced=False)
         problem, rows = normalise(geometry, rows, request.weighted and strategy.keeps_heavy_apart)
         queries = padded(queries)
         return take(

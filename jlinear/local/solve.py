@@ -43,7 +43,7 @@ class Polynomials(NamedTuple):
 
     coefficients: Numbers  # (q, terms, r)
     influence: Numbers  # (q, terms) the polynomial that, times a row's weight, is its lᵢ
-    variance: Numbers  # (q, s)
+    variance: Numbers  # (q, targets, s)
     size: Numbers  # (q, s) (Σ w)² / Σ w²v, which for v = 1 is the effective sample size
     status: Numbers  # (q,)
 
@@ -59,9 +59,8 @@ def from_moments(geometry: Geometry, moments: Moments) -> Estimate:
     """Each entry of XᵀWX is the moment of a product of two terms."""
     d = len(moments.unit)
     products = moments.sums.powers[polynomial.products(d, geometry.degree)]
-    degrees = polynomial.exponents(d, geometry.degree).sum(axis=1)
     rounding = moments.rounding * jnp.finfo(products.dtype).eps * jnp.abs(small.diagonal(products))
-    error = jax.lax.stop_gradient(moments.sums.error[degrees] + rounding)
+    error = jax.lax.stop_gradient(moments.sums.error + rounding)
     equations = Equations(products[:, :, 0], moments.sums.rhs, products[:, :, 1:])
     return Estimate(equations, error, moments.centre, moments.unit)
 
@@ -84,8 +83,8 @@ def solve_if_trusted(geometry: Geometry, queries: Queries, estimate: Estimate) -
 
     # A term may be given up, if it would be even with exact sums.
     trusted = jnp.all((pivots > 0) | (_least_pivots(geometry, unit) * mass > least_trusted), axis=0)
-    variance_error = jnp.sum(error[:, 1:] * influence[:, None] ** 2, axis=0)
-    trusted &= jnp.all(variance_error <= 8 * tolerance * fit.variance, axis=0)
+    variance_error = jnp.sum(error[:, None, 1:] * influence[:, :, None] ** 2, axis=0)
+    trusted &= jnp.all(variance_error <= 8 * tolerance * fit.variance, axis=(0, 1))
     if queries.radius is not None:
         trusted &= jnp.all(queries.radius > 0, axis=1)
     fit = fit._replace(status=jnp.where(trusted, fit.status, DOUBTFUL))
@@ -95,27 +94,31 @@ def solve_if_trusted(geometry: Geometry, queries: Queries, estimate: Estimate) -
 def solve(
     geometry: Geometry, equations: Equations, to_query: Array | None, unit: Array, floor: Array
 ) -> tuple[Polynomials, Array, Array]:
-    """The fit, the pivots, and the influence in the terms φ. A term whose pivot is below `floor` is given up.
+    """The fit, the pivots, and each target's influence in the terms φ.
 
+    A term whose pivot is below `floor` is given up.
     `to_query` turns coefficients of φ into those of the monomials in (x − query) / unit, if they differ.
     """
     gram, rhs, squared = equations
-    target = (small.identity(len(gram), floor) if to_query is None else to_query)[geometry.target]
-    if geometry.target:
-        target = target / unit[geometry.target - 1][None]
+    per_unit = polynomial.monomials(1 / unit, geometry.degree)
+    readers = small.identity(len(gram), floor) if to_query is None else to_query
+    targets = jnp.stack([readers[term] * per_unit[term][None] for term in geometry.targets], axis=1)
     floor = jnp.maximum(floor, _least_pivots(geometry, unit) * gram[0, :1])
-    solved, pivots = small.solve(gram, jnp.concatenate([rhs, target[:, None]], axis=1), floor)
+    solved, pivots = small.solve(gram, jnp.concatenate([rhs, targets], axis=1), floor)
 
-    influence = solved[:, -1]
-    variance = jnp.sum(squared * influence[:, None, None] * influence[None, :, None], axis=(0, 1))
+    responses = rhs.shape[1]
+    influence = solved[:, responses:]
+    spread = squared[:, :, None] * influence[:, None, :, None] * influence[None, :, :, None]
+    variance = jnp.maximum(spread.sum(axis=(0, 1)), 0)
+    solved = solved[:, : responses + 1]
     size = gram[0, :1] ** 2 / jnp.where(squared[0, 0] > 0, squared[0, 0], 1)
     if to_query is not None:
         solved = small.product(to_query, solved)
-    solved = solved * polynomial.monomials(1 / unit, geometry.degree)[:, None]
+    solved = solved * per_unit[:, None]
     status = first_status(
         (pivots[0] == 0, Status.NO_NEIGHBOURS), (jnp.any(pivots == 0, axis=0), Status.RANK_DEFICIENT)
     )
-    fit = Polynomials(solved[:, :-1], solved[:, -1], jnp.maximum(variance, 0), size, status)
+    fit = Polynomials(solved[:, :-1], solved[:, -1], variance, size, status)
     return fit, pivots, influence
 
 

@@ -77,7 +77,7 @@ def _residual_share(fit: Polynomials, weights: Array, leverage: Array, passed: A
 def _common_noise(rows: tuple[Array, Polynomials, Array], peak: float) -> tuple[Array, Array]:
     """δ₁, and the SD of the noise, which is NaN if no residual is left."""
     y, fit, weights = rows
-    delta1 = _residual_share(fit, weights, weights * fit.influence[:, 0] * peak, fit.variance[:, 0]).sum()
+    delta1 = _residual_share(fit, weights, weights * fit.influence[:, 0] * peak, fit.variance[:, 0, 0]).sum()
     least = jnp.finfo(y.dtype).eps ** 0.5 * jnp.sum(weights > 0, dtype=y.dtype)
     squares = jnp.sum(weights[:, None] * residuals(y, fit) ** 2, axis=0)
     return delta1, safe_sqrt(squares / jnp.where(delta1 > least, delta1, jnp.nan))
@@ -90,7 +90,7 @@ def _own_noise(rows: tuple, peak: float, scale: Array) -> tuple[Array, Array]:
     if errors is None:
         errors = residuals(y, fit)
     leverage = weights * fit.influence[:, 0] * peak
-    share = _residual_share(fit, weights, leverage, weights * fit.variance[:, 1])[:, None]
+    share = _residual_share(fit, weights, leverage, weights * fit.variance[:, 0, 1])[:, None]
     # A row that fits itself has no residual to go by, and borrows the common scale.
     borrowed = jnp.nan_to_num(scale**2)[None, :] / jnp.where(weights > 0, weights, 1)[:, None]
     tiny = jnp.finfo(y.dtype).eps ** 0.5

@@ -114,7 +114,7 @@ def test_lowess_on_enough_rows_for_the_tree():
         ("grid", 1, {"tau": None, "span": 0.5, "kernel": "gaussian"}, "no span"),
         ("grid", 1, {"tau": np.ones((100, 1))}, "one tau for all the queries"),
         ("grid", 1, {"causal": True}, "causal=False"),
-        ("grid", 1, {"coordinates": (np.arange(100.0),) * 2}, "no coordinates"),
+        ("grid", 1, {"coordinates": (np.eye(100, 4),) * 2}, "three coordinates"),
         ("tree", 1, {}, "a kernel with a polynomial"),
         ("tree", 2, {"kernel": "tricube"}, "one predictor"),
         ("tree", 1, {"kernel": "tricube", "causal": True}, "causal=False"),

@@ -29,10 +29,11 @@ from .. import polynomial
 from ..batches import Order
 from ..geometry import Geometry, Queries, Sample
 from .boxes import REACH, Boxed, Layout, each_chunk, find_boxes, lay_out, position
-from .method import Moments, Sums, columns
+from .method import Moments, Sums, columns, for_each_term
 
 DENSITY = 3  # nodes in a box
 MARGIN = 7  # boxes on either side of its own whose nodes a point touches
+_CACHED_COLUMNS = 4  # With more, a step takes fewer chunks, so that it still fits the cache.
 NODES = np.arange(-DENSITY * MARGIN, DENSITY * (MARGIN + 1) + 1) / DENSITY
 
 
@@ -154,38 +155,49 @@ def _spread(chunk: tuple[Array, Array], shared: tuple[Layout, Array], points: tu
 
 
 def _read(
-    degrees: tuple[int, ...],
+    groups: tuple[tuple[int, int], ...],
     chunk: tuple[Array, Array],
     shared: tuple[Layout, Array],
     points: Array,
     nodes: Array,
 ) -> dict:
-    """Each column's moments, up to its degree."""
-    (layout, readers), (chunks, _, d), n = shared, points.shape, shared[1].shape[2]
-    fields = {(column, (0,) * d): nodes[:, column] for column in range(len(degrees))}
-    for axis in _axis_order(d):
-        for column, power in list(fields):
-            count = degrees[column] - sum(power) + 1
-            found = _along(jax.lax.collapse(readers[axis, :count], 0, 2), fields[column, power], 1 + axis)
-            for k, part in enumerate(jnp.split(found, count, axis=1 + axis)):
-                fields[column, (*power[:axis], k, *power[axis + 1 :])] = part
-    wanted = [
-        (c, tuple(power))
-        for c, most in enumerate(degrees)
-        for power in polynomial.exponents(d, most).tolist()
+    """Each column's moments. The columns come in groups, each with its count and its highest degree."""
+    layout, readers = shared
+    cell, real = chunk
+    chunks, _, d = points.shape
+    n = readers.shape[2]
+    ends = np.cumsum([count for count, _ in groups])
+    parts = [
+        _series(readers, jax.lax.collapse(part, 0, 2), degree).reshape(chunks, -1, n ** (d - 1))
+        for part, (count, degree) in zip(jnp.split(nodes, ends[:-1], axis=1), groups, strict=True)
+        if count
     ]
-    series = jnp.stack([fields[key] for key in wanted], axis=1).reshape(chunks, len(wanted) * n, -1)
-    t = position(layout, points, chunk[0])
-    series = series if d == 1 else matmul(series, _products(t[1:], n))
-    return {
-        "sums": jnp.where(chunk[1][:, None], _horner(series.reshape(chunks, len(wanted), n, -1), t[0]), 0)
-    }
+    series = jnp.concatenate(parts, axis=1)
+    t = position(layout, points, cell)
+    if d > 1:
+        series = matmul(series, _products(t[1:], n))
+    sums = _horner(series.reshape(chunks, -1, n, series.shape[-1]), t[0])
+    return {"sums": jnp.where(real[:, None], sums, 0)}
+
+
+def _series(readers: Array, nodes: Array, degree: int) -> Array:
+    """From the nodes around some boxes, each moment's polynomial in each box, as (boxes, moments, n, …)."""
+    d = nodes.ndim - 1
+    fields = {(0,) * d: nodes}  # by the power of u on each axis
+    for axis in _axis_order(d):
+        for power in list(fields):
+            count = degree - sum(power) + 1
+            found = _along(jax.lax.collapse(readers[axis, :count], 0, 2), fields[power], 1 + axis)
+            for k, part in enumerate(jnp.split(found, count, axis=1 + axis)):
+                fields[*power[:axis], k, *power[axis + 1 :]] = part
+    return jnp.stack([fields[*power] for power in polynomial.exponents(d, degree).tolist()], axis=1)
 
 
 def _walk(count: int, moments: int, plan: Boxed, visit: Callable, totals: list) -> list:
     points, d = plan.x.shape
     platform = platforms.current()
-    size, together = _SIZES[d].chunk, _SIZES[d].together
+    size = _SIZES[d].chunk
+    together = max(1, min(_SIZES[d].together, _CACHED_COLUMNS * _SIZES[d].together // count))
     if platform.width > 1:  # As many chunks as there is room for, but not many more than the points fill.
         entries = 2 * count * len(NODES) ** d + size * 18 * (max(moments, count) + 18 ** max(d - 2, 0))
         together = max(together, min(platform.room // entries, 3 * points // (2 * size)))
@@ -240,9 +252,9 @@ class Grid:
         return Moments(sums, None, width[:, None])
 
 
-@jit(static_argnums=0)
+@jit(static_argnums=(0, 5))
 def _prepare(
-    always: bool, geometry: Geometry, rows: Sample, queries: Queries, wanted: Array | None
+    always: bool, geometry: Geometry, rows: Sample, queries: Queries, wanted: Array | None, positive: int
 ) -> tuple[Grid, Order]:
     """The grid of these rows, and the queries that it can serve, box by box."""
     m, d = rows.x.shape
@@ -259,7 +271,7 @@ def _prepare(
     repays = always or _repays(boxed_rows.ends, ends, d, geometry.axes)
 
     w, wy, noise = columns(rows)
-    plain = _make_field(geometry, boxed_rows, jnp.hstack([w, wy]), 1, repays)
+    plain = _make_field(geometry, boxed_rows, jnp.hstack([w, wy]), 1 + positive, repays)
     squared = _make_field(geometry, boxed(True), noise, noise.shape[1], repays) if noise.size else None
     return Grid(plain, squared), Order(order, jnp.where(repays, ends[outside - 1], 0))
 
@@ -309,7 +321,7 @@ def _field_sums(geometry: Geometry, field: Field, squared: bool, x: Array, real:
     readers = jax.vmap(functools.partial(_readers, _order(geometry), top))(precision)
     inputs = {"shared": (field.layout, readers), "points": x, "nodes": field.nodes}
     walk = functools.partial(_walk, len(field.nodes), moments)
-    read = functools.partial(_read, (top,) * weights + (geometry.degree,) * others)
+    read = functools.partial(_read, ((weights, top), (others, geometry.degree)))
     start = {"sums": jnp.zeros((moments, q + _SIZES[d].chunk), dtype)}
     by_box = sweep(walk, queries, read, inputs, start)["sums"]
 
@@ -323,7 +335,7 @@ def _field_sums(geometry: Geometry, field: Field, squared: bool, x: Array, real:
     return Sums(
         sums[: weights * powers].reshape(weights, powers, q).swapaxes(0, 1),
         sums[weights * powers :].reshape(others, geometry.terms, q).swapaxes(0, 1),
-        peak * (near * nearby.T[None] + far * field.mass[None, :, None]),
+        for_each_term(geometry, peak * (near * nearby.T[None] + far * field.mass[None, :, None])),
     )
 
 

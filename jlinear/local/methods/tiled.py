@@ -20,7 +20,7 @@ from ..batches import Order, split, take
 from ..distances import expanded_distances, squared_distances
 from ..geometry import Geometry, Queries, Sample
 from ..tiles import Tiles, compact_order, each_flagged, tile_sizes
-from .method import Moments, Sums, columns
+from .method import Moments, Sums, columns, for_each_term
 
 _NEGLIGIBLE = 1e-4  # A tile is skipped if its kernel weight is below this many ε.
 _REACH = 10  # SDs of a Gaussian at which its weight is about that small
@@ -181,7 +181,7 @@ def _tile_sums(tiling: Tiling, _: None, geometry: Geometry, tile: QueryTile, row
 def _error(
     geometry: Geometry, batch: Queries, middle: Array, centre: Array, unit: Array, skipped: Array, mass: Array
 ) -> Array:
-    """How far Σ w, Σ w u² and Σ w u⁴ may be off, as (degree + 1, q)."""
+    """How far Σ w, Σ w u² and Σ w u⁴ may be off, as (terms, q)."""
     geometry, batch, mass = jax.lax.stop_gradient((geometry, batch, mass))
     # Expanded distances, which give every kernel its derivatives, cancel in proportion to this.
     off_centre = jnp.sum(((batch.at.T - middle) * geometry.sharpness(batch).T) ** 2, axis=0)
@@ -194,4 +194,4 @@ def _error(
         reach = jnp.minimum(reach, edge + jnp.abs(batch.x.T - centre))
     farthest = polynomial.bounded(reach / unit, geometry.degree).max(axis=0)
     errors += [skipped * farthest ** (2 * k) for k in range(1, geometry.degree + 1)]
-    return jnp.stack(errors)
+    return for_each_term(geometry, jnp.stack(errors))

@@ -26,7 +26,7 @@ from .. import polynomial
 from ..batches import Order, power_of_two, split, take
 from ..geometry import Geometry, Queries, Sample
 from ..ordering import spatial_order
-from .method import Moments, Sums, columns
+from .method import Moments, Sums, columns, for_each_term
 
 LEAF = 32  # rows in a leaf, and queries that share their ranges
 
@@ -47,12 +47,15 @@ class Tree:
     x: Array  # (leaves, LEAF)
     values: Array  # (leaves, LEAF, columns) w, each wy and each w²v
     blocks: Blocks
+    # How many columns go with the kernel and not its square, and how many of those are never negative.
+    plain: int = dataclasses.field(metadata={"static": True})
+    weights: int = dataclasses.field(metadata={"static": True})
 
     batch = 4096
     sees_every_row = True
 
     def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
-        sums = _sums(self, geometry, 1 + rows.y.shape[1], batch, real)
+        sums = _sums(self, geometry, batch, real)
         return Moments(sums, None, geometry.unit(batch).T)
 
 
@@ -80,13 +83,15 @@ def _kernels(geometry: Geometry, dtype: np.dtype) -> tuple[np.ndarray, np.ndarra
     return plain.astype(dtype), np.convolve(plain, plain).astype(dtype)
 
 
-@jit
-def prepare(geometry: Geometry, rows: Sample, queries: Queries, wanted: Array | None) -> tuple[Tree, Order]:
+@jit(static_argnums=4)
+def prepare(
+    geometry: Geometry, rows: Sample, queries: Queries, wanted: Array | None, positive: int
+) -> tuple[Tree, Order]:
     """The tree of these rows, and the wanted queries in ascending order."""
-    return _grow(geometry, rows), spatial_order(queries.x, geometry.tau, wanted, 1, 0.0)
+    return _grow(geometry, rows, positive), spatial_order(queries.x, geometry.tau, wanted, 1, 0.0)
 
 
-def _grow(geometry: Geometry, rows: Sample) -> Tree:
+def _grow(geometry: Geometry, rows: Sample, positive: int) -> Tree:
     length, finfo = max(2 * LEAF, power_of_two(len(rows.x))), jnp.finfo(rows.x.dtype)
     places = jnp.arange(length, dtype=jnp.int32)
     x, values = take((rows.x[:, 0], jnp.hstack(columns(rows))), take(order_of(rows.x[:, 0]), places))
@@ -115,7 +120,8 @@ def _grow(geometry: Geometry, rows: Sample) -> Tree:
         return (moved[:, :, 0::2] + moved[:, :, 1::2]).at[:, :, 0].set(0), None
 
     upper = jax.lax.scan(merge, jnp.zeros_like(bottom), length=leaves.bit_length() - 1)[0]
-    return Tree(x, values, Blocks(jnp.concatenate([upper, bottom], axis=2), centre, unit))
+    blocks = Blocks(jnp.concatenate([upper, bottom], axis=2), centre, unit)
+    return Tree(x, values, blocks, 1 + rows.y.shape[1], 1 + positive)
 
 
 def _bounds(geometry: Geometry, tree: Tree, x: Array, sharpness: Array) -> Array:
@@ -175,8 +181,8 @@ def _walk(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
         return jax.lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), step, totals)
 
 
-def _sums(tree: Tree, geometry: Geometry, plain: int, batch: Queries, real: Array) -> Sums:
-    """The first `plain` of the tree's columns go with the kernel, and the others with its square."""
+def _sums(tree: Tree, geometry: Geometry, batch: Queries, real: Array) -> Sums:
+    plain = tree.plain
     top = 2 * geometry.degree
     dtype = batch.x.dtype
     together = min(LEAF, len(real))
@@ -216,6 +222,8 @@ def _sums(tree: Tree, geometry: Geometry, plain: int, batch: Queries, real: Arra
     )
     scale = polynomial.powers(polynomial.bounded(window / unit, geometry.degree), top + 1)[:, None]
     sums, size = (jax.lax.collapse(a, 2, 4) for a in (near + far * scale, size * scale))
-    weights = np.delete(np.arange(sums.shape[1]), range(1, plain))
+    weights = np.delete(np.arange(sums.shape[1]), range(tree.weights, plain))
     error = 4 * jnp.finfo(dtype).eps * jax.lax.stop_gradient(size[::2, weights])
-    return Sums(sums[:, weights], sums[: geometry.degree + 1, 1:plain], error)
+    return Sums(
+        sums[:, weights], sums[: geometry.degree + 1, tree.weights : plain], for_each_term(geometry, error)
+    )
