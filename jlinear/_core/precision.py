@@ -20,7 +20,7 @@ _LEAST_STEPS = 1e3
 _ROUNDINGS = 16
 
 
-def matmul(a: Array, b: Array) -> Array:
+def matmul(a: Array | np.ndarray, b: Array | np.ndarray) -> Array:
     """`a @ b` at full precision. A GPU's default float32 product keeps about three digits."""
     if is_sparse(a) or is_sparse(b):
         return a @ b

@@ -63,5 +63,7 @@ def as_stored(found: Sandwich | None) -> dict[str, Any] | None:
 def from_stored(stored: dict[str, Any] | None) -> Sandwich | None:
     if stored is None:
         return None
-    influence = stored.get("influence")
-    return Sandwich(**stored | {"influence": influence and Influence(**influence)})
+    found = Sandwich(**stored)
+    if found.influence is None:
+        return found
+    return found._replace(influence=Influence(**stored["influence"]))

@@ -12,7 +12,7 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import betainc, gammaincc
 
 from .._core.compiled import jit
-from .._core.precision import matmul
+from .._core.precision import Numbers, matmul
 from . import freedom
 from .freedom import Influence
 from .student import critical_value, two_sided_tail
@@ -22,8 +22,8 @@ class Uncertainty(NamedTuple):
     """All that a function of θ needs of a fit's errors."""
 
     root: Array
-    df: Array  # unless a sandwich with an influence is in force
-    robust: Array
+    df: Numbers  # unless a sandwich with an influence is in force
+    robust: Numbers
     influence: Influence | None
 
 

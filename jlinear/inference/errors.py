@@ -50,7 +50,7 @@ class Reason(enum.IntEnum):
 class Sandwich(NamedTuple):
     """A covariance that does not trust the model, and how far it can itself be trusted."""
 
-    root: Array
+    root: Numbers
     # Its basis is relative to the fit's factor. Without it, t has its conventional degrees of freedom.
     influence: Influence | None = None
     reason: Any = Reason.ASKED.value  # with VARIANCE_AGREES, the classical errors hold and the rest is 0
@@ -102,7 +102,8 @@ def _automatic(scores: Scores) -> Sandwich:
     model = scores.model
     copies = jnp.sign(scores.weights)
     if not model.is_likelihood:
-        return Sandwich(*jackknife.of_rows(scores, copies), Reason.NO_LIKELIHOOD.value)
+        root, influence = jackknife.of_rows(scores, copies)
+        return Sandwich(root, influence, Reason.NO_LIKELIHOOD.value)
 
     fixed = jax.lax.stop_gradient(scores)
     survey = jnp.array(False)
@@ -120,8 +121,8 @@ def _automatic(scores: Scores) -> Sandwich:
     reason = jnp.where(survey, Reason.SURVEY_WEIGHTS.value, reason)
     needed = jax.jit(lambda: jackknife.of_rows(scores, copies))  # traced once, for its shapes and its branch
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(needed))
-    found = jax.lax.cond(reason == Reason.VARIANCE_AGREES.value, lambda: zeros, needed)
-    return Sandwich(*found, reason)
+    root, influence = jax.lax.cond(reason == Reason.VARIANCE_AGREES.value, lambda: zeros, needed)
+    return Sandwich(root, influence, reason)
 
 
 def _white(scores: Scores, kind: str) -> Sandwich:

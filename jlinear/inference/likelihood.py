@@ -212,7 +212,8 @@ def _new_rows(theta: Array, X: Any) -> Array:
 @jit
 def _predict(theta: Array, X: Array, errors: Uncertainty) -> tuple[Array, Array, Array]:
     z, jacobian = linearise(lambda theta: matmul(with_intercept(X, len(theta)), theta), theta)
-    return z, *spread(jacobian, errors)
+    variance, df = spread(jacobian, errors)
+    return z, variance, df
 
 
 @jit

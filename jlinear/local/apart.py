@@ -18,10 +18,9 @@ def find_heavy_rows(weights: Array) -> tuple[Array, Array]:
     """The heaviest rows, and a weight that no other exceeds."""
     weights = jax.lax.stop_gradient(weights)
     most = weights.max()
-    share = (weights / jnp.where(most > 0, most, 1)).astype(
-        jnp.float32
-    )  # XLA selects quickly only in float32.
-    top = jax.lax.top_k(share, HEAVY_ROWS + 1)[1]
+    share = weights / jnp.where(most > 0, most, 1)
+    # XLA selects quickly only in float32.
+    _, top = jax.lax.top_k(share.astype(jnp.float32), HEAVY_ROWS + 1)
     least = max(jnp.finfo(weights.dtype).max ** -0.3, 1e-30) * most  # Squared weights must stay finite.
     return top[:-1], jnp.maximum(1.001 * take(weights, top[-1]), least)
 

@@ -19,7 +19,7 @@ from .._core.compiled import jit
 from .._core.flow import when, while_loop
 from .._core.kernels import times
 from .._core.platforms import if_serial
-from .._core.precision import matmul
+from .._core.precision import Numbers, matmul
 from .._core.status import Status, first_status
 from ..models.model import Model
 from ..models.priors import Prior
@@ -41,7 +41,7 @@ class Factor(NamedTuple):
     going: Array
 
 
-def factorise(problem: Problem, point: Array | None, basis: Array, opening: Array | None = None) -> Factor:
+def factorise(problem: Problem, point: Array | None, basis: Array, opening: Numbers = None) -> Factor:
     """Factor the Hessian of cost plus prior, from `Problem.expand`. `basis` is an earlier factor, or I."""
     limit = 1e3 * problem.eps if problem.small else problem.eps**0.4
     # Multiplying by a basis doubles the work of a pass, so a large problem first tries without.

@@ -15,6 +15,7 @@ from jax import Array
 
 from .._core.compiled import jit
 from .._core.flow import when, while_loop
+from .._core.precision import Numbers
 from .._core.status import Status, first_status
 from ..models.model import Model
 from ..models.priors import Prior
@@ -31,11 +32,11 @@ _CHEAP_STEPS = 20
 
 class _Memory(NamedTuple):
     basis: Array
-    opening: Array  # whether the next step is the first
+    opening: Array | np.bool_  # whether the next step is the first
 
 
 class _Start(NamedTuple):
-    point: Array
+    point: Numbers
     memory: _Memory
     taken: Array | int  # the steps that it took to get here
 
@@ -86,7 +87,7 @@ def first_point(problem: Problem, start: Array | None) -> Solution:
 
 
 def _descend(
-    method: Stepper, first: _Start, max_steps: int, tolerance: float, path: Array | None = None
+    method: Stepper, first: _Start, max_steps: Numbers, tolerance: float, path: Array | None = None
 ) -> Solution:
     found = minimise(method, first.point, first.memory, max_steps, tolerance, first.taken, path)
     return found._replace(memory=found.memory.basis)
@@ -182,7 +183,7 @@ def _clearing(proposal: Proposal, point: Array) -> Proposal:
 def _granted(proposal: Proposal) -> tuple[Array, Attempt]:
     """Whether a step needs a trial, and one that passes for the opening step, which does not."""
     zero = jnp.zeros_like(proposal.cost)
-    return ~proposal.opening, Attempt(zero, proposal.cost, zero)
+    return jnp.logical_not(proposal.opening), Attempt(zero, proposal.cost, zero)
 
 
 @jit

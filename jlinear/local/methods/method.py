@@ -21,8 +21,8 @@ class Moments(NamedTuple):
     """Sums of the monomials in u = (x − centre) / unit. Each method chooses its centre and its unit."""
 
     sums: Sums
-    centre: Array | None  # (d, q) or (d, 1), or None for the queries themselves
-    unit: Array  # likewise
+    centre: Array | None  # (d, q), or None for the queries themselves
+    unit: Array  # (d, q) or (d, 1)
     rounding: Array | float = 1.0  # of each sum, in units of ε
 
 

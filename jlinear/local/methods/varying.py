@@ -36,7 +36,8 @@ class Varying:
 
     def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
         sums = self.means.moments(self.geometry, rows, _at_coordinates(batch), real).sums
-        return Moments(_unpack(geometry, sums), self.centre[:, None], self.unit[:, None])
+        centre = jnp.broadcast_to(self.centre[:, None], batch.x.T.shape)
+        return Moments(_unpack(geometry, sums), centre, self.unit[:, None])
 
 
 def count_columns(geometry: Geometry, responses: int, noises: int) -> int:
