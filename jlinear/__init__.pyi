@@ -22,6 +22,7 @@ from .inference.resampling import cross_validate as cross_validate
 from .inference.resampling import fit_many as fit_many
 from .inference.resampling import permutation_test as permutation_test
 from .local.attention import local_attention as local_attention
+from .local.bands import Band as Band
 from .local.kernels import Kernel as Kernel
 from .local.lwr import lwr as lwr
 from .local.regression import LocalFit as LocalFit

@@ -215,6 +215,12 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
     add = group.add_mutually_exclusive_group().add_argument
     add("--lowess", action="store_true", help="R's lowess (default: span 2/3, 3 robust passes)")
     add("--logistic", action="store_true", help="the response has two classes, and the fit is a probability")
+    add(
+        "--model",
+        choices=["linear", "poisson", "logistic", "probit"],
+        help="the local model: poisson for counts, and logistic or probit for labels or proportions",
+    )
+    group.add_argument("--exposure", metavar="COL", help="what each count is a count per (--model poisson)")
     group.add_argument("--ridge", type=_positive(), metavar="R", help="the local logistic fit's penalty")
 
 

@@ -204,11 +204,27 @@ def classes(table: Table, name: str, options: Namespace) -> pd.Categorical:
     if model != "softmax":
         common = " nor ".join(map(repr, counts.index[:2]))
         problem = f"is neither {common}; this model needs two classes, and the column has {len(counts):,}"
-        problem += "; --model softmax takes more" * bool(model)
+        problem += "; --model softmax takes more" * (options.command == "fit")
         table.refuse_first(table.column(name), ~text.isin(counts.index[:2]), problem)
     elif looks_unique(len(counts), len(text)):
         raise ValueError(f"{name!r} has {len(counts):,} values in {len(text):,} rows, too many to be classes")
     return labels
+
+
+def counts(table: Table, name: str, options: Namespace) -> pd.Series:
+    """A response for Poisson regression."""
+    y = numbers(table, name, options)
+    table.refuse_first(table.column(name), y < 0, "is negative, and --model poisson needs counts")
+    return y
+
+
+def offset(table: Table, options: Namespace) -> dict[str, np.ndarray]:
+    """The estimators' argument `offset`, if a column of exposures was named."""
+    if options.exposure is None:
+        return {}
+    exposure = numbers(table, options.exposure, options)
+    table.refuse_first(table.column(options.exposure), exposure <= 0, "is an exposure, so it must be above 0")
+    return {"offset": np.log(exposure.to_numpy())}
 
 
 def weights(table: Table, options: Namespace) -> np.ndarray | None:

@@ -6,6 +6,7 @@ _OF_A_BAND = "band level variance correct_bias simultaneous derivative"
 _NOT_WITH = {
     "--lowess": f"tau degree kernel scale coordinates criterion curve method weights add {_OF_A_BAND}",
     "--logistic": "robust_passes criterion method variance",
+    "--model": "robust_passes variance",
     "--model linear": "firth max_epochs rule exposure",
     "--model logistic": "max_epochs rule exposure",
     "--model probit": "firth max_epochs rule exposure",
@@ -59,6 +60,14 @@ def _settle_smooth(args: Namespace) -> None:
         _refuse_with("--logistic", args)
         _require(len(args.y) == 1, "--logistic takes one --y")
         _require(not {"leverage", "size"} & set(args.add), "--logistic has no leverage or size to add")
+    if args.model == "linear":
+        args.model = None
+    if args.model:
+        _refuse_with("--model", args)
+        _require(len(args.y) == 1, "--model takes one --y")
+        _require("size" not in args.add, "--model has no size to add")
+        _require(args.band != "prediction", "--band prediction needs --model linear")
+    _require(args.model == "poisson" or args.exposure is None, "--exposure needs --model poisson")
     _require(args.logistic or args.ridge is None, "--ridge needs --logistic")
     _require(len(args.y) == 1 or not args.robust_passes, "--robust-passes takes one --y")
     _require(not (args.predict and "leverage" in args.add), "the rows of --predict have no leverage")

@@ -33,12 +33,12 @@ def run(args: Namespace) -> int:
         used = [*names.predictors, *names.sources, names.target, args.weights, args.exposure, args.groups]
         table = cells.complete_rows(table, used, args)
         y = None if names.target is None else _target(table, names.target, args)
-        offset = _offset(table, args)
+        offset = cells.offset(table, args)
         predictors = _predictors(table, names.predictors, names.coded, args)
         X = frame(predictors, table, args)
         weights = cells.weights(table, args)
         rows, queries = new_rows(predictors, table, args, args.exposure) if args.predict else (table, X)
-        new_offset = _offset(rows, args)
+        new_offset = cells.offset(rows, args)
         groups = {"groups": cells.categories(table, args.groups, args).codes} if args.groups else {}
     if args.formula:  # The estimator finds the response among the columns.
         X = X.assign(**frame(_predictors(table, names.sources, names.coded, args), table, args))
@@ -116,18 +116,9 @@ def _as_series(X: pd.DataFrame, args: Namespace) -> pd.DataFrame:
 def _target(table: tables.Table, name: str, args: Namespace) -> np.ndarray | pd.Categorical:
     if args.model not in ("linear", "poisson"):
         return cells.classes(table, name, args).as_ordered()
-    y = cells.numbers(table, name, args)
     if args.model == "poisson":
-        table.refuse_first(table.column(name), y < 0, "is negative, and --model poisson needs counts")
-    return y.to_numpy()
-
-
-def _offset(table: tables.Table, args: Namespace) -> dict[str, np.ndarray]:
-    if args.exposure is None:
-        return {}
-    exposure = cells.numbers(table, args.exposure, args)
-    table.refuse_first(table.column(args.exposure), exposure <= 0, "is an exposure, so it must be above 0")
-    return {"offset": np.log(exposure.to_numpy())}
+        return cells.counts(table, name, args).to_numpy()
+    return cells.numbers(table, name, args).to_numpy()
 
 
 def _estimator(args: Namespace) -> Any:

@@ -14,6 +14,7 @@ from sklearn.base import clone
 
 from .. import plot
 from ..plot.drawing import PLAIN
+from ..plot.varying import can_draw
 
 _DOTS_PER_INCH, _MOST_PANELS = 130, 60
 # A group's title, its estimator, and the X, y and weights that it was fitted on.
@@ -42,6 +43,9 @@ def fit(
     args: Namespace,
 ) -> None:
     """A panel for each group and response: a curve for one predictor, a surface for two, or residuals."""
+    if can_draw(smooths[0][1]):
+        _coefficients(path, smooths, args.level)
+        return
     kinds = smooths[0][2].dtypes
     has_axes = not args.coordinates and not any(isinstance(kind, pd.CategoricalDtype) for kind in kinds)
     surface = has_axes and len(kinds) == 2
@@ -52,12 +56,24 @@ def fit(
             alone = clone(model).set_params(tau=model.tau_, span=model.span_).fit(X, y[response], weights)
             alone._for_band = model._for_band  # The picture's band is then the table's.
             model = alone
+        if args.exposure is not None:
+            y = (y / np.exp(model._offset)[:, None]).add_suffix(f" per {args.exposure}")
+            response = y.columns[0]
         if has_axes and len(kinds) == 1:
             plot.smooth(model, X, y[response], band=args.band or "auto", ax=ax, **band)
         elif surface:
             plot.surface(model, X, y[response], ax=ax)
         else:
             plot.residuals(model, X, y[response], ax=ax)
+    figure.savefig(path, dpi=_DOTS_PER_INCH)
+
+
+def _coefficients(path: Path, smooths: Sequence[Smooth], level: float) -> None:
+    """A panel for each group and varying coefficient."""
+    panels = [(title, model, name) for title, model, *_ in smooths for name in model._coefficient_names]
+    figure, axes = _panels([f"{title} {name}".strip() for title, _, name in panels], (7, 5.5))
+    for ax, (_, model, name) in zip(axes, panels, strict=False):
+        plot.varying_coefficient(model, name, level=level, ax=ax)
     figure.savefig(path, dpi=_DOTS_PER_INCH)
 
 

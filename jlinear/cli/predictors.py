@@ -151,10 +151,10 @@ def frame(predictors: dict[str, Predictor], table: Table, options: Namespace) ->
 
 
 def new_rows(
-    predictors: dict[str, Predictor], fitted: Table, options: Namespace, other: str | None
+    predictors: dict[str, Predictor], fitted: Table, options: Namespace, *others: str | None
 ) -> tuple[Table, pd.DataFrame]:
-    """The table that --predict names, and its predictors. The `other` column must have values too."""
+    """The table that --predict names, and its predictors. The `others` must have values too."""
     names = [predictor.name for predictor in predictors.values()]
     table = tables.read(options.predict, options, names, fitted)
-    table = cells.complete_rows(table, [*names, other], options)
+    table = cells.complete_rows(table, [*names, *others], options)
     return table, frame(predictors, table, options)

@@ -14,12 +14,17 @@ from ..estimators.boundary import encoding_of
 from ..estimators.local_logistic import LocalLogisticRegression
 from ..estimators.local_regression import LocalRegression
 from ..estimators.lowess import lowess
+from ..local.batches import take
+from ..local.selection import CRITERION_NAMES
+from ..models.logistic import logistic
+from ..models.poisson import poisson
+from ..models.probit import probit
 from . import by, cells, tables
 from .output import check_paths, whole, write
 from .predictors import Predictor, frame, learn, new_rows, refuse_repeats
 from .terminal import say, working
 
-_CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "aicc": "AICc", "correlated": "Cp for correlated noise"}
+_MODELS = {"poisson": poisson, "logistic": logistic, "probit": probit}
 
 
 @dataclass
@@ -43,7 +48,8 @@ def run(args: Namespace) -> int:
         grouping = [args.by] * (args.by is not None)
         refuse_repeats(table, [*args.x, *args.y, *grouping])
         refuse_repeats(table, [*args.coordinates, *args.y, *grouping])
-        table = cells.complete_rows(table, [*args.x, *args.coordinates, *args.y, args.weights, args.by], args)
+        used = [*args.x, *args.coordinates, *args.y, args.weights, args.exposure, args.by]
+        table = cells.complete_rows(table, used, args)
         predictors: dict[str, Predictor] = {}
         for name in [*args.x, *args.coordinates]:
             predictor = learn(table, name, args)
@@ -51,7 +57,11 @@ def run(args: Namespace) -> int:
         X = frame(predictors, table, args)
         y = _responses(table, args).reset_index(drop=True)
         weights = cells.weights(table, args)
-        rows, queries = new_rows(predictors, table, args, args.by) if args.predict else (table, X)
+        rows, queries = table, X
+        if args.predict:
+            rows, queries = new_rows(predictors, table, args, args.by, args.exposure)
+        offset = cells.offset(table, args)
+        new_offset = cells.offset(rows, args)
         fitted = by.groups(table, args)
         asked = by.groups(rows, args)
     band = _band_options(table, predictors, args)
@@ -60,10 +70,11 @@ def run(args: Namespace) -> int:
         for title, own in fitted.items():
             with by.apart(title):
                 data = X.iloc[own], y.iloc[own], None if weights is None else weights[own]
-                model = _fit(*data, args)
+                model = _fit(*data, take(offset, own), args)
                 if (index := asked.get(title)) is not None:
                     at = queries.iloc[index] if args.predict else data[0]
-                    parts.append(pd.DataFrame(_columns(model, at, list(y), band, args), index))
+                    added = _columns(model, at, take(new_offset, index), list(y), band, args)
+                    parts.append(pd.DataFrame(added, index))
                 _report(title, model, len(own), args)
                 smooths.append((title, model, *data))
     for title in [title for title in asked if title not in fitted]:
@@ -108,14 +119,23 @@ def _band_options(table: tables.Table, predictors: dict[str, Predictor], args: N
 
 
 def _responses(table: tables.Table, args: Namespace) -> pd.DataFrame:
-    if not args.logistic:
+    if args.model == "poisson":
+        return cells.counts(table, args.y[0], args).to_frame()
+    if not args.logistic and (args.model is None or _holds_proportions(table, args.y[0])):
         return pd.concat([cells.numbers(table, name, args) for name in args.y], axis=1)
     labels, name = cells.classes(table, args.y[0], args), table.column(args.y[0]).name
     say(f"the fit is the probability that {name!r} is {labels.categories[1]!r}")
     return pd.DataFrame({name: labels.codes})
 
 
-def _fit(X: pd.DataFrame, y: pd.DataFrame, weights: Any, args: Namespace) -> Any:
+def _holds_proportions(table: tables.Table, name: str) -> bool:
+    values = cells.as_numbers(table.column(name), table)
+    return bool(values.between(0, 1, inclusive="neither").any())
+
+
+def _fit(
+    X: pd.DataFrame, y: pd.DataFrame, weights: Any, offset: dict[str, np.ndarray], args: Namespace
+) -> Any:
     """The fitted estimator. X's columns after those of --x are coordinates."""
     target = y.to_numpy()[:, 0] if len(args.y) == 1 else y.to_numpy()
     if args.lowess:
@@ -126,24 +146,30 @@ def _fit(X: pd.DataFrame, y: pd.DataFrame, weights: Any, args: Namespace) -> Any
         for name in ("span", "degree", "kernel", "scale", "robust_passes", "criterion", "method", "ridge")
     }
     options |= {"tau": tau, "coordinates": list(X.columns[len(args.x) :]) or None}
+    options["model"] = _MODELS.get(args.model)
     estimator: Any = LocalLogisticRegression if args.logistic else LocalRegression
     options = {name: value for name, value in options.items() if value is not None}
     if args.scale == "none":
         options["scale"] = None
-    return estimator(**options).fit(X, target, weights)
+    return estimator(**options).fit(X, target, weights, **offset)
 
 
 def _columns(
     model: Any,
     X: pd.DataFrame,
+    offset: dict[str, np.ndarray],
     responses: Sequence[str],
     band: dict[str, Any],
     args: Namespace,
 ) -> dict[str, Any]:
     """The new columns. With several responses, each column that has one value for each bears its name."""
-    each: dict[str, Any] = {"fit": model.predict_proba(X)[:, 1] if args.logistic else model.predict(X)}
+    each: dict[str, Any] = {}
+    if args.logistic:
+        each["fit"] = model.predict_proba(X)[:, 1]
+    else:
+        each["fit"] = model.predict(X, **offset)
     if band:
-        found = model._band(X, kind=args.band, **band)._asdict()
+        found = model.band(X, kind=args.band, **band, **offset)._asdict()
         centre, prefix = found.pop("centre"), "slope_" * ("derivative" in band)
         each |= {"slope" if prefix else "corrected": centre} if prefix or args.correct_bias else {}
         each |= {prefix + name: values for name, values in found.items()}
@@ -183,7 +209,7 @@ def _report(title: str, model: Any, rows: int, args: Namespace) -> None:
     else:
         line = "tau " + bandwidth(model.tau_, all(dated for _, dated in columns))
     if args.chooses:
-        line += f", chosen by {_CRITERIA[model.curve_.criterion]}"
+        line += f", chosen by {CRITERION_NAMES[model.curve_.criterion]}"
     if args.band and not args.logistic:
         scales = ", ".join(f"{scale:.4g}" for scale in np.atleast_1d(model.residual_scale_))
         line += f"; {model.effective_df_:.1f} effective degrees of freedom; residual scale {scales}"

@@ -42,8 +42,11 @@ class Regressor(RegressorMixin):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R² on these rows."""
+        return self._r_squared(X, y, sample_weight)
+
+    def _r_squared(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> float:
         check_indexes(X=X, y=y, sample_weight=sample_weight)
-        predicted = self.predict(X)
+        predicted = self.predict(X, **options)
         y = responses(response_of(self, X, y), self._target)[0]
         check_rows(predicted, y=y)
         return r2_score(y, predicted, sample_weight=row_weights(sample_weight, predicted))

@@ -1,28 +1,32 @@
 """What the two local estimators share: their columns, their neighbourhoods and the choice of smoothing."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.checks import BOOLEANS, check_choice, positive_number
+from .._core.checks import check_choice, positive_number
 from .._core.status import Status
 from ..local import selection
-from ..local.bands import critical_values, for_band, path_length, undetermined
+from ..local.bands import undetermined
 from ..local.copies import Copies, find_copies
+from ..local.generalized import LocalModel, Working
 from ..local.geometry import Points
 from ..local.regression import LocalFit, Regression
 from ..local.robust import Passes
 from ..local.serial import FEWEST_SITES, Series, measure_series
 from ..local.settings import check_settings
 from ..local.smoother import Smoother
-from .bandwidths import Distances, find_categories, find_coordinates, find_slope, read_tau, time_metric
+from ..local.uncertainty import Noise
+from ..models.model import Model
+from .bandwidths import Distances, find_categories, find_coordinates, read_tau, time_metric
 from .base import Estimator
 from .boundary import encoding_of, query_data, run, warn, warn_statuses
+from .local_advice import advice, why_empty
 
+_DROPPED = 0.05  # a robust weight
 _REMEDIES = {
     "largest": "so a global fit describes these data as well, or there are too few rows to tell",
     "smallest": "so the data may be free of noise, or nearby rows may share theirs; set it yourself",
@@ -45,6 +49,8 @@ class LocalEstimator(Estimator):
     _categories: list[list[int]]  # as in `Distances`
     _for_band: float  # the τ or span of a bias-corrected band, over the fit's
     _criterion: str
+    _model: Model | None  # or None for least squares
+    _offset: np.ndarray | None
 
     @property
     def status_(self) -> Status:
@@ -104,7 +110,10 @@ class LocalEstimator(Estimator):
             self.tau_ = tau if tau.ndim else float(tau)
         if criterion == "correlated":
             self._need_series()
-        self._derived["regression"] = run(self._build)
+        # Whatever these refuse is refused now, and not at the first prediction.
+        self._derived["smoother"] = run(self._smoother)
+        if self._model is None:
+            self._derived["regression"] = self._regression
 
     def _find_metric(self) -> np.ndarray | None:
         """What each axis counts as a distance of 1, where one bandwidth must serve them all."""
@@ -124,17 +133,14 @@ class LocalEstimator(Estimator):
         smoother = self._smoother()
         distances = self._distances
         scale = self._scales(smoother.points, self._metric)
-        weights = self._copies.weights
-        y = self._y.reshape(len(self._X), -1)
-        self._check_size(len(y))
+        self._check_size(len(self._X))
         with jax.enable_x64(True):
-            # The passes' own y has no outlier so huge that its square overflows.
-            y = Passes(smoother, y, weights).y if smoother.settings.robust_passes else y
-            # Outliers would sway the criterion, so a second choice is made with them weighted down.
-            for again in range(2 if smoother.settings.robust_passes else 1):
-                robust = self._build().robust if again else None
-                weights = weights if robust is None else weights * robust
-                criterion, noise = self._criterion_for(robust, y)
+            for rows in self._rows_to_judge(smoother):
+                y = rows.y
+                weights = self._without_copies(rows)
+                if rows.robust is not None:
+                    weights = weights * rows.robust
+                criterion, noise = self._criterion_for(rows)
                 if noise and name == "tau":  # A series has one predictor.
                     choose = selection.choose_tau
                 layout = distances.owners, not len(distances.coordinates)
@@ -149,17 +155,35 @@ class LocalEstimator(Estimator):
         if choice.end:
             warn(f"the best {name} is the {choice.end}, at the end of the range, {_REMEDIES[choice.end]}")
 
+    def _rows_to_judge(self, smoother: Smoother) -> Iterator[Regression]:
+        """The rows for each round of the choice. A second round uses the fit that the first one chose."""
+        if self._is_linearised:
+            yield self._local_model.about_a_constant(smoother).regression
+            yield self._local_model.about_its_fit(self._smoother()).regression
+        elif smoother.settings.robust_passes:
+            # The passes' own y has no outlier so huge that its square overflows.
+            y = Passes(smoother, self._table, self._copies.weights).y
+            yield Regression(smoother, y, self._weights, None)
+            # Outliers would sway the criterion, so they are weighted down.
+            yield Regression.of(self._smoother(), self._table, self._weights)._replace(y=y)
+        else:
+            yield Regression(smoother, self._table, self._weights, None)
+
+    def _without_copies(self, rows: Regression) -> np.ndarray:
+        """The rows' weights, with none for all but the first of a row's copies."""
+        return rows.weights * (self._copies.weights / np.where(self._weights > 0, self._weights, 1))
+
     def _of_columns(self, values: Any) -> Any:
         """An array with an entry for each axis, less those of the categories' first levels."""
         return values[: len(self._distances.measured)] if np.ndim(values) else values
 
-    def _criterion_for(self, robust: np.ndarray | None, y: np.ndarray) -> tuple[str, list[Series]]:
+    def _criterion_for(self, rows: Regression) -> tuple[str, list[Series]]:
         """The criterion in force, and the noise if that is the correlated one."""
         if self._criterion == "correlated":
             self._need_series()
         elif self._criterion != "auto":
             return self._criterion, []
-        noise = self._measure_series(robust, y)
+        noise = self._measure_series(rows)
         if noise and (self._criterion == "correlated" or any(series.evident for series in noise)):
             return "correlated", noise
         return "loo", []
@@ -174,59 +198,24 @@ class LocalEstimator(Estimator):
                 f"correlated noise takes at least {FEWEST_SITES} different values of X to measure"
             )
 
-    def _measure_series(self, robust: np.ndarray | None, y: np.ndarray) -> list[Series]:
+    def _measure_series(self, rows: Regression) -> list[Series]:
         """Each response's noise, if the rows are a series, less those that robust passes all but dropped."""
         if self._X.shape[1] > 1:
             return []
-        weights = self._copies.weights
-        if robust is not None:
-            weights = weights * (robust > 0.05)
-        return measure_series(self._X[:, 0], y, weights)
+        weights = self._without_copies(rows)
+        if rows.robust is not None:
+            weights = weights * (rows.robust > _DROPPED)
+        return measure_series(self._X[:, 0], rows.y, weights)
 
     @property
     def _series(self) -> list[Series]:
-        rows = self._regression
-        return self._once("series", lambda: self._measure_series(rows.robust, rows.y))
+        if self._X.shape[1] > 1:
+            return []
+        return self._once("series", lambda: self._measure_series(self._regression))
 
     @property
     def _copies(self) -> Copies:
-        return self._once(
-            "copies", lambda: find_copies(self._X, self._y.reshape(len(self._X), -1), self._weights)
-        )
-
-    def _band_smoother(self, correct_bias: bool, simultaneous: bool, derivative: Any) -> Smoother:
-        """The smoother behind a band with these options."""
-        check_is_fitted(self)
-        check_choice("correct_bias", correct_bias, BOOLEANS)
-        check_choice("simultaneous", simultaneous, BOOLEANS)
-        target = find_slope(derivative, encoding_of(self), self._distances.predictors)
-        smoother = self._regression.smoother
-        if correct_bias and self._for_band != 1:
-            smoother = self._smoother(self._for_band)
-        return for_band(smoother, correct_bias, target)
-
-    def _critical(
-        self, level: float, df: np.ndarray, smoother: Smoother | None, points: Points
-    ) -> np.ndarray:
-        """A band's width in standard errors. With a smoother, it holds at all the points at once."""
-        path = None if smoother is None else run(path_length, smoother, self._weights, points)
-        return critical_values(level, df, path)
-
-    def _unbounded(self, status: np.ndarray, points: Points, smoother: Smoother) -> np.ndarray:
-        """The queries at which a band has no ends. It also warns of what is wrong with the fit itself."""
-        corrected = smoother.settings.degree > self._options["degree"]
-        # Other statuses of a correction say nothing of the fit, and the band itself shows them.
-        own = np.isin(status, (Status.NO_NEIGHBOURS, Status.ONE_CLASS)) | (not corrected)
-        self._warn(np.where(own, status, Status.OK), points)
-        if not (corrected or smoother.geometry.target):
-            return np.zeros(len(status), bool)
-        unbounded = run(undetermined, smoother, self._fit_weights, points, status)
-        if unbounded.any():
-            warn(
-                f"{unbounded.sum()} of {len(status)} queries have too few different neighbours to bound the "
-                f"curve, so the band is infinite there; {self._widen}"
-            )
-        return unbounded
+        return self._once("copies", lambda: find_copies(self._X, self._table, self._weights))
 
     def _check_settings(self, tau: Any, span: Any) -> Any:
         distances = self._distances
@@ -254,18 +243,58 @@ class LocalEstimator(Estimator):
         predictors = len(self._distances.predictors)
         settings.check_size(queries, predictors, self._y[0].size, self._X.dtype)
 
-    def _build(self) -> Regression:
-        return Regression.of(self._smoother(), self._y.reshape(len(self._X), -1), self._weights)
+    @property
+    def _neighbourhood(self) -> Smoother:
+        return self._once("smoother", self._smoother)
+
+    @property
+    def _local_model(self) -> LocalModel:
+        assert self._model is not None
+        # A user's loss may have changed with what it closes over.
+        return LocalModel(run(self._model.current), self._y, self._weights, self._offset, self._guard)
+
+    @property
+    def _guard(self) -> float | None:
+        return None
+
+    @property
+    def _working(self) -> Working:
+        return self._once("working", lambda: self._local_model.about_its_fit(self._neighbourhood))
+
+    @property
+    def _is_linearised(self) -> bool:
+        """Whether working responses stand for y. Labels vary so evenly that they can stand for themselves."""
+        return self._model is not None and not self._local_model.has_labels
 
     @property
     def _regression(self) -> Regression:
-        return self._once("regression", self._build)
+        """The least-squares problem that this fit is, or resembles."""
+        if self._is_linearised:
+            return self._working.regression
+        return self._once(
+            "regression", lambda: Regression.of(self._neighbourhood, self._table, self._weights)
+        )
+
+    @property
+    def _table(self) -> np.ndarray:
+        """y with a column for each response."""
+        return self._y.reshape(len(self._X), -1)
+
+    def _noise_at(self, smoother: Smoother) -> Noise:
+        """The noise about the fit of the smoother's degree."""
+        self._check_size(len(self._X))
+        degree = smoother.settings.degree
+        if smoother.settings.drifts:  # That fit would be slow at every row.
+            smoother = self._neighbourhood
+        regression = self._regression._replace(smoother=smoother.for_term(0))
+        return self._once(f"noise {degree}", regression.noise)
 
     @property
     def _fit_weights(self) -> np.ndarray:
         """The rows' weights after any robust passes."""
-        rows = self._regression
-        return rows.weights if rows.robust is None else rows.weights * rows.robust
+        if not self._options.get("robust_passes"):
+            return self._weights
+        return self._weights * self._regression.robust
 
     @property
     def _distances(self) -> Distances:
@@ -274,7 +303,7 @@ class LocalEstimator(Estimator):
     @property
     def _has_indicators(self) -> bool:
         """Whether one of several predictors has two values. A neighbourhood may well hold only one."""
-        x = self._regression.smoother.points.x
+        x = self._neighbourhood.points.x
         return x.shape[1] > 1 and any(len(np.unique(column)) == 2 for column in x.T)
 
     def _points(self, X: np.ndarray) -> Points:
@@ -294,43 +323,18 @@ class LocalEstimator(Estimator):
     def _widen(self) -> str:
         return "widen tau" if self.span_ is None else "raise span"
 
+    def _advice(self, status: Status) -> str:
+        return advice(status, self._widen, self._options["degree"])
+
     def _warn(self, status: np.ndarray, points: Points) -> None:
         """One warning for the queries that are not OK, with remedies for this neighbourhood."""
+        smoother = self._neighbourhood
         short = status == Status.RANK_DEFICIENT
         if short.any() and self._has_indicators:  # A value needs no term for a level that is far away.
-            harmed = run(undetermined, self._regression.smoother, self._fit_weights, points, status)
+            harmed = run(undetermined, smoother, self._fit_weights, points, status)
             status = np.where(short & ~harmed, Status.OK, status)
-        lower = " or lower the degree" * (self._options["degree"] > 0)
-        messages = {
-            Status.RANK_DEFICIENT: "the neighbours are too few, tied or collinear to determine every term; "
-            f"{self._widen}{lower}, or drop a column that the others determine",
-            Status.ONE_CLASS: "the neighbourhood holds one class, so the ridge sets the probability; "
-            + self._widen,
-            Status.SEPARATED: "the neighbours' classes are separated, so the ridge sets the slope; "
-            + self._widen,
-            Status.MAX_STEPS: f"Newton's method did not converge; raise ridge or {self._widen}",
-        }
+        messages = {code: self._advice(code) for code in Status}
         if (empty := status == Status.NO_NEIGHBOURS).any():
-            messages[Status.NO_NEIGHBOURS] = self._why_empty(points.at[empty])
+            weights = self._weights, self._fit_weights
+            messages[Status.NO_NEIGHBOURS] = why_empty(smoother, *weights, points.at[empty], self.span_)
         warn_statuses(status, messages=messages)
-
-    def _why_empty(self, queries: np.ndarray) -> str:
-        rows = self._regression
-        weights = self._fit_weights
-        lost = "robust passes left the nearest rows no weight"
-        if self.span_ is None:
-            also = "" if rows.robust is None else f", or {lost}"
-            return f"no row with weight is within the kernel's reach{also}; widen tau or use a span"
-        # The radius must pass the nearest row that has weight, and every row that is tied with it.
-        at, tau, needed, cause = rows.smoother.points.at, rows.smoother.geometry.tau, 0, ""
-        for query in np.unique(queries, axis=0)[:: len(queries) * at.size // 2**26 + 1]:
-            distances = np.linalg.norm((at - query[None, :]) / tau[None, :], axis=1)
-            nearest = distances[weights > 0].min(initial=distances.max())
-            within = distances <= nearest * (1 + 64 * np.finfo(at.dtype).eps)
-            if (count := int(within.sum())) > needed:
-                needed, cause = count, lost if rows.weights[within & (weights == 0)].any() else ""
-                if weights[within].all():
-                    cause = f"the {count:,} nearest rows are tied, and the neighbourhood ends at them"
-        span = math.ceil(1e3 * (needed + 1) / len(at)) / 1e3
-        advice = f"use a larger span, at least {span:g}" if span > self.span_ else "use a larger span"
-        return f"{cause or 'the nearest rows have weight 0'}; {advice}"

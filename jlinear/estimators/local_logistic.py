@@ -7,20 +7,17 @@ import numpy as np
 from scipy.special import expit
 
 from .._core.checks import check_choice, positive_number
-from .._core.status import Status
 from ..inference.student import check_level
 from ..local.bands import Band
 from ..local.geometry import Points
-from ..local.likelihood import fit_likelihood
-from ..local.regression import LocalFit, describe
-from ..local.smoother import Smoother
+from ..local.regression import LocalFit
 from ..models.logistic import logistic
 from .base import fitting
-from .boundary import Classifier, class_data, run
-from .local_base import LocalEstimator
+from .boundary import Classifier, class_data
+from .local_bands import BandedEstimator
 
 
-class LocalLogisticRegression(Classifier, LocalEstimator):
+class LocalLogisticRegression(Classifier, BandedEstimator):
     """At each query, logistic regression on the rows weighted by their distance from it.
 
     The arguments are those of `LocalRegression`. A bandwidth that is not given is chosen as for a local
@@ -49,6 +46,8 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Keep the rows, and choose the smoothing if it was not given. Weights are counts."""
         self._ridge = positive_number("ridge", self.ridge)
+        self._model = logistic
+        self._offset = None
         X, y, weights = jax.tree.map(lambda array: array.astype(float), class_data(self, X, y, sample_weight))
         self._learn(X, y, weights, "auto")
         return self
@@ -95,53 +94,30 @@ class LocalLogisticRegression(Classifier, LocalEstimator):
 
         The options are those of `LocalRegression.predict_interval`. A `derivative` is that of the log-odds.
         """
-        band = self._band(X, level, kind, correct_bias, simultaneous, derivative)
+        band = self.band(
+            X, level, kind, correct_bias=correct_bias, simultaneous=simultaneous, derivative=derivative
+        )
         return band.lower, band.upper
 
-    def _band(
+    def band(
         self,
         X: Any,
-        level: float,
+        level: float = 0.95,
         kind: str = "confidence",
+        *,
         correct_bias: bool = True,
         simultaneous: bool = False,
         derivative: Any = None,
     ) -> Band:
+        """The ends that `predict_interval` gives, with their centre and its standard error."""
         check_level(level)
         check_choice("kind", kind, ("confidence",))
-        smoother, points = self._band_smoother(correct_bias, simultaneous, derivative), self._queries(X)
-        found, status = self._solve(smoother, points, errors=True)
-        unbounded = self._unbounded(status, points, smoother)
-        target, empty = smoother.geometry.target, status == Status.NO_NEIGHBOURS
-        z, stderr = np.where(empty, np.nan, found[:, target].T)
-        stderr = stderr * np.sqrt(self._inflation(smoother))
-        # Where the ridge sets the fit, the data put no bound on it that a standard error could show.
-        unbounded |= np.isin(status, (Status.ONE_CLASS, Status.SEPARATED, Status.MAX_STEPS))
-        if target and not self._has_indicators:
-            unbounded |= status == Status.RANK_DEFICIENT
-        critical = self._critical(level, np.full(len(z), np.inf), smoother if simultaneous else None, points)
-        half = np.where(unbounded, np.inf, critical * stderr)
-        if target:
-            return Band(z, stderr, z - half, z + half)
-        return Band(expit(z), expit(z) * expit(-z) * stderr, expit(z - half), expit(z + half))
+        smoother = self._band_smoother(correct_bias, simultaneous, self._target_of(derivative))
+        return self._model_band(self._queries(X), 0.0, level, smoother, simultaneous)
 
-    def _inflation(self, smoother: Smoother) -> float:
-        """How many times the binomial variance is too small, for rows that are copies or in runs."""
-        inflation = float(self._copies.counts.mean())
-        for series in self._series:
-            if series.evident:
-                noise = run(self._regression._replace(smoother=smoother.for_values()).noise)
-                inflation *= series.inflation(noise.leverage.sum() / 2)
-        return inflation
-
-    def _solve(
-        self, smoother: Smoother, points: Points, errors: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        rows = self._regression
-        data = smoother.for_values(), rows.y, rows.weights, points
-        return run(fit_likelihood, logistic, *data, self._ridge, errors)
+    @property
+    def _guard(self) -> float:
+        return self._ridge
 
     def _fit_at(self, points: Points) -> LocalFit:
-        smoother, x = self._regression.smoother, self._unshifted(points)
-        fit = describe(*self._solve(smoother, points), x, x.shape[1], smoother.settings.degree)
-        return fit.squeeze(response=True, predictor=False)
+        return self._model_fit(points)

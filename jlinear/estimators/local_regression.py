@@ -2,27 +2,37 @@
 
 from typing import Any, Self
 
+import jax
 import numpy as np
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_choice
+from .._core.labels import check_indexes
+from ..frames.responses import row_values
 from ..inference.student import check_level
 from ..local.bands import Band, local_df, row_variances
+from ..local.generalized import hypothesis
 from ..local.geometry import Points
+from ..local.inputs import check_local_model, read_local_model
 from ..local.regression import LocalFit
 from ..local.smoother import Smoother
 from ..local.uncertainty import Noise, residual_df
+from ..models import binomial
+from ..models.model import Model
 from .base import fitting
-from .boundary import Regressor, query_weights, regression_data, run, warn
-from .local_base import LocalEstimator
+from .boundary import Regressor, feature_names, query_weights, regression_data, run, warn
+from .linear_base import WANTS_OFFSET
+from .local_bands import BandedEstimator
+from .local_summary import summarise
+from .summary import Summary
 
 _VARIANCES = "auto", "constant", "robust", "correlated"
 # For the usual kernels, tr LLᵀ is at least this share of tr L.
 _SQUARED_SHARE = 0.7
 
 
-class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
+class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
     """Locally weighted regression, which with a `span` is R's `loess(surface="direct")`.
 
     Args:
@@ -40,6 +50,8 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         coordinates: Names or positions of the columns in which distance is measured. The other columns are
             then the predictors, whose coefficients vary over the coordinates.
         method: As in `lwr`.
+        model: A `Model`, such as `jl.poisson`, whose loss takes the place of the squared error. The work is
+            then done in float64, and predictions are the model's h.
 
     Attributes:
         tau_, span_: The one in use. The other is None. For dates, τ is in days.
@@ -47,7 +59,13 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         irrelevant_: With `tau="each"`, whether the fit is as good without each predictor.
 
     `status_`, `leverage_`, `effective_df_`, `residual_df_` and `residual_scale_` are computed when read.
+
+    >>> x = np.linspace(0, 1, 50)[:, None]
+    >>> print(LocalRegression(tau=0.1).fit(x, 2 * x[:, 0]).predict([[0.25]]).round(3))
+    [0.5]
     """
+
+    __metadata_request__fit = __metadata_request__score = __metadata_request__predict = WANTS_OFFSET
 
     def __init__(
         self,
@@ -61,35 +79,83 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         criterion: str = "auto",
         coordinates: Any = None,
         method: str = "auto",
+        model: Model | None = None,
     ) -> None:
-        self.tau, self.span, self.degree, self.kernel = tau, span, degree, kernel
-        self.robust_passes, self.scale, self.criterion = robust_passes, scale, criterion
-        self.coordinates, self.method = coordinates, method
+        self.tau = tau
+        self.span = span
+        self.degree = degree
+        self.kernel = kernel
+        self.robust_passes = robust_passes
+        self.scale = scale
+        self.criterion = criterion
+        self.coordinates = coordinates
+        self.method = method
+        self.model = model
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Keep the rows, and choose the smoothing if it was not given. Weights are precisions, as in R."""
-        data = regression_data(self, X, y, sample_weight, multi_output=True, copy=True)
-        self._learn(*data, self.criterion, robust_passes=self.robust_passes, method=self.method)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Keep the rows, and choose the smoothing if it was not given.
+
+        For least squares, weights are precisions, as in R. With a `model`, they are the sizes of proportions
+        or the exposures of rates, and an offset is added to each row's θᵀx.
+        """
+        check_indexes(X=X, offset=offset)
+        model = check_local_model(self.model, offset)
+        X, y, weights = regression_data(self, X, y, sample_weight, multi_output=model is None, copy=True)
+        self._model = None
+        self._offset = None
+        if model is not None:
+            X, y, weights = jax.tree.map(lambda array: array.astype(float), (X, y, weights))
+            self._model = run(read_local_model, model, y, offset, self.robust_passes, self.method)
+            self._offset = row_values("offset", offset, X)
+        self._learn(X, y, weights, self.criterion, robust_passes=self.robust_passes, method=self.method)
         return self
+
+    def summary(self) -> Summary:
+        """The bandwidth and how it was chosen, the degrees of freedom, the noise and the statuses."""
+        check_is_fitted(self)
+        return summarise(self)
 
     def local_fit(self, X: Any, variance: str | None = None) -> LocalFit:
         """The value, slope, coefficients and status at each row of X, with no warning.
 
-        A `variance`, as for `predict_interval`, adds standard errors and effective sample sizes.
+        A `variance`, as for `band`, adds standard errors and effective sample sizes. With a `model`, the
+        value is θᵀx, before any offset and before h.
         """
         check_choice("variance", variance, (None, *_VARIANCES))
-        return self._fit_at(self._queries(X), variance and self._variance(variance))
+        points = self._queries(X)
+        if variance and self._model is not None:
+            raise ValueError("a model's standard errors come from band(X), or predict(X, return_std=True)")
+        return self._fit_at(points, variance and self._variance(variance))
 
-    def predict(self, X: Any, return_std: bool = False, *, variance: str | None = "auto") -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, *, variance: str | None = "auto", offset: Any = None
+    ) -> Any:
         """The fit at each row of X, and with `return_std` its standard error."""
-        variance, points = self._variance(variance), self._queries(X)
+        if return_std and getattr(self, "_model", None) is not None:
+            return self.band(X, variance=variance, correct_bias=False, offset=offset)[:2]
+        variance = self._variance(variance)
+        points = self._queries(X)
+        offset = self._offsets(offset, X, points)
         fit = self._fit_at(points, variance if return_std else None, theta=False)
         self._warn(fit.status, points)
         self._warn_of_no_noise(fit)
+        if self._model is not None:
+            return hypothesis(fit.value + offset, self._local_model.model)[0]
         return (fit.value, fit.stderr) if return_std else fit.value
 
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+        """R² of the predictions on these rows."""
+        return self._r_squared(X, y, sample_weight, offset=offset)
+
     def predict_interval(
+        self, X: Any, level: float = 0.95, kind: str = "confidence", **options: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of a band. The arguments are those of `band`."""
+        band = self.band(X, level, kind, **options)
+        return band.lower, band.upper
+
+    def band(
         self,
         X: Any,
         level: float = 0.95,
@@ -100,53 +166,93 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
         correct_bias: bool = True,
         simultaneous: bool = False,
         derivative: Any = None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper ends of a band: for the curve, or for a new row ("prediction").
+        offset: Any = None,
+    ) -> Band:
+        """At each row of X: the bias-corrected estimate, its standard error, and the ends of a band.
 
         Args:
+            kind: "confidence" for the curve, or "prediction" for a new row.
             variance: "constant" as in R, "robust" if the size of the noise may vary, or "correlated" if it is
                 also serially correlated. "auto" chooses between the last two by the data.
             sample_weight: Each new row's precision.
             correct_bias: Allow for the bias of smoothing, without which a band misses peaks and troughs.
             simultaneous: Cover the whole curve over the range of X, and not each point alone.
             derivative: The band is for the slope in this column, by name or position. True is the only one.
+                With `coordinates`, that slope is the column's varying coefficient.
+            offset: Each new row's, for a fit that had one.
         """
-        band = self._band(X, level, kind, variance, sample_weight, correct_bias, simultaneous, derivative)
-        return band.lower, band.upper
-
-    def _band(
-        self,
-        X: Any,
-        level: float,
-        kind: str = "confidence",
-        variance: str | None = "auto",
-        sample_weight: Any = None,
-        correct_bias: bool = True,
-        simultaneous: bool = False,
-        derivative: Any = None,
-    ) -> Band:
         check_level(level)
         check_choice("kind", kind, ("confidence", "prediction"))
-        smoother = self._band_smoother(correct_bias, simultaneous, derivative)
-        variance, target = self._variance(variance), smoother.geometry.target
+        target = self._target_of(derivative)
+        smoother = self._band_smoother(correct_bias, simultaneous, target)
+        points = self._queries(X)
+        if self._model is not None and (kind, variance or "auto") != ("confidence", "auto"):
+            raise ValueError("a model's band is for its curve, and takes no variance and no other kind")
         if kind == "prediction" and (simultaneous or target):
             raise ValueError(
                 "a prediction band is for one new row, so it is neither simultaneous nor for a slope"
             )
-        points = self._queries(X)
+        offset = 0.0 if target else self._offsets(offset, X, points)
+        if self._model is not None:
+            return self._model_band(points, offset, level, smoother, simultaneous)
         weights = query_weights(sample_weight, X, points.x)
+        if kind == "confidence":
+            weights = np.full_like(weights, np.inf)  # The curve is a new row that has no noise.
+        return self._linear_band(points, level, smoother, simultaneous, self._variance(variance), weights)
+
+    def _linear_band(
+        self,
+        points: Points,
+        level: float,
+        smoother: Smoother,
+        simultaneous: bool,
+        variance: str,
+        weights: np.ndarray,
+    ) -> Band:
+        target = smoother.geometry.target
         fit = self._fit_with(smoother, points, variance)
         unbounded = self._unbounded(fit.status, points, smoother)
         self._warn_of_no_noise(fit)
-        plain = not (correct_bias or simultaneous or target)
+        plain = not (self._corrects(smoother) or simultaneous or target)
         df = self._degrees_of_freedom(smoother, points, variance, fit, plain)
-        critical = self._critical(level, df, smoother if simultaneous else None, points)
+        critical = self._critical(level, df, smoother, points, simultaneous)
         stderr = np.where(unbounded[:, None], np.inf, fit.stderr)
-        spread = stderr if kind == "confidence" else np.hypot(stderr, fit.noise / np.sqrt(weights)[:, None])
+        spread = np.hypot(stderr, fit.noise / np.sqrt(weights)[:, None])
         centre = fit.coefficients[:, target]
         half = (spread * critical).astype(spread.dtype)
         band = Band(centre, stderr, centre - half, centre + half)
         return band if self._y.ndim == 2 else Band(*(part[:, 0] for part in band))
+
+    def _offsets(self, offset: Any, X: Any, points: Points) -> Any:
+        if offset is None and self._offset is not None:
+            raise ValueError(
+                "the model was fitted with an offset and this call has none; pass offset=, or offset=0 for "
+                "the fit without one, such as the rate for a unit of exposure"
+            )
+        if offset is None:
+            return 0.0
+        check_local_model(self._model, offset)
+        check_indexes(X=X, offset=offset)
+        return row_values("offset", offset, points.x)
+
+    @property
+    def _takes_labels(self) -> bool:
+        return getattr(self._fitted_with["model"], "allows", None) is binomial.allows
+
+    @property
+    def _coefficient_names(self) -> list[str]:
+        names = feature_names(self)
+        return ["intercept", *(names[j] for j in self._distances.predictors)]
+
+    def _coefficient_band(self, points: Points, term: int, level: float) -> Band:
+        """The default band of one varying coefficient. The intercept is the fit where x is 0."""
+        check_level(level)
+        smoother = self._band_smoother(True, False, term)
+        points = points._replace(x=points.x - self._unshifted(points))
+        if self._model is None:
+            return self._linear_band(points, level, smoother, False, "auto", np.full(len(points.x), np.inf))
+        z, stderr, half = self._band_of_z(points, level, smoother, False)
+        return Band(z, stderr, z - half, z + half)
 
     def _variance(self, variance: str | None) -> str:
         check_choice("variance", variance, (None, *_VARIANCES))
@@ -199,7 +305,9 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
     @property
     def residual_df_(self) -> float:
         """The degrees of freedom of the residual scale: R's δ₁² / δ₂ up to 2,048 rows, and δ₁ beyond."""
-        return self._once("df", lambda: residual_df(self._regression.smoother, self._weights, self._noise))
+        return self._once(
+            "df", lambda: residual_df(self._neighbourhood, self._regression.weights, self._noise)
+        )
 
     @property
     def residual_scale_(self) -> Any:
@@ -208,18 +316,15 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
 
     @property
     def _noise(self) -> Noise:
-        return self._noise_at(self._regression.smoother)
-
-    def _noise_at(self, smoother: Smoother) -> Noise:
-        """The noise about the fit of the smoother's degree."""
-        self._check_size(len(self._X))
-        regression = self._regression._replace(smoother=smoother.for_values())
-        return self._once(f"noise {smoother.settings.degree}", regression.noise)
+        return self._noise_at(self._neighbourhood)
 
     def _fit_at(self, points: Points, variance: str | None = None, theta: bool = True) -> LocalFit:
-        fit = self._fit_with(
-            self._regression.smoother, points, variance, self._unshifted(points) if theta else None
-        )
+        if self._model is not None:
+            return self._model_fit(points)
+        smoother = self._neighbourhood
+        if variance and theta and len(self._coordinate_columns) and smoother.settings.degree:
+            smoother = smoother.for_slopes_too()
+        fit = self._fit_with(smoother, points, variance, self._unshifted(points) if theta else None)
         return fit.squeeze(response=self._y.ndim == 1, predictor=False)
 
     def _fit_with(self, smoother: Smoother, points: Points, variance: str | None, x: Any = None) -> LocalFit:
@@ -231,7 +336,7 @@ class LocalRegression(MultiOutputMixin, Regressor, LocalEstimator):
             return run(at, points, x, variance, noise)
 
         copies = self._copies.counts
-        hc3 = smoother.settings.degree > self._options["degree"] and not smoother.geometry.target
+        hc3 = self._corrects(smoother) and not smoother.geometry.target
         variances = row_variances(noise, copies, hc3)
         scale = noise.scale.copy()
         correlated = self._correlated(smoother, variance)

@@ -99,7 +99,8 @@ def _to_format_3(cls: type, state: State) -> None:
         terms = _side_in_format_3(*known["terms"])
         state["_formula"] = {"text": state["formula"], "response": response, "terms": terms, "offset": None}
     if "_X" in state:  # Its distances went by the indicators alone, and its bands had the fit's bandwidth.
-        state.update(_categories=[], _for_band=1.0)
+        state.update(_categories=[], _for_band=1.0, _offset=None)
+        state["_model"] = logistic if "classes_" in state else None
 
 
 def _aliases_in_format_3(state: State) -> State | None:

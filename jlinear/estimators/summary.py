@@ -157,6 +157,8 @@ def tabulate(
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     table = ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in cells]
     footer = [f"{_label(key):<20}{_figure(value):>12}" for key, value in facts.items()]
+    if not names:
+        table = []
     paragraphs = [joined("\n", lines) for lines in ([title], table, footer, notes) if lines]
     summary = Summary(joined("\n\n", paragraphs))
     coefficients = [{"name": name} | row for name, row in zip(names, rows, strict=True)]

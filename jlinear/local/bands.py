@@ -1,6 +1,5 @@
 """From standard errors to a band: the correction of bias, and the width that covers a whole curve."""
 
-import dataclasses
 import math
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, stdtrit
 
 from .._core.status import Status
+from . import drifting
 from .batches import take
 from .geometry import Points
 from .polynomial import count_terms
@@ -23,7 +23,13 @@ _FEWEST_STEPS, _MOST_STEPS = 512, 2**17
 
 
 class Band(NamedTuple):
-    """A band at each query, with a last axis for the response."""
+    """A band at each of q queries. Each field is (q,), or (q, r) for several responses.
+
+    Attributes:
+        centre: The estimate, which by default is corrected for the bias of smoothing.
+        stderr: Its standard error.
+        lower, upper: The ends of the band.
+    """
 
     centre: np.ndarray
     stderr: np.ndarray
@@ -31,27 +37,31 @@ class Band(NamedTuple):
     upper: np.ndarray
 
 
-def for_band(smoother: Smoother, correct_bias: bool, target: int) -> Smoother:
+def for_band(smoother: Smoother, correct_bias: bool, target: int, varying: bool) -> Smoother:
     """The smoother whose coefficient `target` is a band's centre, and gets the standard error.
 
     Calonico, Cattaneo and Farrell subtract the bias that a fit of the next degree finds, and add that
     estimate's noise to the variance. With one bandwidth for both, the result is that fit itself. A mean is
     as biased as a line, and a line's slope as a parabola's, so their corrections start from those.
+    The bias of `varying` coefficients comes from the coordinates, so those get the higher degree.
     """
-    degree, predictors = smoother.settings.degree, smoother.points.x.shape[1]
+    degree = smoother.settings.degree
     if target and not degree:
         raise ValueError("a fit of degree 0 has no slope; raise the degree")
-    if correct_bias:
+    if not correct_bias:
+        return smoother.for_term(target)
+
+    if not varying:
         degree = max(degree, 2 if target else 1) + 1
-    if (terms := count_terms(predictors, degree)) > MAX_TERMS:
+    terms = count_terms(smoother.points.x.shape[1], degree)
+    if varying:
+        terms *= count_terms(smoother.points.at.shape[1], drifting.DEGREE)
+    if terms > MAX_TERMS:
         raise ValueError(
-            f"a band that corrects for bias fits degree {degree}, which has {terms} terms here, and the most "
-            f"is {MAX_TERMS}; drop columns, or turn off correct_bias"
+            f"a band that corrects for bias has {terms} terms here, and the most is {MAX_TERMS}; drop "
+            "columns, or turn off correct_bias"
         )
-    return smoother._replace(
-        settings=dataclasses.replace(smoother.settings, degree=degree),
-        geometry=dataclasses.replace(smoother.geometry, degree=degree, targets=(target,)),
-    )
+    return smoother.of_degree(degree, drifts=varying).for_term(target)
 
 
 def undetermined(smoother: Smoother, weights: np.ndarray, points: Points, status: np.ndarray) -> np.ndarray:
@@ -61,7 +71,7 @@ def undetermined(smoother: Smoother, weights: np.ndarray, points: Points, status
     smoother still reproduces a polynomial in which every term occurs.
     """
     found = status == Status.RANK_DEFICIENT
-    if not found.any():
+    if not found.any() or smoother.settings.drifts:  # That fit's status is for its target alone.
         return found
     x, degree, target = smoother.points.x, smoother.settings.degree, smoother.geometry.target
     extents = np.ptp(x, axis=0)
@@ -97,8 +107,13 @@ def local_df(regression: Regression, points: Points, copies: np.ndarray) -> np.n
 
     Satterthwaite's are (Σ l²)² / Σ l⁴. For the weights of a local polynomial that is near 1 / Σ l².
     """
-    smoother, weights = regression.smoother.for_values(), regression.weights
+    smoother, weights = regression.smoother.for_term(0), regression.weights
     weights = weights if regression.robust is None else weights * regression.robust
+    if (
+        smoother.settings.drifts
+    ):  # Any coefficient rests on all the neighbours, as the fit at their mean does.
+        mean = np.average(smoother.points.x, axis=0, weights=weights).astype(points.x.dtype)
+        points = points._replace(x=np.tile(mean, (len(points.x), 1)))
     # With the shapes of the pass that measures the noise, this needs no program of its own.
     columns = np.column_stack([copies, copies])
     squares = smoother.fit(smoother.locate(points), copies[:, None], weights, columns).variance[:, 0, 0]

@@ -6,9 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, check_rows, check_weights
 from .._core.labels import check_indexes, check_labels, column_labels, row_labels
-from .._core.precision import Numbers, narrow
+from .._core.precision import Numbers, namespace, narrow
+from ..models.linear import linear
+from ..models.model import Model
+from ..solvers.inputs import check_model, read_model
 from .batches import take
 from .geometry import Points, Queries
 from .problem import response_level
@@ -90,6 +94,38 @@ def check_data(X: Any, y: Any, weights: Any, queries: Any, coordinates: Any) -> 
     if query_at is not None and len(query_at) != len(queries):
         raise ValueError(f"coordinates[1] has {len(query_at)} rows, but there are {len(queries)} queries")
     return Data(Points(columns(X), at), columns(y), weights), Points(queries, query_at)
+
+
+def check_local_model(model: Model | None, offset: object) -> Model | None:
+    """The model, or None for least squares."""
+    if model is not None:
+        check_model(model, "a local fit")
+    if model not in (None, linear):
+        return model
+    if offset is not None:
+        raise ValueError("offset is for a model such as jl.poisson; for least squares, subtract it from y")
+    return None
+
+
+def read_local_model(model: Model, y: Numbers, offset: object, robust_passes: int, method: str) -> Model:
+    """The model as the solver takes it, if it suits y and the options."""
+    if y.ndim != 1:
+        raise ValueError(f"{model!r} takes one response, but y has shape {y.shape}; fit each column alone")
+    if robust_passes or method not in ("auto", "direct", "exact"):
+        raise ValueError(
+            "robust_passes and the tiled, fused, grid and tree methods are for least squares only"
+        )
+    model = read_model(model, [Rows(None, y)], offset)
+    model.check_targets(y)
+    return model
+
+
+def with_offset(data: Data, offset: Any) -> Data:
+    """A model's rows, with their offsets as a second column of y."""
+    offset = as_array("offset", offset, (1,))
+    check_rows(data.y, offset=offset)
+    check_finite(offset=offset)
+    return data._replace(y=namespace(data.y, offset).column_stack([data.y, offset]))
 
 
 def origin_of(rows: Any, dtype: np.dtype) -> Any:

@@ -43,13 +43,13 @@ def fit_likelihood(
     guard: float | None = None,
     errors: bool = False,
 ) -> Fits:
-    """The polynomial for z = θᵀx at each query, for targets y (m, 1).
+    """The polynomial for z = θᵀx at each query, for targets y (m, 1). A second column holds offsets.
 
     A `guard` that is given bears on every fit. With `errors`, a second column has the standard errors.
     """
     (q, d), m = queries.x.shape, len(y)
     queries = smoother.locate(queries)
-    low, high, z_size = _survey((smoother.points.x, y, weights), model)
+    low, high, z_size = _survey((smoother.points.x, y[:, :1], weights), model)
     likelihood = Likelihood(model, y.dtype.type(guard or GUARD), z_size, Options(guard is not None, errors))
 
     # Timestamps have too few digits left to place new points among them.
@@ -67,7 +67,7 @@ def fit_likelihood(
         return take(fit(queries, np.arange(len(queries.x)) < q if on_host else None), slice(q))
 
     rough = fit
-    if on_host and m > _FEW_ROWS:
+    if on_host and m > _FEW_ROWS and y.shape[1] == 1:
         bandwidth = geometry.tau[0] * (1 if queries.radius is None else queries.radius.min())
         if (binned := _binned(rows, bandwidth / _BINS[geometry.kernel.separable])) is not None:
             rough = _fitter(likelihood, geometry, binned, spanned)

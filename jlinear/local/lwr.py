@@ -13,13 +13,12 @@ from jax.typing import ArrayLike
 from .._core import platforms
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_choice, is_concrete
+from .._core.labels import check_indexes
 from .._core.precision import Numbers, working_dtype
 from .._core.pure import pure
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.streams import is_stream
-from ..models.linear import linear
 from ..models.model import Model
-from ..solvers.inputs import check_model, read_model
 from . import inputs
 from .geometry import Points
 from .guarded import fit_data, fit_guarded
@@ -52,6 +51,7 @@ def lwr(
     causal: bool = False,
     ridge: ArrayLike = 0.0,
     model: Model | None = None,
+    offset: ArrayLike | None = None,
 ) -> LocalFit:
     """At each query x, minimise Σ wᵢ (yᵢ − θᵀxᵢ)² with wᵢ = exp(−‖xᵢ − x‖² / (2τ²)), and return θᵀx.
 
@@ -83,6 +83,8 @@ def lwr(
         ridge: Adds ridge · θⱼ² to the sum for each term but the intercept, with xᵢ − x in bandwidths.
         model: A smooth `Model`, whose loss takes the place of ½ (y − θᵀx)². The value is still θᵀx, which
             `model.h` turns into a probability or a rate.
+        offset: With a `model`, what is added to each row's θᵀx, such as the logarithm of an exposure. The
+            value leaves it out.
 
     Returns:
         A `LocalFit`, with a value, a slope and a status for each query.
@@ -97,10 +99,8 @@ def lwr(
             "give tau for a fixed bandwidth or span for a share of the rows; LocalRegression can choose"
         )
     check_choice("stderr", stderr, (None, "constant", "robust"))
-    if model is not None:
-        check_model(model, "a local fit")
-    if model == linear:
-        model = None
+    model = inputs.check_local_model(model, offset)
+    check_indexes(X=X, offset=offset)
     inputs.check_frames(X, y, weights, queries, coordinates, leave_out is True or causal is True)
     settings_for = functools.partial(
         check_settings,
@@ -146,7 +146,12 @@ def lwr(
     if span is not None:
         settings = settings.with_span(span, rows, predictors)
     if model is not None:
-        settings = _with_model(settings, model, y, stderr)
+        if stderr:
+            raise ValueError("stderr is for least squares only; LocalRegression(model=) has bands")
+        model = inputs.read_local_model(model, y, offset, robust_passes, method)
+        settings = dataclasses.replace(settings, model=model)
+    if offset is not None:
+        data = inputs.with_offset(data, offset)
     if leave_out or causal:
         _check_masks(rows, len(points.x), settings)
 
@@ -202,18 +207,6 @@ def _fit_arrays(
 def _on_gpu(tree: object) -> bool:
     arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
     return bool(arrays) and platforms.current(*arrays).name == "gpu"
-
-
-def _with_model(settings: Settings, model: Model, y: Numbers, stderr: str | None) -> Settings:
-    if y.ndim != 1:
-        raise ValueError(f"{model!r} takes one response, but y has shape {y.shape}; fit each column alone")
-    if stderr or settings.robust_passes or settings.method not in ("auto", "direct", "exact"):
-        raise ValueError(
-            "stderr, robust_passes and the tiled, fused, grid and tree methods are for least squares only"
-        )
-    model = read_model(model, [Rows(None, y)])
-    model.check_targets(y)
-    return dataclasses.replace(settings, model=model)
 
 
 def _check_masks(rows: int, queries: int, settings: Settings) -> None:

@@ -128,7 +128,11 @@ def _weighted_rows(
     w = relative_weights(geometry, rows, query, heaviest)
     negligible = (w > 0) & (w < jnp.finfo(w.dtype).eps ** 2 * heaviest.weight(geometry))
     terms = polynomial.local_terms(rows.x, centre, geometry.unit(query), geometry.degree)
-    return Rows(terms.T, rows.y[:, 0], jnp.where(negligible | (heaviest.log_weight == -jnp.inf), 0, w))
+    w = jnp.where(negligible | (heaviest.log_weight == -jnp.inf), 0, w)
+    offset = None
+    if rows.y.shape[1] > 1:
+        offset = rows.y[:, 1]
+    return Rows(terms.T, rows.y[:, 0], w, offset)
 
 
 def _mass_and_moment(rows: Rows) -> Totals:
@@ -237,8 +241,8 @@ def _gradient(
     centre: Array,
     point: Array,
 ) -> Array:
-    terms, y, w, _ = _weighted_rows(geometry, rows, query, heaviest, centre)
-    z = chain_rule.margins(terms, model.shaped(point))
+    terms, y, w, offset = _weighted_rows(geometry, rows, query, heaviest, centre)
+    z = chain_rule.margins(terms, model.shaped(point), offset)
     return chain_rule.gradient(terms, weigh(model.error, *shielded(model.loss, z, y, w)))
 
 
@@ -258,7 +262,7 @@ def _standard_errors(model: Model, near: _Neighbours, minimum: _Minimum, to_quer
     )
 
     def variance(rows: Rows) -> Totals:
-        z = chain_rule.margins(rows.X, minimum.point)
+        z = chain_rule.margins(rows.X, minimum.point, rows.offset)
         return Totals(chain_rule.hessian(rows.X, weigh(model.curvature, z, rows.y, rows.weights**2)))
 
     bread = matmul(matmul(to_query, minimum.basis), minimum.basis.T)

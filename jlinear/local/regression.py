@@ -111,7 +111,7 @@ class Regression(NamedTuple):
 
     def noise(self) -> Noise:
         """The leverages and the scale of the residuals."""
-        return measure_noise(self.smoother.unmasked().for_values(), self.y, self.weights, self.robust)
+        return measure_noise(self.smoother.unmasked().for_term(0), self.y, self.weights, self.robust)
 
     def at(
         self,

@@ -18,7 +18,13 @@ from .serial import Series
 from .settings import Settings, column_scales
 from .smoother import Smoother
 
-CRITERIA = ("auto", "loo", "gcv", "aicc", "correlated")
+CRITERION_NAMES = {
+    "loo": "leave-one-out",
+    "gcv": "GCV",
+    "aicc": "AICc",
+    "correlated": "Cp for correlated noise",
+}
+CRITERIA = ("auto", *CRITERION_NAMES)
 # Beyond this many rows, the choice is made on a sample. The first is for data that a fast method can take.
 SAMPLE_ROWS = {"fast": 2**16, "direct": 2**12}
 _STEP = math.log(1.5)

@@ -41,6 +41,7 @@ class Settings:
     neighbours: int = 0  # rows in a neighbourhood, where a span sets it
     least_spread: float = 0.0
     model: Model | None = None  # for local likelihood, in place of least squares
+    drifts: bool = False  # whether varying coefficients are polynomials in the coordinates, as for a band
 
     def least_neighbours(self, predictors: int) -> int:
         """One row for each term, and one more if the farthest row has no weight."""

@@ -14,6 +14,7 @@ from .._core.precision import Numbers
 from .apart import HEAVY_ROWS
 from .batches import over_all_rows, padded, take
 from .choice import Columns, Request
+from .drifting import fit_drifting
 from .engine import fit_local
 from .folding import fit_traced
 from .geometry import Geometry, Points, Queries, Sample
@@ -68,9 +69,16 @@ class Smoother(NamedTuple):
         """The smoother whose queries see every row."""
         return self._replace(geometry=dataclasses.replace(self.geometry, leave_out=False, causal=False))
 
-    def for_values(self) -> "Smoother":
-        """The smoother whose variances are those of the values, and not of a slope."""
-        return self._replace(geometry=dataclasses.replace(self.geometry, targets=(0,)))
+    def of_degree(self, degree: int, drifts: bool = False) -> "Smoother":
+        """The smoother with the same neighbourhoods, and another local polynomial."""
+        return self._replace(
+            settings=dataclasses.replace(self.settings, degree=degree, drifts=drifts),
+            geometry=dataclasses.replace(self.geometry, degree=degree),
+        )
+
+    def for_term(self, term: int) -> "Smoother":
+        """The smoother whose variances are those of this coefficient."""
+        return self._replace(geometry=dataclasses.replace(self.geometry, targets=(term,)))
 
     def for_slopes_too(self) -> "Smoother":
         """The smoother that finds the variances of the value and of each slope."""
@@ -102,6 +110,8 @@ class Smoother(NamedTuple):
         """The fit of each column of y at each query. Without neighbours, only the status has a meaning."""
         geometry = self.geometry
         rows = self.sample(y, weights, noise)
+        if self.settings.drifts:
+            return fit_drifting(geometry, rows, queries)
         on_host = is_concrete(geometry, rows, queries)
         weighted = weights.max() > _HEAVY * weights.mean() if on_host else self.settings.weighted
         request = Request(self.settings.method, bool(weighted) and len(y) > HEAVY_ROWS and not geometry.axes)

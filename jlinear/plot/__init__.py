@@ -2,6 +2,7 @@
 
 from .fits import bandwidth_curve, coefficients, decision_boundary, residuals, smooth, surface
 from .training import descent_path, training_curves
+from .varying import varying_coefficient
 
 __all__ = [
     "bandwidth_curve",
@@ -12,4 +13,5 @@ __all__ = [
     "smooth",
     "surface",
     "training_curves",
+    "varying_coefficient",
 ]

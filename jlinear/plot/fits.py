@@ -51,9 +51,11 @@ def smooth(
     corrected, column = interval.get("correct_bias"), interval.get("derivative")
     slope = column is not None and column is not False
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        named, level = as_fitted(model, grid[:, None]), interval.pop("level", 0.95)
-        if band is not None and hasattr(model, "_band") and (corrected or slope):
-            curve, _, *limits = map(np.ravel, model._band(named, level, band, **interval))
+        named = as_fitted(model, grid[:, None])
+        level = interval.pop("level", 0.95)
+        interval = _without_offset(model) | interval
+        if band is not None and hasattr(model, "band") and (corrected or slope):
+            curve, _, *limits = map(np.ravel, model.band(named, level, band, **interval))
         elif band is None and (corrected or slope):
             raise ValueError("correct_bias and derivative belong to a band, so band must not be None")
         else:
@@ -214,7 +216,16 @@ def coefficients(source: Any, *, level: float = 0.95, ax: Axes | None = None) ->
 def _predict(model: Any, X: Any) -> np.ndarray:
     if len(getattr(model, "classes_", ())) > 2:
         raise ValueError(f"this plot shows two classes, and the model has {len(model.classes_)}")
-    return model.predict_proba(X)[:, 1] if hasattr(model, "predict_proba") else np.ravel(model.predict(X))
+    if hasattr(model, "predict_proba"):
+        return model.predict_proba(X)[:, 1]
+    return np.ravel(model.predict(X, **_without_offset(model)))
+
+
+def _without_offset(model: Any) -> dict[str, float]:
+    """A local fit with an offset is drawn without it: as a rate, and not as counts."""
+    if getattr(model, "_offset", None) is None:
+        return {}
+    return {"offset": 0.0}
 
 
 def _response(model: Any, points: np.ndarray) -> np.ndarray:

@@ -74,3 +74,19 @@ def test_the_grid_takes_the_other_options_and_has_derivatives():
         *(jax.tree.leaves(both(name, X, place, 0.1)) for name in ("grid", "exact")), strict=True
     ):
         assert_allclose(found, expected, rtol=1e-7, atol=1e-10)
+
+
+def test_a_coefficients_band_is_centred_on_a_fit_that_is_quadratic_in_the_coordinates():
+    X, y, place = survey(2, rows=600)
+    table = np.hstack([X, place])
+    model = jl.LocalRegression(0.2, coordinates=[3, 4]).fit(table, y)
+    band = model.band(table[:5], derivative=1, variance="constant")
+    for k in range(5):
+        u, v = ((place - place[k]) / 0.2).T
+        drift = np.column_stack([u**0, u, v, u * u, u * v, v * v])
+        terms = np.hstack([drift * column[:, None] for column in (u**0, *X.T)])
+        root = np.exp(-(u**2 + v**2) / 4)
+        weights = np.linalg.pinv(root[:, None] * terms)[12] * root
+        assert_allclose(band.centre[k], weights @ y, rtol=1e-8)
+        assert_allclose(band.stderr[k], model.residual_scale_ * np.linalg.norm(weights), rtol=1e-8)
+    assert [row["name"] for row in model.summary().data["coefficients"]] == ["intercept", "x0", "x1", "x2"]

@@ -1,0 +1,83 @@
+"""Varying coefficients that may drift within a neighbourhood, which corrects the bias of their bands.
+
+The usual fit holds each coefficient constant near the query, so it flattens peaks and is biased at the edges.
+Here each is a polynomial in the coordinates (Fan and Zhang, 1999). The terms are then products of a term in x
+and a term in the coordinates, and the coefficients at the query are those whose second factor is 1.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core.compiled import jit, place
+from .._core.precision import matmul
+from .._core.status import Status, first_status
+from . import polynomial
+from .batches import empty_totals, in_batches
+from .engine import EXACT_BATCH, shapes_of_fit
+from .geometry import Geometry, Queries, Sample
+from .neighbourhood import Heaviest, find_heaviest, relative_weights, sum_nearby
+from .solve import Equations, Polynomials, normal_equations
+from .sources import InMemory
+from .tiles import make_tiles
+
+DEGREE = 2  # in the coordinates
+_LEAST_EIGENVALUE = 0.6  # as a power of ε, beside the greatest. Smaller ones count as 0.
+_UNSEEN = 1e-3  # A target is undetermined if this share of it lies along such directions.
+
+
+def fit_drifting(geometry: Geometry, rows: Sample, queries: Queries) -> Polynomials:
+    """The polynomial in x at each query, for concrete arrays. Its `influence` is not found."""
+    source = InMemory(place(rows), None, make_tiles(geometry, rows, queries.radius is not None))
+    fits = empty_totals(shapes_of_fit(geometry, rows, queries), rows)
+    return in_batches(_fit_batch, (source, geometry), queries, lambda: EXACT_BATCH, fits, threads=True)
+
+
+@jit
+def _fit_batch(shared: tuple[InMemory, Geometry], batch: Queries, real: Array) -> Polynomials:
+    return jax.vmap(functools.partial(_fit_query, *shared))(batch, real)
+
+
+def _fit_query(source: InMemory, geometry: Geometry, query: Queries, real: Array) -> Polynomials:
+    heaviest = find_heaviest(source, geometry, query, real)
+    gram, rhs, squared = sum_nearby(source, _equations, geometry, query, heaviest)
+
+    # Each row of `readers` takes one coefficient about the query from the solution.
+    unit = geometry.unit(query)
+    to_query = polynomial.shift_matrix((query.x - heaviest.x) / unit, geometry.degree)
+    to_query = to_query / polynomial.monomials(unit, geometry.degree)[:, None]
+    readers = jnp.kron(to_query, jnp.eye(1, len(gram) // geometry.terms, dtype=gram.dtype))
+    influence, unseen = _least_norm(gram, readers)
+
+    targets = jnp.array(geometry.targets)
+    variance = jnp.einsum(
+        "ti,ijs,tj->ts", influence[targets], squared, influence[targets], precision="highest"
+    )
+    size = gram[0, :1] ** 2 / jnp.where(squared[0, 0] > 0, squared[0, 0], 1)
+    status = first_status(
+        (gram[0, 0] <= 0, Status.NO_NEIGHBOURS), (unseen[targets].any(), Status.RANK_DEFICIENT)
+    )
+    return Polynomials(matmul(influence, rhs), 0 * to_query[0], jnp.maximum(variance, 0), size, status)
+
+
+def _equations(geometry: Geometry, rows: Sample, query: Queries, heaviest: Heaviest) -> Equations:
+    in_x = polynomial.local_terms(rows.x, heaviest.x, geometry.unit(query), geometry.degree)
+    in_place = polynomial.local_terms(rows.at, query.at, 1 / geometry.sharpness(query), DEGREE)
+    terms = jax.lax.collapse(in_x[:, None] * in_place[None, :], 0, 2)
+    return normal_equations(terms, relative_weights(geometry, rows, query, heaviest), rows)
+
+
+def _least_norm(gram: Array, readers: Array) -> tuple[Array, Array]:
+    """Each reader times the pseudo-inverse, and whether the neighbours leave it open."""
+    diagonal = jnp.diagonal(gram)
+    scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
+    values, vectors = jnp.linalg.eigh(gram * scale[:, None] * scale[None, :])
+    kept = values > jnp.finfo(gram.dtype).eps ** _LEAST_EIGENVALUE * values[-1]
+
+    parts = matmul(readers * scale[None, :], vectors)
+    lost = jnp.linalg.norm(jnp.where(kept[None, :], 0, parts), axis=1)
+    inverse = jnp.where(kept, 1 / values, 0)
+    influence = matmul(parts * inverse[None, :], vectors.T) * scale[None, :]
+    return influence, lost > _UNSEEN * jnp.linalg.norm(parts, axis=1)
