@@ -69,7 +69,7 @@ class BandedEstimator(LocalEstimator):
         smoother = self._neighbourhood
         fits = run(self._local_model.fit, smoother, points)
         x = self._unshifted(points)
-        fit = describe(*fits, x, x.shape[1], smoother.settings.degree)
+        fit = describe(fits.coefficients, fits.status, x, x.shape[1], smoother.settings.degree)
         return fit.squeeze(response=self._local_model.model.width is None, predictor=False)
 
     def _model_band(

@@ -87,7 +87,7 @@ def _units(fitted: "LocalRegression") -> list[str]:
 
 def _noise(fitted: "LocalRegression") -> list[str]:
     notes = []
-    if fitted._model is not None:
+    if fitted._is_linearised:
         notes.append("The residual scale is that of Pearson's residuals. It is near 1 if a likelihood holds.")
     if any(series.evident for series in fitted._series):
         notes.append("The noise is correlated from row to row, and the bands allow for that.")

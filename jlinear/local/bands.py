@@ -109,9 +109,8 @@ def local_df(regression: Regression, points: Points, copies: np.ndarray) -> np.n
     """
     smoother, weights = regression.smoother.for_term(0), regression.weights
     weights = weights if regression.robust is None else weights * regression.robust
-    if (
-        smoother.settings.drifts
-    ):  # Any coefficient rests on all the neighbours, as the fit at their mean does.
+    if smoother.settings.drifts:
+        # Any coefficient rests on all the neighbours, as the fit at their mean does.
         mean = np.average(smoother.points.x, axis=0, weights=weights).astype(points.x.dtype)
         points = points._replace(x=np.tile(mean, (len(points.x), 1)))
     # With the shapes of the pass that measures the noise, this needs no program of its own.

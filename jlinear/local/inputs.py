@@ -9,7 +9,7 @@ import numpy as np
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, check_rows, check_weights
 from .._core.labels import check_indexes, check_labels, column_labels, row_labels
-from .._core.precision import Numbers, namespace, narrow
+from .._core.precision import Numbers, namespace, narrow, working_dtype
 from ..models.linear import linear
 from ..models.model import Model
 from ..solvers.inputs import check_model, read_model
@@ -125,7 +125,9 @@ def with_offset(data: Data, offset: Any) -> Data:
     offset = as_array("offset", offset, (1,))
     check_rows(data.y, offset=offset)
     check_finite(offset=offset)
-    return data._replace(y=namespace(data.y, offset).column_stack([data.y, offset]))
+    dtype = working_dtype(*jax.tree.leaves(data), offset)
+    both = [data.y.astype(dtype), offset.astype(dtype)]
+    return data._replace(y=namespace(both).column_stack(both))
 
 
 def origin_of(rows: Any, dtype: np.dtype) -> Any:

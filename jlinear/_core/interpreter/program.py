@@ -21,6 +21,7 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {}
 
 _INLINED = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _SAME = {"stop_gradient", "optimization_barrier", "copy"}
+_OVER_DEVICES = {"psum", "pmin", "pmax"}
 # Parameters that change no value on a CPU.
 _HINTS = {"sharding", "precision", "weak_type", "unique_indices", "indices_are_sorted", "is_stable"}
 _LARGE = 2**12  # entries from which an array's memory matters more than a call
@@ -152,7 +153,7 @@ class Program:
 
     def _equation(self, equation: Any, inputs: list[Value]) -> list[Value]:
         name, avals = equation.primitive.name, [var.aval for var in equation.invars]
-        if name in _SAME:
+        if name in _SAME or (name in _OVER_DEVICES and not equation.params["axes"]):
             return inputs
         if name in _INLINED:
             called = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
