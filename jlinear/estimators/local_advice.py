@@ -10,6 +10,11 @@ from ..local.smoother import Smoother
 _MOST_DISTANCES = 2**26  # that are worth working out for a message
 
 
+def commonest_status(status: np.ndarray) -> Status:
+    """OK if every fit is, and otherwise the commonest other status."""
+    return Status(int(np.argmax(np.bincount(status, status != Status.OK))))
+
+
 def advice(status: Status, widen: str, degree: int) -> str:
     """The cause and the remedy. `widen` says how to take more neighbours."""
     lower = " or lower the degree" * (degree > 0)

@@ -24,7 +24,7 @@ from ..models.model import Model
 from .bandwidths import Distances, find_categories, find_coordinates, read_tau, time_metric
 from .base import Estimator
 from .boundary import encoding_of, query_data, run, warn, warn_statuses
-from .local_advice import advice, why_empty
+from .local_advice import advice, commonest_status, why_empty
 
 _DROPPED = 0.05  # a robust weight
 _REMEDIES = {
@@ -56,8 +56,7 @@ class LocalEstimator(Estimator):
     def status_(self) -> Status:
         """OK if the fit at every training row is, and otherwise the commonest other status."""
         check_is_fitted(self)
-        status = self._fit_at(self._points(self._X)).status
-        return Status(int(np.argmax(np.bincount(status, status != Status.OK))))
+        return commonest_status(self._fit_at(self._points(self._X)).status)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_derived"}

@@ -149,10 +149,30 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
         return self._r_squared(X, y, sample_weight, offset=offset)
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "confidence", **options: Any
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "confidence",
+        *,
+        variance: str | None = "auto",
+        sample_weight: Any = None,
+        correct_bias: bool = True,
+        simultaneous: bool = False,
+        derivative: Any = None,
+        offset: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper ends of a band. The arguments are those of `band`."""
-        band = self.band(X, level, kind, **options)
+        """The lower and upper ends that `band` gives for the same arguments."""
+        band = self.band(
+            X,
+            level,
+            kind,
+            variance=variance,
+            sample_weight=sample_weight,
+            correct_bias=correct_bias,
+            simultaneous=simultaneous,
+            derivative=derivative,
+            offset=offset,
+        )
         return band.lower, band.upper
 
     def band(

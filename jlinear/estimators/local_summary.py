@@ -7,6 +7,7 @@ import numpy as np
 from .._core.status import Status
 from ..local.selection import CRITERION_NAMES
 from .boundary import encoding_of, feature_names
+from .local_advice import commonest_status
 from .summary import Summary, tabulate
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def summarise(fitted: "LocalRegression") -> Summary:
 
     codes, counts = np.unique(fit.status[present], return_counts=True)
     about["statuses"] = {Status(code).name: int(count) for code, count in zip(codes, counts, strict=True)}
+    about["status"] = commonest_status(fit.status).name
     for status, count in zip(map(Status, codes), counts, strict=True):
         if status != Status.OK:
             notes.append(f"At {count:,} of the rows the fit is {status.name}: {fitted._advice(status)}.")

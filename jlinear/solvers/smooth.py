@@ -32,7 +32,7 @@ _CHEAP_STEPS = 20
 
 class _Memory(NamedTuple):
     basis: Array
-    opening: Array | np.bool_  # whether the next step is the first
+    opening: Numbers  # whether the next step is the first
 
 
 class _Start(NamedTuple):
