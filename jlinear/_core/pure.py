@@ -16,18 +16,27 @@ def pure(function: Callable[Params, Result]) -> Callable[Params, Result]:
 
     @functools.wraps(function)
     def call(*args: Params.args, **kwargs: Params.kwargs) -> Result:
-        given = (a for a in (*args, *kwargs.values()) if isinstance(a, jax.Array))
-        devices = (a.devices() for a in given if not isinstance(a, jax.core.Tracer) and a.committed)
-        device = next((next(iter(d)) for d in devices if len(d) == 1), jax.default_device.value)
-        with jax.default_device(device):
-            result = function(*args, **kwargs)
-            return jax.tree.map(
-                lambda leaf: jax.device_put(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf,
-                result,
-            )
+        with jax.default_device(_device_of([*args, *kwargs.values()])):
+            return jax.tree.map(_as_jax, function(*args, **kwargs))
 
     call.__dict__["_on_host"] = function
     return call
+
+
+def _device_of(arguments: list[object]) -> object:
+    """The device of the first array that is committed to one, or else the default."""
+    for array in arguments:
+        if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
+            continue
+        if array.committed and len(array.devices()) == 1:
+            return next(iter(array.devices()))
+    return jax.default_device.value
+
+
+def _as_jax(leaf: object) -> object:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return jax.device_put(leaf)
+    return leaf
 
 
 def on_host(function: Callable[Params, Result]) -> Callable[Params, Result]:

@@ -1,8 +1,11 @@
-"""A sum whose terms are chosen at run time, and which every JAX transform accepts.
+"""A *sweep* is a sum whose terms are chosen at run time, and which every JAX transform accepts.
 
 A `while_loop` skips what is not needed but has no reverse mode, and a `scan` pays for every step. Here a
 step reads parts of some arrays, and adds its results into parts of others. The derivative of such a loop is
 another one, with the reads and the writes swapped. So nothing is stored, and nothing skipped is paid for.
+
+Its caller gives three things. The *walk* is the loop, which says where each step reads and adds. The *plan*
+is the arrays that steer the walk. The *term* is what one step computes.
 
 The loop is traced only when the program is lowered, so its sizes can suit the platform at no cost.
 """
@@ -13,6 +16,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -20,6 +24,7 @@ from jax.interpreters import ad, batching, mlir
 from . import platforms
 from .interpreter.program import EXPANSIONS
 from .sorting import gather
+from .vmap_rule import AxisData, mapped_axis_first
 
 
 class At(NamedTuple):
@@ -65,13 +70,20 @@ def sweep(walk: Callable, plan: Any, term: Callable, inputs: dict, outputs: dict
     def flat_term(hint: Any, parts: Sequence[Array], _: Any) -> list[Array]:
         return jax.tree.leaves(term(hint, **jax.tree.unflatten(in_tree, parts)))
 
-    reads, writes = (
-        tuple(path[0].key for path, _ in jax.tree.leaves_with_path(t)) for t in (inputs, outputs)
+    loop = _Loop(
+        walk=flat_walk,
+        term=flat_term,
+        steering=len(plan_leaves),
+        reads=_name_of_each_leaf(inputs),
+        writes=_name_of_each_leaf(outputs),
+        platform=platforms.assuming.value,
     )
-    loop = _Loop(flat_walk, flat_term, len(plan_leaves), reads, writes, platforms.assuming.value)
-    return jax.tree.unflatten(
-        out_tree, _sweep.bind(*map(jnp.asarray, (*plan_leaves, *leaves, *starts)), loop=loop)
-    )
+    operands = map(jnp.asarray, (*plan_leaves, *leaves, *starts))
+    return jax.tree.unflatten(out_tree, _sweep.bind(*operands, loop=loop))
+
+
+def _name_of_each_leaf(trees: dict) -> tuple[str, ...]:
+    return tuple(path[0].key for path, _ in jax.tree.leaves_with_path(trees))
 
 
 def zeros(shapes: Any) -> Any:
@@ -148,11 +160,10 @@ def _place(values: Sequence, chosen: Sequence[int], others: Sequence) -> list:
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence, *, loop: _Loop) -> tuple[list, list]:
-    (plan, inputs, totals), (_, tangents, carried), count = (
-        loop.split(primals),
-        loop.split(tangents),
-        len(loop.reads),
-    )
+    """The change of the totals is the same walk, with each term's change for its term."""
+    plan, inputs, totals = loop.split(primals)
+    _, tangents, carried = loop.split(tangents)
+    count = len(loop.reads)
     moving = [k for k, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
     real = [k for k, total in enumerate(totals) if jnp.issubdtype(total.dtype, jnp.floating)]
 
@@ -171,13 +182,15 @@ def _jvp(primals: Sequence[Array], tangents: Sequence, *, loop: _Loop) -> tuple[
 
 
 def _transpose(cotangents: Sequence, *operands: Any, loop: _Loop) -> list:
+    """The backward pass is the same walk again. It reads where the totals were, and adds into the inputs."""
     plan, inputs, totals = loop.split(operands)
     linear = [k for k, array in enumerate(inputs) if ad.is_undefined_primal(array)]
     known = [k for k in range(len(inputs)) if k not in linear]
     given = [k for k, cotangent in enumerate(cotangents) if not isinstance(cotangent, ad.Zero)]
 
     def term(hint: Any, parts: Sequence[Array], shape: Callable) -> tuple[Array, ...]:
-        fixed, pulled = _place(parts[: len(known)], known, inputs), tuple(parts[len(known) :])
+        fixed = _place(parts[: len(known)], known, inputs)
+        pulled = tuple(parts[len(known) :])
 
         def forward(*varied: Array) -> tuple[Array, ...]:
             found = loop.term(hint, _place(varied, linear, fixed), lambda k: pulled[given.index(k)])
@@ -191,45 +204,55 @@ def _transpose(cotangents: Sequence, *operands: Any, loop: _Loop) -> list:
     )
     backward = loop._replace(term=term, reads=reads, writes=_pick(loop.reads, linear))
     found = _sweep.bind(*plan, *_pick(inputs, known), *_pick(cotangents, given), *starts, loop=backward)
-    carried = [
-        c if ad.is_undefined_primal(total) else None for c, total in zip(cotangents, totals, strict=True)
-    ]
+    passed_on = [k for k, total in enumerate(totals) if ad.is_undefined_primal(total)]
+    carried = _place(_pick(cotangents, passed_on), passed_on, [None] * len(totals))
     return [None] * len(plan) + _place(found, linear, [None] * len(inputs)) + carried
 
 
-def _batch(axis: Any, operands: Sequence[Array], axes: Sequence, *, loop: _Loop) -> tuple[list, list]:
+class _OfMember(NamedTuple):
+    """The name of a place under `vmap`."""
+
+    name: Hashable
+    mapped: bool  # whether its array has a first axis for the members
+
+
+def _within(member: Array, place: Callable, which: _OfMember) -> At | None:
+    """Where one member's part lies."""
+    at = place(which.name)
+    if not which.mapped:
+        return at
+    if at is WHOLE:
+        return entries(member, inside=True)
+    first = jnp.broadcast_to(member, (*at.starts.shape[:-1], 1))
+    return At(jnp.concatenate([first, at.starts], axis=-1), (None, *at.sizes), at.inside)
+
+
+def _batch(axis: AxisData, operands: Sequence[Array], axes: Sequence, *, loop: _Loop) -> tuple[list, list]:
     """Each member of the batch takes its own walk in turn, so none waits for the steps of another."""
-    mapped = [a is not None for a in axes]
+    mapped = [place is not None for place in axes]
     if not any(mapped):
         return _sweep.bind(*operands, loop=loop), [None] * len(loop.writes)
-    operands = [
-        array if a is None else jnp.moveaxis(array, a, 0) for array, a in zip(operands, axes, strict=True)
-    ]
-    members = axis.size
+    plan, inputs, totals = loop.split(mapped_axis_first(operands, axes))
+    plan_mapped, inputs_mapped, totals_mapped = loop.split(mapped)
 
     def walk(plan: Sequence[Array], visit: Callable, totals: list[Array]) -> list[Array]:
-        def one(member: Array, totals: list[Array]) -> list[Array]:
-            def within(place: Callable, name: tuple[Hashable, bool]) -> At | None:
-                at = place(name[0])
-                if not name[1]:
-                    return at
-                if at is None:
-                    return entries(member, inside=True)
-                first = jnp.broadcast_to(member, (*at.starts.shape[:-1], 1))
-                return At(jnp.concatenate([first, at.starts], axis=-1), (None, *at.sizes), at.inside)
+        def of_member(member: Array, totals: list[Array]) -> list[Array]:
+            def visit_own(totals: list[Array], place: Callable, hint: object) -> list[Array]:
+                return visit(totals, functools.partial(_within, member, place), hint)
 
-            own = [gather(array, member) if its else array for array, its in zip(plan, mapped, strict=False)]
-            return loop.walk(
-                own, lambda t, place, hint: visit(t, functools.partial(within, place), hint), totals
-            )
+            own_plan = list(plan)
+            for k in np.flatnonzero(plan_mapped):
+                own_plan[k] = gather(plan[k], member)
+            return loop.walk(own_plan, visit_own, totals)
 
-        return lax.fori_loop(jnp.int32(0), jnp.int32(members), one, totals)
+        return lax.fori_loop(jnp.int32(0), jnp.int32(axis.size), of_member, totals)
 
-    (plan, inputs, totals), (_, each, own) = loop.split(operands), loop.split(mapped)
-    totals = [
-        t if its else jnp.broadcast_to(t, (members, *t.shape)) for t, its in zip(totals, own, strict=True)
-    ]
-    reads, writes = tuple(zip(loop.reads, each, strict=True)), tuple((name, True) for name in loop.writes)
+    totals = list(totals)
+    for k, total in enumerate(totals):
+        if not totals_mapped[k]:
+            totals[k] = jnp.broadcast_to(total, (axis.size, *total.shape))
+    reads = tuple(map(_OfMember, loop.reads, inputs_mapped))
+    writes = tuple(_OfMember(name, True) for name in loop.writes)
     found = _sweep.bind(*plan, *inputs, *totals, loop=loop._replace(walk=walk, reads=reads, writes=writes))
     return found, [0] * len(found)
 

@@ -6,7 +6,7 @@ rule serves every `vmap` that lies inside the innermost derivative.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,12 @@ from jax.interpreters import ad, batching, mlir
 
 from . import platforms
 from .interpreter.program import EXPANSIONS
+
+
+class AxisData(Protocol):
+    """What JAX tells a batching rule of the mapped axis."""
+
+    size: int
 
 
 class _Call(NamedTuple):
@@ -73,14 +79,20 @@ def _jvp(primals: Sequence[Array], tangents: Sequence, *, call: _Call) -> tuple[
     return values, changes
 
 
-def _batch(axis: Any, leaves: Sequence[Array], axes: Sequence, *, call: _Call) -> tuple[list, list]:
+def mapped_axis_first(arrays: Sequence[Array], axes: Sequence[int | None]) -> list[Array]:
+    """The arrays, with the axis that `vmap` maps over in front wherever there is one."""
+    arrays = list(arrays)
+    for k, place in enumerate(axes):
+        if place is not None:
+            arrays[k] = jnp.moveaxis(arrays[k], place, 0)
+    return arrays
+
+
+def _batch(axis: AxisData, leaves: Sequence[Array], axes: Sequence, *, call: _Call) -> tuple[list, list]:
     mapped = [place is not None for place in axes]
     if not any(mapped):
         return _ruled.bind(*leaves, call=call), [None] * call.results.num_leaves
-    leaves = list(leaves)
-    for k, place in enumerate(axes):
-        if place is not None:
-            leaves[k] = jnp.moveaxis(leaves[k], place, 0)
+    leaves = mapped_axis_first(leaves, axes)
 
     with platforms.assuming(call.platform):
         found = call.rule(axis.size, *call.arguments.unflatten(mapped), *call.arguments.unflatten(leaves))

@@ -11,7 +11,7 @@ from jax import Array
 
 from .._core.checks import is_concrete
 from .._core.compiled import jit, place
-from .._core.flow import named_loop
+from .._core.flow import fetched, named_loop
 from .._core.precision import Numbers
 from .._core.sorting import gather, where_set
 from .._core.sweep import WHOLE, entries, sweep, zeros
@@ -65,11 +65,6 @@ def padded(tree: Tree, mode: str = "edge") -> Tree:
         return longer
 
     return jax.tree.map(pad, tree) if is_concrete(tree) else tree
-
-
-def fetched(tree: Tree) -> Tree:
-    """Concrete results as NumPy arrays, on which Python's own steps compile nothing."""
-    return jax.tree.map(np.asarray, tree) if is_concrete(tree) else tree
 
 
 def over_all_rows(static: tuple[int, ...] = ()) -> Callable[[Callable], Callable]:

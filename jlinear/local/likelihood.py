@@ -11,12 +11,13 @@ from jax import Array
 from .._core import flow, platforms
 from .._core.checks import is_concrete
 from .._core.compiled import jit, place
+from .._core.flow import fetched
 from .._core.precision import Numbers
 from .._core.reductions import extremes
 from ..models.model import Model
 from ..solvers.frame import unit_of
 from . import interpolation
-from .batches import Order, empty_totals, fetched, in_batches, over_all_rows, padded, power_of_two, take
+from .batches import Order, empty_totals, in_batches, over_all_rows, padded, power_of_two, take
 from .geometry import Geometry, Queries, Sample
 from .interpolation import Fits
 from .newton import Likelihood, Options, fit_query

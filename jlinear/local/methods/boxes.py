@@ -1,4 +1,8 @@
-"""Boxes about one bandwidth wide, laid out in a table of fixed size around wherever the queries are."""
+"""Boxes about one bandwidth wide, laid out in a table of fixed size around wherever the queries are.
+
+A *cell* is a box's number on one axis, counted from x = 0. The data may span far more cells than the table
+has. So the table keeps only those near an *anchor*, which is the cell of a quantile of the queries.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -96,13 +100,21 @@ def _cells(layout: Layout, x: Array) -> Array:
 
 def find_boxes(layout: Layout, x: Array, side: int, served: Array | bool | None = None) -> Array:
     """Each point's box, or the count of boxes if it has none. Queries need every box within reach too."""
-    box, found = jnp.zeros(len(x), jnp.int32), True if served is None else served
+    box = jnp.zeros(len(x), jnp.int32)
+    found: Array | bool = True
+    margin = 0
+    if served is not None:
+        found = served
+        margin = REACH + 1
+
     for j, cell in enumerate(_cells(layout, x).T):
-        radius, slot = layout.radius[j] - (0 if served is None else REACH + 1), jnp.full_like(cell, -1)
+        radius = layout.radius[j] - margin
+        slot = jnp.full_like(cell, -1)
         for anchor, place in zip(layout.anchors[j], layout.slots[j], strict=True):
             slot = jnp.where(jnp.abs(cell - anchor) <= radius, cell - anchor + place, slot)
         found &= slot >= 0
-        found &= True if served is None else (x[:, j] >= layout.low[j]) & (x[:, j] <= layout.high[j])
+        if served is not None:
+            found &= (x[:, j] >= layout.low[j]) & (x[:, j] <= layout.high[j])
         box = box * side + slot.astype(jnp.int32)
     return jnp.where(found, box, side ** x.shape[1])
 
@@ -110,11 +122,9 @@ def find_boxes(layout: Layout, x: Array, side: int, served: Array | bool | None 
 def position(layout: Layout, x: Array, cell: Array) -> Array:
     """Where points (chunks, size, d) lie in their chunk's cell, from −1 to 1, as (d, chunks, size)."""
     width = layout.width[:, None, None]
+    offset = jnp.moveaxis(x, 2, 0) - cell.T[:, :, None] * width
     # Padding lies at zero, which may be far outside.
-    return (
-        jnp.clip(2 * (jnp.moveaxis(x, 2, 0) - cell.T[:, :, None] * width) - width, -2 * width, 2 * width)
-        / width
-    )
+    return jnp.clip(2 * offset - width, -2 * width, 2 * width) / width
 
 
 def each_chunk(
@@ -122,7 +132,10 @@ def each_chunk(
 ) -> list:
     """Visit the points of each box, `size` in a chunk and `together` chunks in a step."""
     n, d = points.x.shape
-    chunks = (_one_by_one if platforms.current().serial else _all_at_once)(size, together, points)
+    if platforms.current().serial:
+        chunks = _one_by_one(size, together, points)
+    else:
+        chunks = _all_at_once(size, together, points)
     strides = points.side ** np.arange(d, dtype=np.int32)[None, ::-1]
 
     def step(state: tuple[Array, list]) -> tuple[Array, list]:

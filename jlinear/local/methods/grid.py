@@ -6,6 +6,8 @@ nodes around it. Over one box each node's part is close to a polynomial, so a bo
 nodes together, through their powers. The Gaussian is a product, so that is one matrix product an axis.
 
 The error is relative to the heaviest boxes nearby, so a query in a gap comes back DOUBTFUL.
+
+This is a fast Gauss transform (Greengard and Strain, 1991), with a grid in place of their Hermite series.
 """
 
 import dataclasses
@@ -34,6 +36,10 @@ from .method import Moments, Sums, columns, for_each_term
 DENSITY = 3  # nodes in a box
 MARGIN = 7  # boxes on either side of its own whose nodes a point touches
 _CACHED_COLUMNS = 4  # With more, a step takes fewer chunks, so that it still fits the cache.
+# With this many powers, `_error_bounds` is near the float type's rounding.
+_POWERS_IN_FLOAT32 = 10
+_POWERS_IN_FLOAT64 = 16
+_MOST_POWERS = _POWERS_IN_FLOAT64 + 2  # for a parabola
 NODES = np.arange(-DENSITY * MARGIN, DENSITY * (MARGIN + 1) + 1) / DENSITY
 
 
@@ -63,7 +69,9 @@ class Field(NamedTuple):
 
 def _order(geometry: Geometry) -> int:
     """How many powers stand for a box on each axis."""
-    return 10 if geometry.tau.dtype == np.float32 else 16 + 2 * max(geometry.degree - 1, 0)
+    if geometry.tau.dtype == np.float32:
+        return _POWERS_IN_FLOAT32
+    return _POWERS_IN_FLOAT64 + 2 * max(geometry.degree - 1, 0)
 
 
 def _to_powers(values: Numbers) -> Numbers:
@@ -115,15 +123,16 @@ def _horner(series: Array, t: Array) -> Array:
 @_horner.defjvp
 def _horner_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     """Horner's own backward pass would be a pad for each power."""
-    (series, t), n = primals, primals[0].shape[2]
+    series, t = primals
+    series_change, t_change = tangents
+    n = series.shape[2]
     powers = polynomial.powers(t, n, axis=1)
-    change = (
-        matmul(tangents[0][..., 0], powers)
-        if series.shape[3] == 1
-        else (tangents[0] * powers[:, None]).sum(2)
-    )
+    if series.shape[3] == 1:
+        change = matmul(series_change[..., 0], powers)
+    else:
+        change = (series_change * powers[:, None]).sum(2)
     slope = _horner(series[:, :, 1:] * np.arange(1, n, dtype=t.dtype)[None, None, :, None], t)
-    return _horner(series, t), change + slope * tangents[1][:, None]
+    return _horner(series, t), change + slope * t_change[:, None]
 
 
 def _along(matrix: Array, array: Array, axis: int) -> Array:
@@ -141,13 +150,24 @@ def _axis_order(d: int) -> list[int]:
 
 
 def _spread(chunk: tuple[Array, Array], shared: tuple[Layout, Array], points: tuple[Array, Array]) -> dict:
-    (layout, writer), (x, values) = shared, points
-    (chunks, _, d), n, t = x.shape, len(writer), position(layout, x, chunk[0])
+    """What the rows of some chunks add to the nodes around their boxes, and to those boxes' weights."""
+    cell, _ = chunk
+    layout, writer = shared
+    x, values = points
+    chunks, _, d = x.shape
+    n = len(writer)
+    t = position(layout, x, cell)
+
+    # One matrix product sums each column times every product of powers. The first axis goes on the left.
     left = values.mT
     if d > 1:
         left = jax.lax.collapse(left[:, :, None] * polynomial.powers(t[0], n, axis=1)[:, None], 1, 3)
     right = _products(t[-max(d - 1, 1) :], n)
-    sums = (matmul(right, left.mT).mT if d == 3 else matmul(left, right.mT)).reshape(chunks, -1, *[n] * d)
+    if d == 3:  # The product is quicker with its longer side first.
+        sums = matmul(right, left.mT).mT
+    else:
+        sums = matmul(left, right.mT)
+    sums = sums.reshape(chunks, -1, *[n] * d)
     mass = sums[(..., *[0] * d)]
     for axis in _axis_order(d)[::-1]:
         sums = _along(writer.T, sums, 2 + axis)
@@ -199,8 +219,9 @@ def _walk(count: int, moments: int, plan: Boxed, visit: Callable, totals: list) 
     size = _SIZES[d].chunk
     together = max(1, min(_SIZES[d].together, _CACHED_COLUMNS * _SIZES[d].together // count))
     if platform.width > 1:  # As many chunks as there is room for, but not many more than the points fill.
-        entries = 2 * count * len(NODES) ** d + size * 18 * (max(moments, count) + 18 ** max(d - 2, 0))
-        together = max(together, min(platform.room // entries, 3 * points // (2 * size)))
+        for_nodes = 2 * count * len(NODES) ** d
+        for_powers = size * _MOST_POWERS * (max(moments, count) + _MOST_POWERS ** max(d - 2, 0))
+        together = max(together, min(platform.room // (for_nodes + for_powers), 3 * points // (2 * size)))
 
     def places(points: At, corner: Array, start: Array) -> dict:
         nodes = At(jnp.pad(DENSITY * corner, ((0, 0), (1, 0))), (count, *[len(NODES)] * d))
@@ -218,10 +239,12 @@ def _walk(count: int, moments: int, plan: Boxed, visit: Callable, totals: list) 
 
 def _blur(table: Array, d: int) -> Array:
     """Sum the boxes around each box. By Cramér's inequality, no derivative of the Gaussian falls slower."""
-    envelope = np.exp(-(np.maximum(np.abs(np.arange(-REACH, REACH + 1)) - 1, 0) ** 2) / 4).tolist()
+    gaps = np.maximum(np.abs(np.arange(-REACH, REACH + 1)) - 1, 0)
+    envelope = np.exp(-(gaps**2) / 4).tolist()
     for _ in range(d):
         padded = jnp.pad(table, [(REACH, REACH)] + [(0, 0)] * (table.ndim - 1))
-        table = jnp.moveaxis(sum(c * padded[k : k + len(table)] for k, c in enumerate(envelope)), 0, d - 1)
+        blurred = sum(c * padded[k : k + len(table)] for k, c in enumerate(envelope))
+        table = jnp.moveaxis(blurred, 0, d - 1)
     return table
 
 
@@ -286,7 +309,8 @@ def _repays(row_ends: Array, query_ends: Array, d: int, axes: tuple[str, ...]) -
     rows, queries = jnp.diff(ends, prepend=0).astype(jnp.float32)
     boxes = jnp.minimum(rows, 1) / 2 + jnp.minimum(queries, 1)
     # A tile of queries reaches as many boxes as a query here does, and they hold about as many rows each.
-    pairs = (2 * REACH) ** d * queries * jnp.minimum(rows, ends[0, -1].astype(jnp.float32) / (2 * REACH) ** d)
+    reached = (2 * REACH) ** d
+    pairs = reached * queries * jnp.minimum(rows, ends[0, -1].astype(jnp.float32) / reached)
     return jnp.sum(pairs - _SIZES[d].pairs * boxes) > 0
 
 
@@ -308,7 +332,8 @@ def _make_field(geometry: Geometry, rows: Boxed, values: Array, weights: int, re
 
 def _field_sums(geometry: Geometry, field: Field, squared: bool, x: Array, real: Array) -> Sums:
     """The moments of a field's weight columns and of its others, in box widths."""
-    (q, d), dtype = x.shape, x.dtype
+    q, d = x.shape
+    dtype = x.dtype
     top = 2 * geometry.degree
     weights = len(field.mass)
     others = len(field.nodes) - weights
