@@ -41,4 +41,4 @@ from .models.probit import probit as probit
 from .models.softmax import softmax as softmax
 from .solvers.fit import fit as fit
 from .solvers.optimum import Fit as Fit
-from .solvers.train import train as train
+from .training.train import train as train

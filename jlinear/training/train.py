@@ -23,8 +23,8 @@ from .._core.precision import working_dtype
 from .._core.sharding import AnyMesh, find_mesh, shard
 from .._core.status import Status, first_status, warn
 from . import descent, divergence
+from .data import named_arrays, prepare
 from .descent import Inputs, Plan, Point, TrainState
-from .training_data import named_arrays, prepare
 
 # Python regains control about this often, in seconds, to draw progress and to see Ctrl-C.
 _PAUSE = 0.2
