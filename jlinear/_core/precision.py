@@ -14,6 +14,8 @@ from .sparse import is_sparse, to_jax, with_entries
 
 # A NumPy array where the values are at hand, since NumPy compiles nothing, and otherwise a JAX array.
 Numbers: TypeAlias = Any
+# Arrays in any nesting of tuples, lists, dictionaries and other containers that JAX knows.
+PyTree: TypeAlias = Any
 # A column's range must span this many steps of the float type.
 _LEAST_STEPS = 1e3
 # A range of this many steps of its own type is no variation.

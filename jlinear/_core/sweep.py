@@ -241,7 +241,7 @@ def _batch(axis: AxisData, operands: Sequence[Array], axes: Sequence, *, loop: _
                 return visit(totals, functools.partial(_within, member, place), hint)
 
             own_plan = list(plan)
-            for k in np.flatnonzero(plan_mapped):
+            for k in np.flatnonzero(plan_mapped).tolist():
                 own_plan[k] = gather(plan[k], member)
             return loop.walk(own_plan, visit_own, totals)
 

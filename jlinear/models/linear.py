@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._core.checks import as_array, is_concrete
-from .model import Model
+from .model import SQUARED_ERROR, Model
 
 
 def h(z: Array) -> Array:
@@ -25,6 +25,7 @@ def curvature(z: Array) -> Array:
     return jnp.ones_like(z)
 
 
+SQUARED_ERROR.append(loss)
 linear = Model(
     "linear",
     h,

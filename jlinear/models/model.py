@@ -32,6 +32,10 @@ from .._core.sparse import is_sparse
 from . import chain_rule, storing
 from .chain_rule import OfRow, shielded, weigh
 
+# The loss that the solver for least squares is written for. `linear.py` puts it here. A model that was
+# copied from `jl.linear` with another loss is then solved as any smooth one is.
+SQUARED_ERROR: list[OfRow] = []
+
 
 @dataclasses.dataclass(frozen=True)
 class _Slope:
@@ -110,7 +114,7 @@ class Model:
         if not (isinstance(self.name, str) and callable(self.h) and callable(self.loss)):
             raise ValueError("a Model needs a name, a function h(z) and a function loss(z, y)")
         check_choice("shape", self.shape, ("smooth", "quadratic", "kinked"))
-        if self.shape == "quadratic" and getattr(self.loss, "__module__", "") != f"{__package__}.linear":
+        if self.shape == "quadratic" and not any(self.loss is loss for loss in SQUARED_ERROR):
             object.__setattr__(self, "shape", "smooth")
         if self.width is not None:
             check_count("width", self.width)

@@ -1,7 +1,6 @@
 """The start and the rows of `train`, checked. Each may be a pytree."""
 
 import numbers
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +10,24 @@ from jax import Array
 
 from .._core.checks import as_array
 from .._core.labels import check_indexes, unmasked
-from .._core.precision import namespace, narrow, rounded, working_dtype
+from .._core.precision import Numbers, PyTree, namespace, narrow, rounded, working_dtype
 from .descent import Data
 
+_AXES = 1, 2, 3, 4, 5  # how many an array of rows may have
 
-def prepare(theta: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Data]:
+
+def prepare(theta: PyTree, X: PyTree, y: PyTree, weights: Numbers) -> tuple[PyTree, Data]:
     """θ and the data as JAX arrays in one float type."""
     if isinstance(theta, optax.LookaheadParams):
         raise ValueError("give theta itself, not LookaheadParams; train keeps lookahead's slow parameters")
     if isinstance(theta, list) and all(isinstance(entry, numbers.Real) for entry in theta):
         theta = jnp.array(theta)
     X, y = _as_tree(X, y), _as_tree(y, X)
-    named = named_arrays("X", X) | named_arrays("y", y) | ({} if weights is None else {"weights": weights})
-    check_indexes(**named)
-    arrays = {n: as_array(n, a, (1,) if n == "weights" else tuple(range(1, 6))) for n, a in named.items()}
+    named = named_arrays("X", X) | named_arrays("y", y)
+    check_indexes(**named, weights=weights)
+    arrays = {name: as_array(name, array, _AXES) for name, array in named.items()}
+    if weights is not None:
+        arrays["weights"] = as_array("weights", weights, (1,))
     first, rows = next(iter(arrays.items()))
     if not rows.size:
         raise ValueError(f"{first} is empty: its shape is {rows.shape}")
@@ -33,10 +36,10 @@ def prepare(theta: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Data]:
             raise ValueError(f"{name} has {len(array)} rows, but {first} has {len(rows)}")
     dtype = working_dtype(*jax.tree.leaves(theta), *arrays.values())
 
-    def convert(name: str, array: Any) -> Array:
+    def convert(name: str, array: Numbers) -> Array:
         # Whole numbers stay whole, since a cost may index with them, unless JAX would wrap them.
         whole = not jnp.issubdtype(array.dtype, jnp.floating)
-        if whole and (isinstance(array, jax.Array) or np.abs(array).max() < 2**31):
+        if whole and (isinstance(array, jax.Array) or np.abs(array).max() <= np.iinfo(np.int32).max):
             return jnp.asarray(array)
         if array is arrays.get("weights"):
             return rounded(array, dtype)
@@ -48,7 +51,7 @@ def prepare(theta: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Data]:
     return theta, (X, y, *leaves)
 
 
-def _as_tree(data: Any, other: Any) -> Any:
+def _as_tree(data: PyTree, other: PyTree) -> PyTree:
     """A sequence of like arrays, one for each row of the other argument, is one array and not a pytree."""
     if type(data) in (list, tuple) and (hasattr(other, "shape") or _is_listed(other)):
         shapes = {getattr(row, "shape", None) for row in data}
@@ -57,7 +60,7 @@ def _as_tree(data: Any, other: Any) -> Any:
     return data
 
 
-def _is_listed(data: Any) -> bool:
+def _is_listed(data: PyTree) -> bool:
     """Whether it is an array written out as lists of numbers."""
     while type(data) in (list, tuple) and data and type(data[0]) in (list, tuple):
         data = data[0]
@@ -66,7 +69,7 @@ def _is_listed(data: Any) -> bool:
     return not data or data[0] is None or np.isscalar(data[0]) or getattr(data[0], "shape", None) == ()
 
 
-def named_arrays(name: str, data: Any) -> dict[str, Any]:
+def named_arrays(name: str, data: PyTree) -> dict[str, PyTree]:
     """Each array of a pytree, by its path."""
     leaves = jax.tree.leaves_with_path(data, is_leaf=_is_listed)
     if not leaves:

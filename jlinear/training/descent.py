@@ -12,6 +12,7 @@ from jax import Array
 from jax.sharding import NamedSharding
 
 from .._core.fingerprint import fingerprint, trace
+from .._core.precision import Numbers, PyTree
 from .._core.status import Status, first_status
 from ..models.linear import J_l
 from ..models.logistic import J_c
@@ -20,7 +21,7 @@ from ..models.perceptron import J_p
 from . import optimizers
 
 # X, y and perhaps the weights. X and y may be pytrees of arrays, each with an entry for every row.
-Data = tuple[Any, ...]
+Data = tuple[PyTree, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,16 +53,16 @@ class TrainState(NamedTuple):
     epochs: Array
     steps: Array
     first_cost: Array  # divergence is judged against the very start
-    scale: Any  # for each parameter, the size against which its gradient is called small
-    first_theta: Any
+    scale: PyTree  # for each parameter, the size against which its gradient is called small
+    first_theta: PyTree
 
 
 class Point(NamedTuple):
     """Where a run stands, with the cost and gradient on all the rows at the last epoch's end."""
 
-    theta: Any
+    theta: PyTree
     cost: Array
-    gradient: Any
+    gradient: PyTree
     status: Array  # MAX_STEPS while the run goes on
     state: TrainState
 
@@ -69,10 +70,10 @@ class Point(NamedTuple):
 _compiled = functools.partial(jax.jit, static_argnums=0)
 
 
-def current(plan: Plan, theta: Any, data: Data) -> Plan:
+def current(plan: Plan, theta: PyTree, data: Data) -> Plan:
     """The plan, marked with what its cost and its optimizer compute now. Only then may it be compiled."""
 
-    def on_each_batch_size(theta: Any, data: Data) -> list[Any]:
+    def on_each_batch_size(theta: PyTree, data: Data) -> list[PyTree]:
         sizes = {plan.rows, plan.batch_size, plan.rows % plan.batch_size} - {0}
         with_gradient = jax.value_and_grad(_call, argnums=1, has_aux=True)
         return [with_gradient(plan, theta, _first_rows(plan, data, size)) for size in sorted(sizes)]
@@ -90,7 +91,7 @@ def _is_ours(cost: Callable[..., Any]) -> bool:
 
 
 @_compiled
-def begin(plan: Plan, inputs: Inputs, theta: Any, state: TrainState | None) -> Point:
+def begin(plan: Plan, inputs: Inputs, theta: PyTree, state: TrainState | None) -> Point:
     """The point from which a run starts or resumes."""
     data = all_rows(plan, inputs)
     cost, gradient = evaluate(plan, theta, data)
@@ -101,9 +102,12 @@ def begin(plan: Plan, inputs: Inputs, theta: Any, state: TrainState | None) -> P
             # A gradient may start at zero by symmetry. Every other row, taken twice, shows its natural size.
             doubled = jax.tree.map(lambda array: jnp.repeat(array[::2], 2, axis=0)[: plan.rows], data)
             state = state._replace(scale=_larger(state.scale, evaluate(plan, theta, doubled)[1]))
+    bad_weights: Array | bool = False
+    if len(data) == 3:
+        bad_weights = jnp.any(data[2] < 0) | jnp.all(data[2] == 0)
     status = first_status(
         (~_finite((theta, cost, data)), Status.NON_FINITE),
-        (len(data) == 3 and jnp.any(data[2] < 0) | jnp.all(data[2] == 0), Status.INVALID_INPUT),
+        (bad_weights, Status.INVALID_INPUT),
         (True, Status.MAX_STEPS),
     )
     return Point(theta, cost, gradient, status, state)
@@ -117,7 +121,9 @@ def shuffle(plan: Plan, inputs: Inputs, point: Point) -> Array | None:
     return jax.random.permutation(jax.random.fold_in(inputs.key, point.state.epochs), plan.rows)
 
 
-def batches(plan: Plan, inputs: Inputs, point: Point, order: Array | None, first: Any, stop: Any) -> Point:
+def batches(
+    plan: Plan, inputs: Inputs, point: Point, order: Array | None, first: Numbers, stop: Numbers
+) -> Point:
     """One update for each whole batch from `first` up to `stop`."""
 
     def update(i: Array, point: Point) -> Point:
@@ -133,23 +139,23 @@ def end_epoch(plan: Plan, inputs: Inputs, before: Point, point: Point, order: Ar
         point = _update_on(plan, point, _batch(plan, inputs, order, plan.rows - left, left))
     cost, gradient = evaluate(plan, point.theta, all_rows(plan, inputs))
     state = point.state._replace(epochs=point.state.epochs + 1, scale=_larger(point.state.scale, gradient))
-    converged = inputs.tolerance is not None and _all(
-        jax.tree.map(lambda g, size: abs(g) <= inputs.tolerance * size, gradient, state.scale)
-    )
-    after = Point(
-        point.theta, cost, gradient, first_status((converged, Status.OK), (True, point.status)), state
-    )
+    converged: Array | bool = False
+    if inputs.tolerance is not None:
+        is_small = jax.tree.map(lambda g, size: abs(g) <= inputs.tolerance * size, gradient, state.scale)
+        converged = _all(is_small)
+    status = first_status((converged, Status.OK), (True, point.status))
+    after = Point(point.theta, cost, gradient, status, state)
     overflowed = before._replace(status=jnp.int32(Status.DIVERGED))
     return optax.tree.where(_finite((after.theta, cost)), after, overflowed)
 
 
-def epochs(plan: Plan, inputs: Inputs, point: Point, count: Any, room: int) -> tuple[Point, Any]:
+def epochs(plan: Plan, inputs: Inputs, point: Point, count: Numbers, room: int) -> tuple[Point, PyTree]:
     """Run `count` epochs and note each in a log with `room` entries. A run that has stopped stands still.
 
     With a Python integer for `count` the loop is a scan, which reverse mode can differentiate.
     """
 
-    def step(i: Array, carry: tuple[Point, Any]) -> tuple[Point, Any]:
+    def step(i: Array, carry: tuple[Point, PyTree]) -> tuple[Point, PyTree]:
         point, log = carry
         point = jax.lax.cond(is_running(point), lambda p: epoch(plan, inputs, p), lambda p: p, point)
         return point, jax.tree.map(lambda column, value: column.at[i].set(value), log, entry(plan, point))
@@ -169,7 +175,7 @@ def epoch(plan: Plan, inputs: Inputs, before: Point) -> Point:
     return end_epoch(plan, inputs, before, point, order)
 
 
-def entry(plan: Plan, point: Point) -> tuple[Array, Any]:
+def entry(plan: Plan, point: Point) -> tuple[Array, PyTree]:
     """What the log holds for one epoch: the cost, and θ if the path is wanted."""
     return point.cost, point.theta if plan.record_path else None
 
@@ -178,17 +184,17 @@ def is_running(point: Point) -> Array:
     return point.status == int(Status.MAX_STEPS)
 
 
-def evaluate(plan: Plan, theta: Any, data: Data) -> tuple[Array, Any]:
+def evaluate(plan: Plan, theta: PyTree, data: Data) -> tuple[Array, PyTree]:
     """The cost and its gradient."""
     return jax.value_and_grad(cost_of, argnums=1)(plan, theta, data)
 
 
-def cost_of(plan: Plan, theta: Any, data: Data) -> Array:
+def cost_of(plan: Plan, theta: PyTree, data: Data) -> Array:
     return _call(plan, theta, data)[0]
 
 
 @_compiled
-def aux_of(plan: Plan, inputs: Inputs, theta: Any) -> Any:
+def aux_of(plan: Plan, inputs: Inputs, theta: PyTree) -> PyTree:
     """What the cost returns beside its value, on all the rows."""
     return _call(plan, theta, all_rows(plan, inputs))[1]
 
@@ -206,16 +212,14 @@ def spread(plan: Plan, data: Data) -> Data:
     return data if plan.sharding is None else jax.lax.with_sharding_constraint(data, plan.sharding)
 
 
-def _call(plan: Plan, theta: Any, data: Data) -> tuple[Array, Any]:
+def _call(plan: Plan, theta: PyTree, data: Data) -> tuple[Array, PyTree]:
     # A user's cost gets full-precision products on a GPU too, unless the user has chosen otherwise.
     with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
         returned = plan.cost(theta, *data)
     if plan.has_aux != (isinstance(returned, tuple | list) and len(returned) == 2):
-        raise ValueError(
-            "with has_aux=True, cost must return a pair (value, aux)"
-            if plan.has_aux
-            else "cost returns a pair; pass has_aux=True if it is (value, aux)"
-        )
+        if plan.has_aux:
+            raise ValueError("with has_aux=True, cost must return a pair (value, aux)")
+        raise ValueError("cost returns a pair; pass has_aux=True if it is (value, aux)")
     value, aux = returned if plan.has_aux else (returned, None)
     if getattr(value, "shape", None) != ():
         raise ValueError("cost must return one number as a JAX array; sum or average over the rows")
@@ -226,7 +230,7 @@ def _update_on(plan: Plan, point: Point, batch: Data) -> Point:
     return _update(plan, point, batch, *evaluate(plan, point.theta, batch))
 
 
-def _update(plan: Plan, point: Point, batch: Data, cost: Array, gradient: Any) -> Point:
+def _update(plan: Plan, point: Point, batch: Data, cost: Array, gradient: PyTree) -> Point:
     """θ ← θ + the optimizer's update."""
     theta, memory = optimizers.step(
         plan.optimizer,
@@ -241,20 +245,20 @@ def _update(plan: Plan, point: Point, batch: Data, cost: Array, gradient: Any) -
     )
 
 
-def _batch(plan: Plan, inputs: Inputs, order: Array | None, start: Any, size: int) -> Data:
+def _batch(plan: Plan, inputs: Inputs, order: Array | None, start: Numbers, size: int) -> Data:
     if order is None and plan.sharding is None:
         return jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, size), inputs.data)
     rows = start + jnp.arange(size) if order is None else jax.lax.dynamic_slice_in_dim(order, start, size)
     return spread(plan, jax.tree.map(lambda array: array[rows], inputs.data))
 
 
-def _larger(scale: Any, gradient: Any) -> Any:
+def _larger(scale: PyTree, gradient: PyTree) -> PyTree:
     return jax.tree.map(lambda size, g: jnp.maximum(size, abs(g)), scale, gradient)
 
 
-def _finite(tree: Any) -> Array:
+def _finite(tree: PyTree) -> Array:
     return _all(jax.tree.map(jnp.isfinite, tree))
 
 
-def _all(tree: Any) -> Array:
+def _all(tree: PyTree) -> Array:
     return jnp.all(jnp.array([jnp.all(leaf) for leaf in jax.tree.leaves(tree)]))

@@ -13,12 +13,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from .._core.precision import PyTree
 from ..models.logistic import J_c
 from .descent import Inputs, Plan, Point, all_rows, cost_of, evaluate, spread
 
 # How many rows are tried for the one that is fitted best.
 _SAMPLED_ROWS = 16
-_FAR = 2.0**20
+_FAR = 2.0**20  # how many times the size of θ a probe goes out, to see whether the cost has a floor
+_NEGLIGIBLE = 1e-4  # a change in the gradient, as a share of its size
 
 
 def rose(plan: Plan, inputs: Inputs, point: Point) -> Array:
@@ -44,9 +46,8 @@ def _is_higher(point: Point) -> Array:
     # At an exact fit the cost is rounding noise, which may double while θ stands still.
     first = point.state.first_theta
     moved = optax.tree.norm(optax.tree.sub(point.theta, first))
-    return (moved > jnp.finfo(moved.dtype).eps ** 0.5 * optax.tree.norm(first)) & (
-        point.cost > point.state.first_cost
-    )
+    has_moved = moved > jnp.finfo(moved.dtype).eps ** 0.5 * optax.tree.norm(first)
+    return has_moved & (point.cost > point.state.first_cost)
 
 
 @jax.jit(static_argnums=0)
@@ -64,14 +65,16 @@ def _has_doubled(plan: Plan, inputs: Inputs, point: Point) -> Array:
     return (point.cost - first_cost > first_cost - floor) & ~_rises_when_healthy(plan, data, point)
 
 
-def _rises_when_healthy(plan: Plan, data: Any, point: Point) -> Array:
+def _rises_when_healthy(plan: Plan, data: PyTree, point: Point) -> Array:
     """As J_p does: it is in proportion to θ, and at its kink at θ = 0 every step goes uphill."""
     first = point.state.first_theta
     slope = evaluate(plan, first, data)[1]
     beside = evaluate(plan, optax.tree.add_scale(first, -(_FAR**-3), slope), data)[1]
     shrunk = evaluate(plan, optax.tree.scale(_FAR**-2, point.theta), data)[1]
     change, size = optax.tree.norm(optax.tree.sub(shrunk, point.gradient)), optax.tree.norm(shrunk)
-    return (change < 1e-4 * size) | (optax.tree.vdot(slope, beside) < 1e-4 * optax.tree.vdot(slope, slope))
+    is_proportional = change < _NEGLIGIBLE * size
+    starts_at_a_kink = optax.tree.vdot(slope, beside) < _NEGLIGIBLE * optax.tree.vdot(slope, slope)
+    return is_proportional | starts_at_a_kink
 
 
 @jax.jit

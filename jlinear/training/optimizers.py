@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from .._core.fingerprint import Trace, trace
+from .._core.precision import Numbers, PyTree
 
 # An optimizer cannot be asked which keywords it needs, and some refuse the others, so each set is tried.
 _KEYWORDS = (
@@ -22,25 +23,27 @@ _KEYWORDS = (
 )
 
 
-def start(optimizer: optax.GradientTransformation, theta: Any) -> optax.OptState:
+def start(optimizer: optax.GradientTransformation, theta: PyTree) -> optax.OptState:
     """The optimizer's first state."""
     with jax.numpy_dtype_promotion("standard"):
-        return _plain(optimizer).init(theta)
+        return _on_theta_alone(optimizer, theta).init(theta)
 
 
 def step(
     optimizer: optax.GradientTransformation,
     memory: optax.OptState,
-    theta: Any,
-    cost: Callable[[Any], Array],
+    theta: PyTree,
+    cost: Callable[[PyTree], Array],
     value: Array,
-    gradient: Any,
-) -> tuple[Any, optax.OptState]:
+    gradient: PyTree,
+) -> tuple[PyTree, optax.OptState]:
     """The next θ and state, in the types that they had. `value` and `gradient` are the cost's at θ."""
-    update = _plain(optimizer).update
+    with jax.numpy_dtype_promotion("standard"):
+        optimizer = _on_theta_alone(optimizer, theta)
+    update = optimizer.update
     # MultiSteps passes keywords on, though its type does not say so.
     if not isinstance(getattr(update, "__self__", None), optax.MultiSteps):
-        update = optax.with_extra_args_support(_plain(optimizer)).update
+        update = optax.with_extra_args_support(optimizer).update
     extras = {"value": value, "grad": gradient, "value_fn": cost, "obj_fn": cost}
     extras["grad_fn"] = lambda theta, _: jax.grad(cost)(theta)
     errors = []
@@ -62,25 +65,34 @@ def step(
     ) from errors[0]
 
 
-def traces(optimizer: optax.GradientTransformation, theta: Any) -> list[Trace]:
+def traces(optimizer: optax.GradientTransformation, theta: PyTree) -> list[Trace]:
     """All that the optimizer computes now: its first state, and one step on a stand-in cost."""
 
-    def cost(at: Any) -> Array:
+    def cost(at: PyTree) -> Array:
         return jax.tree.leaves(at)[0].sum()
 
-    def one_step(memory: optax.OptState, theta: Any, gradient: Any) -> tuple[Any, optax.OptState]:
+    def one_step(memory: optax.OptState, theta: PyTree, gradient: PyTree) -> tuple[PyTree, optax.OptState]:
         return step(optimizer, memory, theta, cost, cost(theta), gradient)
 
     first = trace(functools.partial(start, optimizer), theta)
     return [first, trace(one_step, first.result, theta, theta)]
 
 
-def _plain(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+def _is_lookahead(optimizer: optax.GradientTransformation, theta: PyTree) -> bool:
+    """Only its state tells. Another optimizer takes the pair for a pytree, or refuses it."""
+    try:
+        state = jax.eval_shape(optimizer.init, optax.LookaheadParams.init_synced(theta))
+    except (TypeError, ValueError, AttributeError, LookupError):
+        return False
+    return isinstance(state, optax.LookaheadState)
+
+
+def _on_theta_alone(optimizer: optax.GradientTransformation, theta: PyTree) -> optax.GradientTransformation:
     """`optax.lookahead` wants a pair of parameters. The slow ones go in its state, and θ is the fast ones."""
-    if not getattr(optimizer.init, "__qualname__", "").startswith("lookahead."):
+    if not _is_lookahead(optimizer, theta):
         return optimizer
 
-    def update(gradient: Any, state: Any, theta: Any = None) -> tuple[Any, Any]:
+    def update(gradient: PyTree, state: Any, theta: PyTree = None) -> tuple[PyTree, Any]:
         memory, slow = state
         updates, memory = optimizer.update(gradient, memory, optax.LookaheadParams(theta, slow))
         return updates.fast, (memory, optax.apply_updates(slow, updates.slow))
@@ -90,11 +102,11 @@ def _plain(optimizer: optax.GradientTransformation) -> optax.GradientTransformat
     )
 
 
-def _check_shapes(updates: Any, theta: Any) -> None:
+def _check_shapes(updates: PyTree, theta: PyTree) -> None:
     if jax.tree.map(jnp.shape, updates) != jax.tree.map(jnp.shape, theta):
         raise ValueError("its updates do not have the shapes of theta")
 
 
-def _like(new: Any, old: Any) -> Any:
+def _like(new: Numbers, old: Numbers) -> PyTree:
     inexact = jnp.issubdtype(jnp.result_type(old), jnp.inexact)
     return jnp.asarray(new, jnp.result_type(old)) if inexact else new

@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from .._core.checks import as_array, check_count, check_finite, check_weights, is_concrete
 from .._core.limits import check_memory
-from .._core.precision import working_dtype
+from .._core.precision import PyTree, working_dtype
 from .._core.sharding import AnyMesh, find_mesh, shard
 from .._core.status import Status, first_status, warn
 from . import descent, divergence
@@ -30,6 +30,7 @@ from .descent import Inputs, Plan, Point, TrainState
 _PAUSE = 0.2
 # The most epochs in one compiled call, and the most batches in an epoch that is run as one piece.
 _PIECE = 1024
+_LOGGED_ENTRIES = 2**22  # the most numbers that one compiled call records
 
 _epochs = jax.jit(descent.epochs, static_argnums=(0, 4))
 _batches = jax.jit(descent.batches, static_argnums=0)
@@ -49,31 +50,31 @@ class Training(NamedTuple):
         state: Pass it back, with `theta` and the same key, to resume.
     """
 
-    theta: Any
+    theta: PyTree
     status: Int[Array, ""]
     steps: Int[Array, ""]
     history: Float[Array, " epochs+1"]
-    path: Any
+    path: PyTree
     state: TrainState
 
 
 class TrainingWithAux(NamedTuple):
     """A `Training`, and `aux`: what the cost returns beside its value, at `theta` on all the rows."""
 
-    theta: Any
+    theta: PyTree
     status: Int[Array, ""]
     steps: Int[Array, ""]
     history: Float[Array, " epochs+1"]
-    path: Any
+    path: PyTree
     state: TrainState
-    aux: Any
+    aux: PyTree
 
 
 def train(
     cost: Callable[..., Any],
-    theta: Any,
-    X: Any,
-    y: Any,
+    theta: PyTree,
+    X: PyTree,
+    y: PyTree,
     *,
     optimizer: optax.GradientTransformation,
     epochs: int,
@@ -95,7 +96,7 @@ def train(
         cost: A scalar JAX function, such as `jl.logistic.cost`. It gets each batch's rows as they are.
         theta: The start: an array, or any pytree of arrays.
         X, y: Arrays with one row each on their first axis, or pytrees of such arrays.
-        optimizer: Any optax optimizer but `contrib.dpsgd`, which needs each row's gradient.
+        optimizer: object optax optimizer but `contrib.dpsgd`, which needs each row's gradient.
         epochs: The most passes over the rows.
         batch_size: Rows in each update: None for all, 1 for stochastic descent. The last batch may be short.
         key: Shuffles the rows afresh in each epoch. Without one they are taken in order.
@@ -120,7 +121,9 @@ def train(
         cost(theta, *data)
     rows = len(arrays[0])
     plan = Plan(cost, bool(has_aux), optimizer, rows, min(batch_size or rows, rows), record_path, None)
-    inputs = Inputs(data, key, None if tolerance is None else jnp.asarray(tolerance, working_dtype(*arrays)))
+    inputs = Inputs(data, key, None)
+    if tolerance is not None:
+        inputs = inputs._replace(tolerance=jnp.asarray(tolerance, working_dtype(*arrays)))
     if mesh is None:
         return _run(plan, epochs, progress, inputs, theta, state)
 
@@ -134,7 +137,7 @@ def train(
 
 
 def _run(
-    plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: Any, state: Any
+    plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: PyTree, state: Any
 ) -> Training | TrainingWithAux:
     plan = descent.current(plan, theta, inputs.data)
     start = descent.begin(plan, inputs, theta, state)
@@ -155,7 +158,8 @@ def _run(
     if not descent.is_running(start):
         X, y, *weights = inputs.data
         check_finite(**named_arrays("X", X), **named_arrays("y", y))
-        check_weights(weights[0] if weights else None)
+        if weights:
+            check_weights(weights[0])
         raise ValueError("theta, or the cost at theta, is NaN or infinite; start from another theta")
     point, logs = start, []
     try:
@@ -171,7 +175,9 @@ def _run(
     return _result(plan, inputs, start, point, logs)
 
 
-def _check_settings(cost: Any, optimizer: Any, epochs: Any, batch_size: Any, tolerance: Any) -> None:
+def _check_settings(
+    cost: object, optimizer: object, epochs: object, batch_size: object, tolerance: object
+) -> None:
     if not callable(cost):
         raise ValueError(f"cost must be a function of (theta, X, y), such as jl.linear.cost, not {cost!r}")
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
@@ -185,11 +191,13 @@ def _check_settings(cost: Any, optimizer: Any, epochs: Any, batch_size: Any, tol
             raise ValueError(f"tolerance must be at least 0 and below 1, but it is {tolerance}")
 
 
-def _in_pieces(plan: Plan, inputs: Inputs, point: Point, epochs: int) -> Iterator[tuple[Point, Any]]:
+def _in_pieces(plan: Plan, inputs: Inputs, point: Point, epochs: int) -> Iterator[tuple[Point, PyTree]]:
     """Run the epochs in short compiled calls, and yield the point and the new log entries after each."""
     batches = plan.rows // plan.batch_size
     recorded = sum(leaf.size for leaf in jax.tree.leaves(descent.entry(plan, point)))
-    room = 1 if batches > _PIECE else int(np.clip(2**22 // recorded, 1, _PIECE))
+    room = int(np.clip(_LOGGED_ENTRIES // recorded, 1, _PIECE))
+    if batches > _PIECE:
+        room = 1
     for first, stop in _paced(epochs, room):
         before = point
         if batches > _PIECE:
@@ -213,11 +221,12 @@ def _paced(total: int, most: int) -> Iterator[tuple[int, int]]:
         began, stop = time.perf_counter(), min(first + size, total)
         yield first, stop
         factor = _PAUSE / max(time.perf_counter() - began, _PAUSE / 8)
-        first, size = stop, int(np.clip(size * factor, 1, most))
+        first = stop
+        size = int(np.clip(size * factor, 1, most))
 
 
 def _result(
-    plan: Plan, inputs: Inputs, start: Point, point: Point, logs: list[Any]
+    plan: Plan, inputs: Inputs, start: Point, point: Point, logs: list[PyTree]
 ) -> Training | TrainingWithAux:
     first = jax.tree.map(lambda value: value[None], descent.entry(plan, start))
     join = np.concatenate if is_concrete(point) else jnp.concatenate
