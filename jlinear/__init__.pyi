@@ -3,6 +3,7 @@ from ._core.sharding import distribute as distribute
 from ._core.status import FitWarning as FitWarning
 from ._core.status import Status as Status
 from .estimators.bayesian import BayesianLinearRegression as BayesianLinearRegression
+from .estimators.comparison import compare as compare
 from .estimators.generalized import GeneralizedLinearRegression as GeneralizedLinearRegression
 from .estimators.linear import LinearRegression as LinearRegression
 from .estimators.local_logistic import LocalLogisticRegression as LocalLogisticRegression

@@ -37,7 +37,8 @@ _MESSAGES = {
     Status.MAX_STEPS: "the solver used all its steps before it converged; allow more, or start nearer",
     Status.DIVERGED: "the cost grew, or fell without bound; lower the learning rate or rescale the columns, "
     "or if it is a likelihood such as jl.J_c, minimise its negative, such as jl.logistic.cost",
-    Status.RANK_DEFICIENT: "the data do not determine every coefficient; drop a column or add rows",
+    Status.RANK_DEFICIENT: "the data do not determine every coefficient; add rows, or drop a column that "
+    "the others explain, such as a column of ones beside an intercept",
     Status.SEPARATED: "the cost has no finite minimum, as when the classes are separated; use a prior, or "
     "for logistic regression firth=True",
     Status.NO_NEIGHBOURS: "no row has weight at the query; widen tau, or raise span past any tied rows",

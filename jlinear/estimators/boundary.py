@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from .._core.blocks import Rows
 from .._core.checks import check_rows
 from .._core.labels import check_indexes, refuse_rows
-from .._core.messages import Message, joined
+from .._core.messages import joined
 from .._core.pure import on_host
+from .._core.results import troubles
 from .._core.status import Status, warn
 from ..frames import formula
 from ..frames.encoding import Column, Encoding, learn
@@ -244,14 +245,7 @@ def warn_statuses(status: Any, noun: str = "queries", messages: dict[Status, str
 
     `messages` replace the usual words for some statuses.
     """
-    status = np.asarray(status)
-    codes, counts = np.unique(status[status != Status.OK], return_counts=True)
-    lines = []
-    for code, count in zip(map(Status, codes.tolist()), counts, strict=True):
-        line = Message(f"{code.name}: ", (messages or {}).get(code, code.message))
-        if status.ndim:
-            line = Message(f"{count} of {status.size} {noun} are ", line)
-        lines.append(line)
+    lines = troubles(status, noun, messages)
     if lines:
         warn(joined(". ", lines))
 

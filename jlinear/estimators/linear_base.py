@@ -118,7 +118,8 @@ class LikelihoodEstimator(LinearEstimator):
         return self._remedies() | {
             Status.RANK_DEFICIENT: f"earlier columns explain {self._named(aliased)}, so those coefficients "
             "are set to 0; drop the columns"
-            + (" or add rows" if self._firth else ", add rows or use a prior"),
+            + (" or add rows" if self._firth else ", add rows or use a prior")
+            + ". The fit adds its own intercept, so X needs no column of ones" * self._intercept,
             Status.SEPARATED: Message(
                 cause.format(self._named(separating)),
                 " no finite maximum, so the coefficients are arbitrary; ",

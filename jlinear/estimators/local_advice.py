@@ -15,20 +15,6 @@ def commonest_status(status: np.ndarray) -> Status:
     return Status(int(np.argmax(np.bincount(status, status != Status.OK))))
 
 
-def advice(status: Status, widen: str, degree: int) -> str:
-    """The cause and the remedy. `widen` says how to take more neighbours."""
-    lower = " or lower the degree" * (degree > 0)
-    messages = {
-        Status.RANK_DEFICIENT: "the neighbours are too few, tied or collinear to determine every term; "
-        f"{widen}{lower}, or drop a column that the others determine",
-        Status.ONE_CLASS: f"the neighbourhood holds one class, so the ridge sets the probability; {widen}",
-        Status.SEPARATED: "the neighbours set no limit to the fit, as when their classes are separated or "
-        f"their counts are 0; {widen}",
-        Status.MAX_STEPS: f"Newton's method did not converge; {widen}",
-    }
-    return messages.get(status, status.message)
-
-
 def why_empty(
     smoother: Smoother, given: np.ndarray, weights: np.ndarray, queries: np.ndarray, span: float | None
 ) -> str:

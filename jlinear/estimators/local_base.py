@@ -15,6 +15,7 @@ from ..local.copies import Copies, find_copies
 from ..local.generalized import LocalModel, Working
 from ..local.geometry import Points
 from ..local.regression import LocalFit, Regression
+from ..local.remedies import remedies
 from ..local.robust import Passes
 from ..local.serial import FEWEST_SITES, Series, measure_series
 from ..local.settings import check_settings
@@ -24,7 +25,7 @@ from ..models.model import Model
 from .bandwidths import Distances, find_categories, find_coordinates, read_tau, time_metric
 from .base import Estimator
 from .boundary import encoding_of, query_data, run, warn, warn_statuses
-from .local_advice import advice, commonest_status, why_empty
+from .local_advice import commonest_status, why_empty
 
 _DROPPED = 0.05  # a robust weight
 _REMEDIES = {
@@ -323,7 +324,7 @@ class LocalEstimator(Estimator):
         return "widen tau" if self.span_ is None else "raise span"
 
     def _advice(self, status: Status) -> str:
-        return advice(status, self._widen, self._options["degree"])
+        return remedies(self._widen, self._options["degree"]).get(status, status.message)
 
     def _warn(self, status: np.ndarray, points: Points) -> None:
         """One warning for the queries that are not OK, with remedies for this neighbourhood."""

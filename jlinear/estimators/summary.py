@@ -149,14 +149,14 @@ def tabulate(
     """A row for each coefficient, then the facts about the whole fit, then the notes."""
     rows = [{key: _plain(values[j]) for key, values in columns.items()} for j in range(len(names))]
     facts = {key: _plain(value) for key, value in facts.items()}
-    cells = [["", *map(_label, columns)]]
+    cells = [["", *map(label_of, columns)]]
     for j, (name, row) in enumerate(zip(names, rows, strict=True)):
         lost = aliased is not None and aliased[j]
         printable = "".join(c if c.isprintable() else " " for c in name)
         cells.append([printable, *("aliased" if lost else _figure(value) for value in row.values())])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     table = ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in cells]
-    footer = [f"{_label(key):<20}{_figure(value):>12}" for key, value in facts.items()]
+    footer = [f"{label_of(key):<20}{_figure(value):>12}" for key, value in facts.items()]
     if not names:
         table = []
     paragraphs = [joined("\n", lines) for lines in ([title], table, footer, notes) if lines]
@@ -174,7 +174,7 @@ def _figure(value: Any) -> str:
     return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
 
 
-def _label(key: str) -> str:
+def label_of(key: str) -> str:
     words = {"r_squared": "R²", "p_value": "p-value", "f_": "F ", "aic": "AIC", "bic": "BIC", "_": " "}
     for old, new in words.items():
         key = key.replace(old, new)

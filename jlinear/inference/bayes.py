@@ -15,6 +15,7 @@ from .._core.labels import check_indexes
 from .._core.limits import check_memory
 from .._core.precision import matmul
 from .._core.pure import pure
+from .._core.results import explanation, names_status
 from .._core.status import Status, first_status
 from ..models.linear import linear
 from ..models.logistic import logistic
@@ -45,6 +46,7 @@ class Predictive(NamedTuple):
         return self.mean - half, self.mean + half
 
 
+@names_status
 class Posterior(NamedTuple):
     """The result of `posterior`: a multivariate t, which is normal where `df` is infinite.
 
@@ -65,6 +67,10 @@ class Posterior(NamedTuple):
     df: Array
     noise_variance: Array
     log_evidence: Array
+
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return explanation(self.status)
 
     @property
     def covariance(self) -> Array:

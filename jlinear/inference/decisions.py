@@ -9,11 +9,13 @@ from jaxtyping import Float, Int
 
 from .._core.checks import as_array, check_finite, is_concrete
 from .._core.precision import matmul, working_dtype
+from .._core.results import explanation, names_status
 from .._core.status import Status, first_status
 
 REJECT = -1
 
 
+@names_status
 class Decision(NamedTuple):
     """The result of `decide`.
 
@@ -26,6 +28,10 @@ class Decision(NamedTuple):
     action: Int[Array, " m"]
     risk: Float[Array, " m"]
     status: Int[Array, " m"]
+
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return explanation(self.status, "rows")
 
 
 def decide(

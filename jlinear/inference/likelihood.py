@@ -14,6 +14,7 @@ from .._core.compiled import jit
 from .._core.labels import check_indexes
 from .._core.precision import matmul, namespace, narrow
 from .._core.pure import pure
+from .._core.results import fit_explanation, names_status
 from .._core.status import is_usable
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
@@ -43,6 +44,7 @@ from .variance import constant_columns
 _ROUNDING = 1e-12  # a variance, as a share of the classical one
 
 
+@names_status
 class Inference(NamedTuple):
     """The result of `infer`. A quantity that is undefined is NaN.
 
@@ -90,6 +92,10 @@ class Inference(NamedTuple):
     robust: Array
     coefficient_df: Array
     influence: Influence | None
+
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return fit_explanation(self.status, self.aliased)
 
     @property
     def covariance(self) -> Array:

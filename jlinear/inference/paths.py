@@ -15,6 +15,7 @@ from .._core.flow import no_derivatives, scan
 from .._core.precision import Numbers, matmul, working_dtype
 from .._core.progress import report, shown
 from .._core.pure import pure
+from .._core.results import explanation, names_status
 from .._core.status import Status
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
@@ -41,6 +42,7 @@ from .bayes import check_noise, from_fit, penalty
 _DECADES = 10
 
 
+@names_status
 class Path(NamedTuple):
     """The result of `path`, with a leading axis for the strength.
 
@@ -56,7 +58,12 @@ class Path(NamedTuple):
     cost: Array
     loo: Array | None
 
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return explanation(self.status)
 
+
+@names_status
 class Strength(NamedTuple):
     """The result of `best_strength`. `at_end` is −1 or 1 if the best lies at an end of the range."""
 
@@ -64,6 +71,10 @@ class Strength(NamedTuple):
     status: Array
     log_evidence: Array
     at_end: Array
+
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return explanation(self.status)
 
 
 @pure

@@ -15,6 +15,7 @@ from .._core.labels import check_indexes
 from .._core.limits import check_memory
 from .._core.precision import working_dtype
 from .._core.pure import pure
+from .._core.results import explanation, names_status
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.status import Status, is_comparable, is_usable, warn
 from ..models import chain_rule
@@ -60,12 +61,17 @@ class Spread(NamedTuple):
         return "\n".join([*lines, _left_out(self.counts, [Status.OK])])
 
 
+@names_status
 class Fits(NamedTuple):
     """Many fits, with a leading axis on every field."""
 
     theta: Array
     status: Array
     steps: Array
+
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return explanation(self.status)
 
     def summary(self, level: Any = 0.95) -> Spread:
         check_level(level)

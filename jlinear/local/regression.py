@@ -7,16 +7,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.precision import Numbers
+from .._core.results import explanation, names_status
 from .._core.status import Status
 from . import polynomial
 from .batches import for_each_row
 from .geometry import Points, Queries
 from .kernels import safe_sqrt
+from .remedies import remedies
 from .robust import robust_weights
 from .smoother import Smoother
 from .uncertainty import Noise, measure_noise, noise_columns
 
 
+@names_status
 class LocalFit(NamedTuple):
     """A local fit at each of q queries. With several responses, the fields marked * gain a last axis.
 
@@ -44,6 +47,10 @@ class LocalFit(NamedTuple):
     noise: Numbers = None
     effective_size: Numbers = None
     slope_stderr: Numbers = None
+
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return explanation(self.status, "queries", remedies("widen tau or span"))
 
     def squeeze(self, response: bool, predictor: bool) -> "LocalFit":
         """Drop the axis of a single response, and the slope's axis of a single predictor."""

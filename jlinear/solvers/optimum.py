@@ -15,6 +15,7 @@ from jax import Array
 from .._core.blocks import Rows, Source, Table, Totals
 from .._core.compiled import jit
 from .._core.precision import matmul
+from .._core.results import fit_explanation, names_status
 from .._core.sharding import AnyMesh
 from .._core.status import Status, first_status, is_usable
 from .._core.twofold import Twofold
@@ -32,6 +33,7 @@ from .problem import Problem
 from .smooth import smooth
 
 
+@names_status
 class Fit(NamedTuple):
     """The result of `fit`.
 
@@ -56,7 +58,12 @@ class Fit(NamedTuple):
     factor: Any = None
     updates: Any = None
 
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return fit_explanation(self.status, self.aliased)
 
+
+@names_status
 class RecordedFit(NamedTuple):
     """A `Fit`, and its `path`: θ at the start and after each step. Under a trace the last θ pads it."""
 
@@ -69,6 +76,10 @@ class RecordedFit(NamedTuple):
     factor: Any
     updates: Any
     path: Array
+
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return fit_explanation(self.status, self.aliased)
 
 
 class Plan(NamedTuple):

@@ -20,6 +20,7 @@ from tqdm import tqdm
 from .._core.checks import as_array, check_count, check_finite, check_weights, is_concrete
 from .._core.limits import check_memory
 from .._core.precision import PyTree, working_dtype
+from .._core.results import explanation, names_status
 from .._core.sharding import AnyMesh, find_mesh, shard
 from .._core.status import Status, first_status, warn
 from . import descent, divergence
@@ -32,10 +33,16 @@ _PAUSE = 0.2
 _PIECE = 1024
 _LOGGED_ENTRIES = 2**22  # the most numbers that one compiled call records
 
+_REMEDIES = {
+    Status.MAX_STEPS: "the epochs ran out before the tolerance was met; allow more, or change the learning "
+    "rate"
+}
+
 _epochs = jax.jit(descent.epochs, static_argnums=(0, 4))
 _batches = jax.jit(descent.batches, static_argnums=0)
 
 
+@names_status
 class Training(NamedTuple):
     """The result of `train`.
 
@@ -57,7 +64,12 @@ class Training(NamedTuple):
     path: PyTree
     state: TrainState
 
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return explanation(self.status, "runs", _REMEDIES)
 
+
+@names_status
 class TrainingWithAux(NamedTuple):
     """A `Training`, and `aux`: what the cost returns beside its value, at `theta` on all the rows."""
 
@@ -68,6 +80,10 @@ class TrainingWithAux(NamedTuple):
     path: PyTree
     state: TrainState
     aux: PyTree
+
+    def explain(self) -> str:
+        """The cause of each status that is not OK, and its remedy."""
+        return explanation(self.status, "runs", _REMEDIES)
 
 
 def train(

@@ -1,0 +1,17 @@
+"""What a status means for a local fit, whose remedy is mostly a wider neighbourhood."""
+
+from .._core.status import Status
+
+
+def remedies(widen: str, degree: int = 1) -> dict[Status, str]:
+    """The cause and the remedy, where they differ from a global fit's. `widen` says how to take more rows."""
+    lower = " or lower the degree" * (degree > 0)
+    return {
+        Status.RANK_DEFICIENT: "the neighbours are too few, tied or collinear to determine every term; "
+        f"{widen}{lower}, or drop a column that the others determine. A local fit adds its own intercept, "
+        "so X needs no column of ones",
+        Status.ONE_CLASS: f"the neighbourhood holds one class, so the ridge sets the probability; {widen}",
+        Status.SEPARATED: "the neighbours set no limit to the fit, as when their classes are separated or "
+        f"their counts are 0; {widen}",
+        Status.MAX_STEPS: f"Newton's method did not converge; {widen}",
+    }
