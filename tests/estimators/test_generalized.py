@@ -64,7 +64,7 @@ def test_a_users_model_is_stored_and_warns():
     model = pickle.loads(pickle.dumps(jl.GeneralizedLinearRegression(cauchy, start=[3, 0]).fit(X, y)))
     assert_allclose(model.predict(X), 24**0.5)
     assert model.summary().data["deviance"] is None
-    assert "minus a log-likelihood" in model.summary()
+    assert "not known to be a likelihood" in model.summary()
 
 
 def test_what_many_classes_cannot_have():
@@ -84,5 +84,6 @@ def test_rates_with_exposures_for_weights_are_counts_with_an_offset():
     counts = model.fit(X[:, 1:], y, offset=np.log(exposure)).summary().data
     rates = model.fit(X[:, 1:], y / exposure, exposure).summary().data
     assert_allclose(*([d["coefficients"][1]["stderr"], d["aic"], d["deviance"]] for d in (rates, counts)))
-    single = model.fit(X[:, 1:].astype(np.float32), np.random.default_rng(0).poisson(1e7, 60)).summary().data
+    huge = np.random.default_rng(0).poisson(1e7, 60)
+    single = model.fit(X[:, 1:].astype(np.float32), huge.astype(np.float32)).summary().data
     assert single["deviance"] is single["aic"] is None
