@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +29,9 @@ from .sources import InMemory
 from .tiles import make_tiles
 
 GUARD = 1e-6  # the ridge that keeps a classifier's fit finite, beside the neighbours' mean loss
-_FEW_ROWS = 2048  # On no more, a query reads them all.
+_FEW_ROWS = 2048  # On no more, a query reads them all, unless a span takes few of them.
+_LEAST_TILE = 64  # rows. A shorter tile would not fill a CPU's vector units.
+_TILES_REACHED = 8  # about how many tiles a query reads, if each holds as many rows as it has neighbours
 _BATCH = 16  # queries that a CPU fits together
 # From this many row-query pairs, interpolating repays its cost: under a trace, and from Python.
 _MANY_PAIRS = {True: 2**22, False: 2**18}
@@ -61,7 +64,8 @@ def fit_likelihood(
     queries = padded(queries._replace(x=queries.x - origin[None, :]))
 
     spanned = queries.radius is not None
-    fit = _fitter(likelihood, geometry, rows, spanned)
+    tile = _tile_rows(smoother.settings.neighbours, m)
+    fit = _fitter(likelihood, geometry, rows, spanned, tile)
     on_host = is_concrete(geometry, rows, queries)
     on_a_line = d == 1 and queries.coordinates is None and queries.number is None
     if not (on_a_line and smoother.settings.method == "auto" and m * q >= _MANY_PAIRS[not on_host]):
@@ -71,7 +75,7 @@ def fit_likelihood(
     if on_host and m > _FEW_ROWS and y.shape[1] == 1:
         bandwidth = geometry.tau[0] * (1 if queries.radius is None else queries.radius.min())
         if (binned := _binned(rows, bandwidth / _BINS[geometry.kernel.separable])) is not None:
-            rough = _fitter(likelihood, geometry, binned, spanned)
+            rough = _fitter(likelihood, geometry, binned, spanned, tile)
     start = empty_totals(_shapes(likelihood, geometry, queries), geometry, rows, queries)
     return take(interpolation.along_a_line(fit, rough, geometry, queries, start), slice(q))
 
@@ -92,14 +96,25 @@ def _shapes(likelihood: Likelihood, geometry: Geometry, queries: Queries) -> Fit
     return Fits(coefficients, jax.ShapeDtypeStruct((q,), np.int32))
 
 
-def _fitter(likelihood: Likelihood, geometry: Geometry, rows: Sample, spanned: bool) -> interpolation.Fitter:
+def _tile_rows(neighbours: int, rows: int) -> int | None:
+    """The size of a tile for a span, or None for the usual one. A query also scans every tile's box."""
+    if not neighbours:
+        return None
+    return power_of_two(max(neighbours, math.isqrt(rows), _LEAST_TILE))
+
+
+def _fitter(
+    likelihood: Likelihood, geometry: Geometry, rows: Sample, spanned: bool, tile: int | None
+) -> interpolation.Fitter:
     """A function that fits the wanted queries to these rows, and gives zeros for the others."""
     m = len(rows.x)
-    many = m > _FEW_ROWS
+    many = m > _FEW_ROWS or (tile is not None and m > _TILES_REACHED * tile)
     on_host = is_concrete(geometry, rows)
-    source = InMemory(
-        place(rows) if on_host else rows, None, make_tiles(geometry, rows, spanned) if many else None
-    )
+    source = InMemory(rows)
+    if on_host:
+        source = InMemory(place(rows))
+    if many:
+        source = source._replace(tiles=make_tiles(geometry, rows, spanned, tile))
 
     def size(q: int) -> int:
         platform = platforms.current()
