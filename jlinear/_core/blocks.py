@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -19,13 +19,14 @@ from .precision import Numbers, check_digits, rounded
 from .sharding import AnyMesh, map_shards, reduce_shards
 from .threads import for_each, in_threads, thread_count
 from .twofold import Twofold
+from .types import PyTree
 
 # Up to this many entries, host data are padded to a few row counts, so that compiled code is reused.
 _PADDED_ENTRIES = 2**16
 # A thread is worth starting for this many entries.
 _THREAD_ENTRIES = 2**20
-
-
+# XLA shares a block among the cores. A thread of ours has one core's cache, so its blocks are shorter.
+_SHORTER_IN_A_THREAD = 4
 # The arrays of `Rows` whose variation must survive narrowing.
 VARYING = ("X", "y")
 
@@ -33,10 +34,10 @@ VARYING = ("X", "y")
 class Rows(NamedTuple):
     """Arrays with one entry for each row. A row of weight zero counts for nothing."""
 
-    X: Any
-    y: Any
-    weights: Any = None
-    offset: Any = None
+    X: Numbers
+    y: Numbers
+    weights: Numbers = None
+    offset: Numbers = None
 
 
 class Totals(NamedTuple):
@@ -45,8 +46,8 @@ class Totals(NamedTuple):
     A sum given as a `Twofold` keeps its precision. A maximum may overlook NaN, but a sum never does.
     """
 
-    sums: Any = ()
-    peaks: Any = ()
+    sums: PyTree = ()
+    peaks: PyTree = ()
 
 
 class Source(Protocol):
@@ -56,7 +57,7 @@ class Source(Protocol):
     def count(self) -> int:
         """The number of rows. A stream knows it after one pass."""
 
-    def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
+    def total(self, measure: Callable[..., Totals], *args: PyTree) -> Totals:
         """`measure(block, *args)` over all the rows. It is compiled once for each function object."""
 
     def sample(self, stride: int) -> "Table":
@@ -71,13 +72,15 @@ class Table:
     count: int
     mesh: AnyMesh | None = None
 
-    def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
+    def total(self, measure: Callable[..., Totals], *args: PyTree) -> Totals:
         parts = _parts(self.rows.X.size, self.rows.y)
         if parts < 2 or self.mesh is not None or not is_concrete(self.rows, args):
             return total_of(measure, self.mesh, self.rows, args)
-        return _combine(
-            list(in_threads(lambda k: total_of(measure, None, self.rows, args, k, parts), range(parts)))
-        )
+
+        def total_of_part(part: int) -> Totals:
+            return total_of(measure, None, self.rows, args, part, parts)
+
+        return _combine(list(in_threads(total_of_part, range(parts))))
 
     def sample(self, stride: int) -> "Table":
         return Table(_thin(self.rows, stride, self.mesh), self.count // stride, self.mesh)
@@ -89,7 +92,7 @@ def block_rows(columns: int, platform: platforms.Platform) -> int:
 
 
 def sum_blocks(
-    measure: Callable[[Rows], Totals], rows: Rows, size: int, part: Any = 0, parts: Any = 1
+    measure: Callable[[Rows], Totals], rows: Rows, size: int, part: Numbers = 0, parts: Numbers = 1
 ) -> Totals:
     """`measure` over blocks of `size` rows, each with weights. Rounding does not grow with their number.
 
@@ -98,11 +101,14 @@ def sum_blocks(
     count = len(rows.X)
     size = min(size, count)
 
-    def measure_block(index: Any) -> Totals:
+    def measure_block(index: Numbers) -> Totals:
         # The last block overlaps the one before it, and gives the repeated rows no weight.
         start = jnp.minimum(index * size, count - size)
         block = _take(rows, start, size)
-        weights = jnp.ones(size, rows.X.dtype) if block.weights is None else block.weights
+        if block.weights is None:
+            weights = jnp.ones(size, rows.X.dtype)
+        else:
+            weights = block.weights
         if count % size:
             weights = jnp.where(start + jnp.arange(size, dtype=start.dtype) >= index * size, weights, 0)
         return measure(block._replace(weights=weights))
@@ -129,8 +135,13 @@ def include(running: Totals, part: Totals) -> Totals:
 
 def finish(running: Totals, like: Totals) -> Totals:
     """A running total in the form that one block gives."""
-    sums = _map_sums(lambda a, s: s if isinstance(a, Twofold) else s.rounded(), like.sums, running.sums)
-    return Totals(sums, running.peaks)
+
+    def as_given(given: Array | Twofold, total: Twofold) -> Array | Twofold:
+        if isinstance(given, Twofold):
+            return total
+        return total.rounded()
+
+    return Totals(_map_sums(as_given, like.sums, running.sums), running.peaks)
 
 
 def across_devices(totals: Totals, axes: tuple[str, ...]) -> Totals:
@@ -146,7 +157,9 @@ def across_devices(totals: Totals, axes: tuple[str, ...]) -> Totals:
 
 def padded_count(count: int, columns: int) -> int:
     """The row count that small host data are padded to."""
-    return max(64, 1 << (count - 1).bit_length()) if count * columns <= _PADDED_ENTRIES else count
+    if count * columns <= _PADDED_ENTRIES:
+        return max(64, 1 << (count - 1).bit_length())
+    return count
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -157,7 +170,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
-def to_device(name: str, array: Any, dtype: np.dtype, count: int) -> Numbers:
+def to_device(name: str, array: Numbers, dtype: np.dtype, count: int) -> Numbers:
     """An array of `dtype`. Host data get zero rows up to `count`, and stay on the host if they are few."""
     if not isinstance(array, np.ndarray):
         return rounded(array, dtype)
@@ -175,15 +188,19 @@ def to_device(name: str, array: Any, dtype: np.dtype, count: int) -> Numbers:
     return place(copy)
 
 
-def in_place(X: Any, dtype: np.dtype) -> InPlace | None:
+def in_place(X: Numbers, dtype: np.dtype) -> InPlace | None:
     """A large host matrix as a `Table` can read it with no copy, if it can."""
     large = isinstance(X, np.ndarray) and X.size >= _THREAD_ENTRIES
-    return InPlace.of(X, dtype) if large and platforms.current().name == "cpu" else None
+    if large and platforms.current().name == "cpu":
+        return InPlace.of(X, dtype)
+    return None
 
 
-def _parts(entries: int, *arrays: Any) -> int:
+def _parts(entries: int, *arrays: Numbers) -> int:
     """How many threads should share this much work."""
-    return 1 if entries < 2 * _THREAD_ENTRIES else min(thread_count(*arrays), entries // _THREAD_ENTRIES)
+    if entries < 2 * _THREAD_ENTRIES:
+        return 1
+    return min(thread_count(*arrays), entries // _THREAD_ENTRIES)
 
 
 def _take(rows: Rows, start: Array | int, count: int, stride: int = 1) -> Rows:
@@ -195,7 +212,7 @@ def _take(rows: Rows, start: Array | int, count: int, stride: int = 1) -> Rows:
     return jax.tree.map(part, rows, is_leaf=lambda node: isinstance(node, InPlace))
 
 
-def _map_sums(function: Callable, *trees: Any) -> Any:
+def _map_sums(function: Callable, *trees: PyTree) -> PyTree:
     return jax.tree.map(function, *trees, is_leaf=lambda node: isinstance(node, Twofold))
 
 
@@ -206,28 +223,36 @@ def _combine(parts: list[Totals]) -> Totals:
 
 @jit(static_argnums=(0, 1))
 def total_of(
-    measure: Callable[..., Totals], mesh: AnyMesh | None, rows: Rows, args: tuple, *part: Any
+    measure: Callable[..., Totals], mesh: AnyMesh | None, rows: Rows, args: tuple, *part: Numbers
 ) -> Totals:
     """`Table.total` as one compiled call, which returns before its work is done."""
 
     def share(rows: Rows, args: tuple) -> Totals:
-        # XLA shares a block among the cores. A thread of ours has one core, and only that core's cache.
-        (m, n), threads = rows.X.shape, 4 if part else 1
+        m, n = rows.X.shape
+        shorter = 1
+        if part:
+            shorter = _SHORTER_IN_A_THREAD
         totals = platforms.by_platform(
-            lambda platform: min(m, max(512, block_rows(n, platform) // threads)),
+            lambda platform: min(m, max(512, block_rows(n, platform) // shorter)),
             lambda size: sum_blocks(lambda block: measure(block, *args), rows, size, *part),
         )
-        return totals if mesh is None else across_devices(totals, mesh.axis_names)
+        if mesh is None:
+            return totals
+        return across_devices(totals, mesh.axis_names)
 
-    return share(rows, args) if mesh is None else reduce_shards(share, mesh, rows, args)
+    if mesh is None:
+        return share(rows, args)
+    return reduce_shards(share, mesh, rows, args)
 
 
 @jit(static_argnums=(1, 2))
 def _thin(rows: Rows, stride: int, mesh: AnyMesh | None) -> Rows:
-    def share(rows: Rows, _: Any = ()) -> Rows:
+    def share(rows: Rows, _: PyTree = ()) -> Rows:
         rows = _take(rows, 0, len(rows.X), stride)
-        return rows._replace(
-            weights=stride * (jnp.ones_like(rows.y) if rows.weights is None else rows.weights)
-        )
+        if rows.weights is None:
+            rows = rows._replace(weights=jnp.ones_like(rows.y))
+        return rows._replace(weights=stride * rows.weights)
 
-    return share(rows) if mesh is None else map_shards(share, mesh, rows)
+    if mesh is None:
+        return share(rows)
+    return map_shards(share, mesh, rows)

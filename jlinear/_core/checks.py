@@ -6,6 +6,7 @@ a status.
 
 import math
 import numbers
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -15,7 +16,8 @@ from jax.extend.core import get_opaque_trace_state
 
 from . import platforms, sparse
 from .labels import check_number_columns, check_present, unmasked
-from .precision import check_digits
+from .precision import check_digits, namespace
+from .types import Numbers, PyTree, TableLike
 
 with jax.core.eval_context():  # The first use of a name may import this under a trace.
     _UNTRACED = get_opaque_trace_state()
@@ -29,13 +31,13 @@ def is_untraced() -> bool:
     return get_opaque_trace_state() == _UNTRACED
 
 
-def is_concrete(*trees: Any) -> bool:
+def is_concrete(*trees: PyTree) -> bool:
     """Whether the values can be read now: none is traced, and no enclosing `jit` would trace a result."""
     leaves = [*jax.tree.leaves(trees), is_untraced() or jax.lax.stop_gradient(jnp.zeros((), bool))]
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 
-def as_array(name: str, value: Any, ndim: tuple[int, ...]) -> Any:
+def as_array(name: str, value: TableLike, ndim: tuple[int, ...]) -> Numbers:
     """A real NumPy or JAX array with one of the given numbers of axes. It is seldom copied."""
     if sparse.is_sparse(value):
         raise ValueError(f"{name} is sparse, and this call needs it dense; convert it with .todense()")
@@ -67,7 +69,7 @@ def as_array(name: str, value: Any, ndim: tuple[int, ...]) -> Any:
     return value
 
 
-def as_matrix(name: str, value: Any, ndim: tuple[int, ...] = (2,)) -> Any:
+def as_matrix(name: str, value: TableLike, ndim: tuple[int, ...] = (2,)) -> Numbers:
     """`as_array`, for a caller that also takes a sparse matrix."""
     if sparse.is_sparse(value):
         return sparse.read(name, value)
@@ -87,7 +89,7 @@ def _objects_as_floats(array: np.ndarray) -> np.ndarray:
     return array.astype(float)
 
 
-def check_rows(X: Any, **others: Any) -> None:
+def check_rows(X: Numbers, **others: Numbers) -> None:
     """X is not empty, and each other array has one entry for each of its rows."""
     if 0 in X.shape:
         raise ValueError(f"X is empty: its shape is {X.shape}")
@@ -96,7 +98,7 @@ def check_rows(X: Any, **others: Any) -> None:
             raise ValueError(f"{name} has {array.shape[0]} rows, but X has {X.shape[0]}")
 
 
-def check_finite(**arrays: Any) -> None:
+def check_finite(**arrays: Numbers) -> None:
     """No concrete array holds NaN or infinity."""
     for name, array in arrays.items():
         if array is None or isinstance(sparse.entries(array), jax.core.Tracer):
@@ -113,20 +115,22 @@ def check_finite(**arrays: Any) -> None:
                 raise ValueError(f"{name} holds NaN or infinity, first in row {row}")
 
 
-def each_row(name: str, value: Any, like: jax.Array, positive: bool = False) -> jax.Array:
+def each_row(name: str, value: TableLike, like: jax.Array, positive: bool = False) -> jax.Array:
     """One finite number, or one for each entry of `like`, in its type. Under a trace a bad one is NaN."""
     array = as_array(name, value, (0, 1))
     if array.shape not in ((), like.shape):
         raise ValueError(f"{name} has {len(array)} rows, but X has {len(like)}")
     check_finite(**{name: array})
-    xp = np if isinstance(like, np.ndarray) and isinstance(array, np.ndarray) else jnp
+    xp = namespace(like, array)
     array = xp.asarray(array, like.dtype)
     if positive and is_concrete(array) and (array <= 0).any():
         raise ValueError(f"{name} must be above 0, but row {np.argmax(array <= 0)} is not")
-    return xp.where(array > 0, array, np.nan) if positive else array
+    if positive:
+        return xp.where(array > 0, array, np.nan)
+    return array
 
 
-def check_weights(weights: Any, name: str = "weights") -> None:
+def check_weights(weights: Numbers, name: str = "weights") -> None:
     """Concrete row weights are finite, not negative and not all zero."""
     if weights is None or isinstance(weights, jax.core.Tracer):
         return
@@ -141,11 +145,13 @@ def check_weights(weights: Any, name: str = "weights") -> None:
             raise ValueError(f"{name} are all zero; at least one weight must be above zero")
 
 
-def reader(array: Any) -> Any:
+def reader(array: Numbers) -> ModuleType:
     """NumPy, which compiles nothing, unless that would gather a sharded array or fetch one from a GPU."""
     if not isinstance(array, jax.Array):
         return np
-    return jnp if len(array.devices()) > 1 or platforms.current(array).name == "gpu" else np
+    if len(array.devices()) > 1 or platforms.current(array).name == "gpu":
+        return jnp
+    return np
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
@@ -170,7 +176,8 @@ def positive_number(name: str, value: Any) -> float:
     """A setting that must be one finite number above zero, known before compiling."""
     if isinstance(value, jax.core.Tracer):
         raise ValueError(f"{name} cannot be traced or differentiated; pass a Python number, static under jit")
-    value = value.item() if getattr(value, "shape", None) == () else value
+    if getattr(value, "shape", None) == ():
+        value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a finite number above 0, but it is {value!r}")
     return float(value)

@@ -18,15 +18,19 @@ import numpy as np
 from . import platforms
 from .checks import is_untraced
 from .interpreter.program import Exhausted, Meter, Program, Unsupported
+from .types import PyTree
 
 Result = TypeVar("Result")
 
 # No argument of an interpreted call has more entries than this.
 SMALL = 2**16
 # About what XLA takes to compile, in microseconds: for a program, and for each of its equations.
-_TO_COMPILE, _EACH_EQUATION = 20_000, 1_500
+_TO_COMPILE = 20_000
+_EACH_EQUATION = 1_500
 # XLA's older code generator compiles a quarter sooner, and most of its code is as quick. jax 0.11 lacks it.
-_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_CPU_OPTIONS = None
+if jax.__version_info__ < (0, 11):
+    _CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
 _DEBUGGING = "jax_debug_nans", "jax_debug_infs", "jax_disable_jit"  # which only JAX itself can honour
 _MOST_PROGRAMS = 256  # for one function
 _tracing = threading.RLock()  # Threads would each trace the same program.
@@ -36,7 +40,7 @@ _tracing = threading.RLock()  # Threads would each trace the same program.
 class _Interpreted:
     program: Program
     types: list[np.dtype]
-    result: Any  # its tree
+    result: jax.tree_util.PyTreeDef
     weak: list[bool]
 
     def __call__(self, leaves: list) -> Any:
@@ -62,11 +66,17 @@ def jit(
     """
     if function is None:
         return functools.partial(jit, static_argnums=static_argnums, hot=hot, light=light)
-    most = math.inf if light else SMALL
-    static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
-    compiled, programs = jax.jit(function, static_argnums=static), dict[Hashable, _Interpreted | None]()
+    if light:
+        most = math.inf
+    else:
+        most = SMALL
+    static = tuple(np.atleast_1d(static_argnums).tolist())
+    compiled = jax.jit(function, static_argnums=static)
+    programs = dict[Hashable, _Interpreted | None]()
 
-    on_cpu = jax.jit(function, static_argnums=static, compiler_options=None if hot else _CPU_OPTIONS)
+    on_cpu = compiled
+    if not hot:
+        on_cpu = jax.jit(function, static_argnums=static, compiler_options=_CPU_OPTIONS)
 
     def interpret(args: tuple) -> _Interpreted | None:
         with platforms.assuming(platforms.NUMPY), np.errstate(all="ignore"):
@@ -81,12 +91,10 @@ def jit(
         return _Interpreted(program, [aval.dtype for aval in jaxpr.in_avals], traced.out_tree, weak)
 
     @functools.wraps(function)
-    def call(*args: Any) -> Any:
+    def call(*args: PyTree) -> Any:
         if not is_untraced():
             return compiled(*args)
-        leaves, tree = jax.tree.flatten(
-            [a for k, a in enumerate(args) if k not in static] if static else args
-        )
+        leaves, tree = jax.tree.flatten([a for k, a in enumerate(args) if k not in static])
         kinds = tuple([_small_kind(leaf, most) for leaf in leaves])
         debugging = any(getattr(jax.config, flag) for flag in _DEBUGGING)
         if None not in kinds and platforms.assuming.value is None and not debugging:
@@ -102,29 +110,37 @@ def jit(
                 except Exhausted:  # A program has no effects, so it can start again.
                     programs[key] = None
         with platforms.assuming(platform := platforms.current(*leaves)):
-            return (on_cpu if platform.name == "cpu" else compiled)(*args)
+            if platform.name == "cpu":
+                return on_cpu(*args)
+            return compiled(*args)
 
     return call
 
 
-def _small_kind(leaf: Any, most: float = SMALL) -> Hashable:
+def _small_kind(leaf: object, most: float = SMALL) -> Hashable:
     """What a program depends on in an argument, or None unless that is small and free to stay on the host."""
     if isinstance(leaf, np.ndarray | np.generic):
-        return (leaf.shape, leaf.dtype) if leaf.size <= most else None
+        if leaf.size <= most:
+            return (leaf.shape, leaf.dtype)
+        return None
     if not isinstance(leaf, jax.Array):
         return type(leaf).__name__
     if leaf.size > most or leaf.committed or platforms.current(leaf) is not platforms.CPU:
         return None
     if not isinstance(leaf.dtype, np.dtype):  # a random key
         return None
-    return (leaf.shape, leaf.dtype, True) if leaf.weak_type else (leaf.shape, leaf.dtype)
+    if leaf.weak_type:
+        return (leaf.shape, leaf.dtype, True)
+    return (leaf.shape, leaf.dtype)
 
 
-def is_small(tree: Any) -> bool:
+def is_small(tree: PyTree) -> bool:
     """Whether a call on these arrays may be interpreted."""
     return all(_small_kind(leaf) is not None for leaf in jax.tree.leaves(tree))
 
 
 def place(tree: Result) -> Result:
     """The tree on the device, so that many calls share one copy. Small arrays are as well on the host."""
-    return tree if is_small(tree) else jax.device_put(tree)
+    if is_small(tree):
+        return tree
+    return jax.device_put(tree)

@@ -14,16 +14,18 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, primitives
 
+from .types import PyTree
+
 # The rules of these are Python objects that each trace makes anew. They show once a derivative is traced.
 _WITH_RULES = primitives.custom_jvp_call_p, primitives.custom_vjp_call_p
 
 
 class Trace(NamedTuple):
     program: ClosedJaxpr
-    result: Any  # a pytree of shapes and types
+    result: PyTree  # a pytree of shapes and types
 
 
-def trace(function: Callable[..., Any], *args: Any) -> Trace:
+def trace(function: Callable[..., Any], *args: PyTree) -> Trace:
     """What `function(*args)` runs now."""
     # JAX remembers the trace of a function that it has met, so it is given a new one.
     return Trace(*jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*args))

@@ -19,6 +19,7 @@ from jax.interpreters import ad, batching, mlir
 from . import progress
 from .checks import is_concrete
 from .interpreter.program import EXPANSIONS
+from .types import Numbers, PyTree
 
 State = TypeVar("State")
 
@@ -44,13 +45,16 @@ def repeat(
     if not is_concrete(state):
         return jax.lax.scan(lambda state, _: (advance(state), None), state, length=count)[0]
     for _ in range(count):
-        previous, state = state, advance(state)
+        previous = state
+        state = advance(state)
         if not going(previous, state):
             break
     return state
 
 
-def scan(advance: Callable[[State, Any], tuple[State, Any]], state: State, items: Any) -> tuple[State, Any]:
+def scan(
+    advance: Callable[[State, Any], tuple[State, Any]], state: State, items: PyTree
+) -> tuple[State, Any]:
     """`lax.scan` over the rows of an array. Python drives it if that is NumPy's and nothing is traced."""
     if not (isinstance(items, np.ndarray) and is_concrete(state)):
         return jax.lax.scan(advance, state, items)
@@ -61,7 +65,7 @@ def scan(advance: Callable[[State, Any], tuple[State, Any]], state: State, items
     return state, jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 
-def on_both(function: Callable[[Any], State], first: Any, second: Any) -> tuple[State, State]:
+def on_both(function: Callable[[Any], State], first: PyTree, second: PyTree) -> tuple[State, State]:
     """A function's results for two arrays. A trace holds the function once."""
     if not isinstance(first, jax.core.Tracer):
         return function(first), function(second)
@@ -81,11 +85,14 @@ def named_loop(name: str) -> AbstractContextManager:
     return jax.named_scope(f"loop:{name}")
 
 
-def when(condition: Any, compute: Callable[[], State], otherwise: State, name: str = "when") -> State:
+def when(condition: Numbers, compute: Callable[[], State], otherwise: State, name: str = "when") -> State:
     """`compute()` if the condition holds. Unlike `lax.cond`, `vmap` skips it if no member needs it."""
     if not isinstance(condition, jax.core.Tracer):
-        return compute() if condition else otherwise
-    done, start = jnp.zeros((), bool), (jnp.asarray(condition), otherwise)
+        if condition:
+            return compute()
+        return otherwise
+    done = jnp.zeros((), bool)
+    start = (jnp.asarray(condition), otherwise)
     with named_loop(name):
         return jax.lax.while_loop(lambda s: s[0], lambda _: (done, compute()), start)[1]
 
@@ -98,13 +105,13 @@ def no_derivatives(reason: str, tree: State) -> State:
         return tree
 
     @same.defjvp
-    def refuse(primals: Any, tangents: Any) -> Any:
+    def refuse(primals: PyTree, tangents: PyTree) -> Any:
         raise NotImplementedError(reason)
 
     return same(tree)
 
 
-def is_differentiated(tree: Any) -> Array:
+def is_differentiated(tree: PyTree) -> Array:
     """Whether a derivative is taken in any of these arrays, which `jit` cannot know while it traces."""
     return _differentiated.bind(*jax.tree.leaves(tree))
 

@@ -33,7 +33,8 @@ class InPlace:
         whole = X.flags.aligned and (X.flags.c_contiguous or X.flags.f_contiguous)
         if not whole or X.dtype != dtype or X.size >= 2**31 - ALIGNMENT:
             return None
-        flat, skip = X.ravel("K"), X.ctypes.data % ALIGNMENT // X.itemsize
+        flat = X.ravel("K")
+        skip = X.ctypes.data % ALIGNMENT // X.itemsize
         first = as_strided(flat, (skip + 1,), (-X.itemsize,))[skip:]
         entries = jax.device_put(as_strided(first, (skip + X.size,), (X.itemsize,)), may_alias=True)
         return cls(entries, X.shape, skip, not X.flags.c_contiguous)

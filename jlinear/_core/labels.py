@@ -5,9 +5,12 @@ Converting to a plain array loses all of it, so it is read first. pandas and Pol
 
 import itertools
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:  # pandas is slow to load
+    import pandas as pd
 
 Labels = tuple[Hashable, ...]
 
@@ -30,14 +33,17 @@ def row_labels(row: object, known: Labels | None) -> Labels | None:
     index = getattr(row, "index", None)
     if known is None or index is None or not hasattr(index, "isin") or len(index) != len(known):
         return None
-    return tuple(index) if set(map(str, index)) == set(map(str, known)) else None
+    if set(map(str, index)) == set(map(str, known)):
+        return tuple(index)
+    return None
 
 
 def check_labels(name: str, given: Labels | None, known: Labels | None, source: str = "the fit") -> None:
     """Two frames have the same columns in the same order. 0, 1, 2 and so on are positions, not names."""
     if given is None or known is None or given == known:
         return
-    new, old = [str(label) for label in given], [str(label) for label in known]
+    new = [str(label) for label in given]
+    old = [str(label) for label in known]
     unnamed = [str(j) for j in range(len(old))] in (new, old)
     if new == old or len(new) != len(old) or (unnamed and set(new) != set(old)):
         return
@@ -73,7 +79,7 @@ def check_indexes(**arguments: object) -> None:
             )
 
 
-def _has_no_bearing(index: Any, other: Any) -> bool:
+def _has_no_bearing(index: "pd.Index", other: "pd.Index") -> bool:
     """Whether an index holds only positions, beside one whose labels cannot be positions."""
     if index.dtype.kind not in "iu" or other.dtype.kind in "iuf":
         return False
@@ -104,19 +110,19 @@ def time_order(**arguments: object) -> np.ndarray | None:
     return None
 
 
-def _times_in(index: Any) -> Any:
+def _times_in(index: "pd.Index") -> "pd.Index":
     """The first level of an index that holds times, if any does."""
     levels = (index.get_level_values(level) for level in range(index.nlevels))
     return next(filter(_holds_times, levels), None)
 
 
-def _holds_times(level: Any) -> bool:
+def _holds_times(level: "pd.Index") -> bool:
     if level.inferred_type == "string":  # as when dates are read from a file and not parsed
         return bool(level.str.fullmatch(_ISO_DATE).all())
     return level.inferred_type in _TIMES
 
 
-def _indexes(arguments: dict[str, object]) -> dict[str, Any]:
+def _indexes(arguments: dict[str, object]) -> dict[str, "pd.Index"]:
     """The index of each argument that is a pandas frame or series."""
     found = {name: getattr(value, "index", None) for name, value in arguments.items()}
     return {name: index for name, index in found.items() if hasattr(index, "isin")}
@@ -124,8 +130,8 @@ def _indexes(arguments: dict[str, object]) -> dict[str, Any]:
 
 def check_number_columns(name: str, table: object) -> None:
     """No column of a frame holds categories or times, whose codes or ticks would pass for numbers."""
-    labels = column_labels(table)
-    for label, dtype in zip(labels, getattr(table, "dtypes", ()), strict=False) if labels else ():
+    labels = column_labels(table) or ()
+    for label, dtype in zip(labels, getattr(table, "dtypes", ()), strict=False):
         if str(dtype).lower().startswith(_NOT_NUMBERS):
             raise ValueError(
                 f"column {label!r} of {name} has the type {dtype}, and this function takes numbers; "
@@ -140,7 +146,10 @@ def unmasked(name: str, value: object) -> object:
     )
     if not listed and not isinstance(value, np.ma.MaskedArray):
         return value
-    masked = np.ma.stack(value) if isinstance(value, list | tuple) else np.ma.asarray(value)
+    if isinstance(value, list | tuple):
+        masked = np.ma.stack(value)
+    else:
+        masked = np.ma.asarray(value)
     refuse_rows(name, np.ma.getmaskarray(masked), "has masked entries")
     return masked.data
 
@@ -161,7 +170,10 @@ def refuse_rows(name: str, bad: np.ndarray, problem: str, labels: Labels | None 
     if not bad.ndim:
         raise ValueError(f"{name} {problem}")
     row, *rest = np.unravel_index(np.argmax(bad), bad.shape)
-    column = f", column {labels[rest[0]] if labels else int(rest[0])!r}" if len(rest) == 1 else ""
+    column = ""
+    if len(rest) == 1:
+        names = labels or range(bad.shape[1])
+        column = f", column {names[rest[0]]!r}"
     raise ValueError(f"{name} {problem}, first in row {row}{column}; remove or fill those rows")
 
 

@@ -2,7 +2,8 @@
 
 import os
 
-_VARIABLE, _GIGABYTES = "JLINEAR_MEMORY_LIMIT_GB", "16"
+_VARIABLE = "JLINEAR_MEMORY_LIMIT_GB"
+_GIGABYTES = "16"
 
 
 def memory_limit() -> float:

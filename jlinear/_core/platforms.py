@@ -5,9 +5,11 @@ for each platform, or leaves the choice to a `sweep`, which is traced only then.
 """
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
+
+from .types import PyTree
 
 Choice = TypeVar("Choice", bound=Hashable)
 Result = TypeVar("Result")
@@ -36,14 +38,19 @@ NUMPY = CPU._replace(name="numpy", serial=False)
 assuming = jax.make_user_context(None)
 
 
-def current(*arrays: Any) -> Platform:
+def current(*arrays: object) -> Platform:
     """The platform that is assumed, or that holds one of these arrays, or else that of the default device."""
     if assuming.value is not None:
         return assuming.value
     placed = (a for a in arrays if isinstance(a, jax.Array) and not isinstance(a, jax.core.Tracer))
     device = next((next(iter(a.devices())) for a in placed), jax.default_device.value)
-    name = jax.default_backend() if device is None else getattr(device, "platform", device)
-    return CPU if name == "cpu" else GPU
+    if device is None:
+        name = jax.default_backend()
+    else:
+        name = getattr(device, "platform", device)
+    if name == "cpu":
+        return CPU
+    return GPU
 
 
 def by_platform(choose: Callable[[Platform], Choice], use: Callable[[Choice], Result]) -> Result:
@@ -61,6 +68,7 @@ def by_platform(choose: Callable[[Platform], Choice], use: Callable[[Choice], Re
     return jax.lax.platform_dependent(cpu=branch(CPU), default=branch(GPU))
 
 
-def if_serial(serial: Callable[..., Result], wide: Callable[..., Result], *args: Any) -> Result:
+def if_serial(serial: Callable[..., Result], wide: Callable[..., Result], *args: PyTree) -> Result:
     """One of two ways to the same result."""
-    return by_platform(lambda platform: serial if platform.serial else wide, lambda way: way(*args))
+    ways = {True: serial, False: wide}
+    return by_platform(lambda platform: ways[platform.serial], lambda way: way(*args))

@@ -1,7 +1,7 @@
 """Which float type a call works in, and products that keep all of its digits."""
 
 import functools
-from typing import Any, TypeAlias
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,9 @@ import scipy.special
 from jax import Array
 
 from .sparse import is_sparse, to_jax, with_entries
+from .types import Numbers as Numbers
+from .types import PyTree as PyTree
 
-# A NumPy array where the values are at hand, since NumPy compiles nothing, and otherwise a JAX array.
-Numbers: TypeAlias = Any
-# Arrays in any nesting of tuples, lists, dictionaries and other containers that JAX knows.
-PyTree: TypeAlias = Any
 # A column's range must span this many steps of the float type.
 _LEAST_STEPS = 1e3
 # A range of this many steps of its own type is no variation.
@@ -50,17 +48,21 @@ def _clipped_jvp(
     return value, jnp.where(value == primals[0], tangents[0], 0)
 
 
-def namespace(*trees: Any) -> Any:
+def namespace(*trees: PyTree) -> ModuleType:
     """`jax.numpy` if any leaf is a JAX array, and otherwise NumPy, which compiles nothing."""
-    return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(trees)) else np
+    if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(trees)):
+        return jnp
+    return np
 
 
-def special(*trees: Any) -> Any:
+def special(*trees: PyTree) -> ModuleType:
     """The special functions that go with `namespace`."""
-    return scipy.special if namespace(*trees) is np else jax.scipy.special
+    if namespace(*trees) is np:
+        return scipy.special
+    return jax.scipy.special
 
 
-def working_dtype(*arrays: Any) -> np.dtype:
+def working_dtype(*arrays: Numbers) -> np.dtype:
     """The widest float type among the arrays that JAX's x64 setting allows, and at least float32."""
     sizes = [
         a.dtype.itemsize
@@ -69,16 +71,18 @@ def working_dtype(*arrays: Any) -> np.dtype:
         and jnp.issubdtype(a.dtype, jnp.floating)
         and not getattr(a, "weak_type", False)
     ]
-    return jax.dtypes.canonicalize_dtype(np.float32 if max(sizes, default=8) < 8 else np.float64)
+    if sizes and max(sizes) < 8:
+        return np.dtype(np.float32)
+    return jax.dtypes.canonicalize_dtype(np.float64)
 
 
-def narrow(name: str, array: Any, dtype: np.dtype) -> Array:
+def narrow(name: str, array: Numbers, dtype: np.dtype) -> Array:
     """`array` as a JAX array of `dtype`, unless rounding would ruin a column's variation."""
     check_digits(name, array, dtype)
     return rounded(array, dtype)
 
 
-def rounded(array: Any, dtype: np.dtype) -> Array:
+def rounded(array: Numbers, dtype: np.dtype) -> Array:
     """As `narrow`, for weights, offsets and queries, which need no digits of their variation."""
     if is_sparse(array):
         return to_jax(with_entries(array, array.data.astype(dtype)))
@@ -87,7 +91,7 @@ def rounded(array: Any, dtype: np.dtype) -> Array:
     return jnp.asarray(array, dtype)
 
 
-def check_digits(name: str, array: Any, dtype: np.dtype) -> None:
+def check_digits(name: str, array: Numbers, dtype: np.dtype) -> None:
     """Each column of a NumPy array keeps three digits of its variation in `dtype`."""
     if not isinstance(array, np.ndarray) or not array.ndim or not array.size:
         return

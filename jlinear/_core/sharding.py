@@ -6,10 +6,8 @@ for `psum` and its kin. Varying-axis checks are off: loops need no annotations, 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
@@ -19,12 +17,13 @@ from jax.typing import ArrayLike
 
 from .checks import as_array, check_rows
 from .labels import check_indexes
-from .precision import check_digits, rounded, working_dtype
+from .precision import check_digits, namespace, rounded, working_dtype
+from .types import Numbers, PyTree
 
 AnyMesh = Mesh | AbstractMesh
 
 
-def find_mesh(mesh: Any, X: Any = None) -> AnyMesh | None:
+def find_mesh(mesh: object, X: object = None) -> AnyMesh | None:
     """The mesh asked for, or else the one that X already lies on, if any."""
     if mesh is not None:
         if not isinstance(mesh, AnyMesh):
@@ -32,26 +31,28 @@ def find_mesh(mesh: Any, X: Any = None) -> AnyMesh | None:
         return mesh
     if not isinstance(X, jax.Array):
         return None
-    sharding = jax.typeof(X).sharding if isinstance(X, jax.core.Tracer) else X.sharding
+    if isinstance(X, jax.core.Tracer):
+        sharding = jax.typeof(X).sharding
+    else:
+        sharding = X.sharding
     if not isinstance(sharding, NamedSharding) or sharding.mesh.size <= 1 or sharding.mesh.manual_axes:
         return None
     return sharding.mesh
 
 
-def shard(tree: Any, mesh: AnyMesh, pad: str = "constant") -> Any:
+def shard(tree: PyTree, mesh: AnyMesh, pad: str = "constant") -> PyTree:
     """Split each array's leading axis over the mesh, after padding it with zeros or its "edge" row."""
 
-    def place(array: Any) -> Array:
+    def place(array: Numbers) -> Array:
         extra = -len(array) % mesh.size
         if extra:
-            library = np if isinstance(array, np.ndarray) else jnp
-            array = library.pad(array, [(0, extra)] + [(0, 0)] * (array.ndim - 1), mode=pad)
+            array = namespace(array).pad(array, [(0, extra)] + [(0, 0)] * (array.ndim - 1), mode=pad)
         return _place(array, mesh, P(mesh.axis_names))
 
     return jax.tree.map(place, tree)
 
 
-def reduce_shards(function: Callable, mesh: AnyMesh, rows: Any, shared: Any = ()) -> Any:
+def reduce_shards(function: Callable, mesh: AnyMesh, rows: PyTree, shared: PyTree = ()) -> PyTree:
     """`function(share of rows, shared)`, which must combine the devices' parts into one result.
 
     Rows are padded with zeros, so include weights among them.
@@ -59,7 +60,7 @@ def reduce_shards(function: Callable, mesh: AnyMesh, rows: Any, shared: Any = ()
     return _run(function, mesh, shard(rows, mesh), shared, P())
 
 
-def map_shards(function: Callable, mesh: AnyMesh, items: Any, shared: Any = ()) -> Any:
+def map_shards(function: Callable, mesh: AnyMesh, items: PyTree, shared: PyTree = ()) -> PyTree:
     """`function(share of items, shared)`, whose outputs have one entry for each item, joined in order."""
     count = len(jax.tree.leaves(items)[0])
     joined = _run(function, mesh, shard(items, mesh, "edge"), shared, P(mesh.axis_names))
@@ -80,7 +81,8 @@ def distribute(
         X, y, weights and any offset by name, for `jl.fit(model, **arrays)`.
     """
     check_indexes(X=X, y=y, weights=weights, offset=offset)
-    X, y = as_array("X", X, (2,)), as_array("y", y, (1,))
+    X = as_array("X", X, (2,))
+    y = as_array("y", y, (1,))
     given = {"weights": weights, "offset": offset}
     vectors = {"y": y} | {name: as_array(name, a, (1,)) for name, a in given.items() if a is not None}
     if len(X) or len(y):
@@ -98,7 +100,7 @@ def distribute(
     check_digits("y", y, dtype)
     extra = layouts[:, 0].max() * devices - len(X)
 
-    def join(array: Any) -> Array:
+    def join(array: Numbers) -> Array:
         local = np.pad(rounded(array, dtype), [(0, extra)] + [(0, 0)] * (array.ndim - 1))
         return jax.make_array_from_process_local_data(NamedSharding(mesh, P(mesh.axis_names)), local)
 
@@ -106,18 +108,21 @@ def distribute(
     return {name: join(array) for name, array in arrays.items()}
 
 
-def _place(array: Any, mesh: AnyMesh, spec: P) -> Array:
+def _place(array: Numbers, mesh: AnyMesh, spec: P) -> Array:
     sharding = NamedSharding(mesh, spec)
     if not isinstance(array, jax.core.Tracer) and isinstance(mesh, Mesh):
         return jax.device_put(array, sharding)
     # On Auto axes the compiler moves the data. On Explicit axes the type has to say so.
     explicit = [name for name in mesh.axis_names if name in mesh.explicit_axes and spec]
     if AxisType.Explicit in mesh.axis_types:
-        return jax.sharding.reshard(array, NamedSharding(mesh, P(tuple(explicit)) if explicit else P()))
+        spec = P()
+        if explicit:
+            spec = P(tuple(explicit))
+        return jax.sharding.reshard(array, NamedSharding(mesh, spec))
     return array
 
 
-def _run(function: Callable, mesh: AnyMesh, split: Any, shared: Any, out_specs: P) -> Any:
+def _run(function: Callable, mesh: AnyMesh, split: PyTree, shared: PyTree, out_specs: P) -> PyTree:
     specs = P(mesh.axis_names), P()
     shared = jax.tree.map(lambda a: _place(a, mesh, P()), shared)
     return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=out_specs, check_vma=False)(

@@ -6,7 +6,6 @@ Batched LAPACK calls run one at a time on a CPU, and a failed Cholesky factorisa
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,8 @@ _UNROLLED = 4
 
 def product(matrix: Float[Array, "n n *batch"], array: Float[Array, "n ..."]) -> Array:
     """A matrix times the first axis of an array, for each member of a batch on the last axes."""
-    n, batch = len(matrix), matrix.shape[2:]
+    n = len(matrix)
+    batch = matrix.shape[2:]
     columns = array.reshape(n, math.prod(array.shape[1 : array.ndim - len(batch)]), *batch)
     if not batch or n > _UNROLLED or not 0 < columns.shape[1] <= _UNROLLED:
         return jnp.einsum("ij...,jk...->ik...", matrix, columns, precision="highest").reshape(array.shape)
@@ -48,15 +48,15 @@ def solve(
 
 
 @solve.defjvp
-def _solve_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
+def _solve_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[tuple, tuple]:
     """dx = gram⁻¹ (d rhs − d gram · x), which spares differentiating the steps. Pivots have no derivative."""
-    (gram, rhs, floor), k = primals, primals[1].shape[1]
+    gram, rhs, floor = primals
+    gram_change, rhs_change, _ = tangents
     both, pivots = solve(gram, jnp.concatenate([rhs, identity(len(gram), floor)], axis=1), floor)
-    solution, inverse = both[:, :k], both[:, k:]
-    return (solution, pivots), (
-        product(inverse, tangents[1] - product(tangents[0], solution)),
-        jnp.zeros_like(pivots),
-    )
+    solution = both[:, : rhs.shape[1]]
+    inverse = both[:, rhs.shape[1] :]
+    change = product(inverse, rhs_change - product(gram_change, solution))
+    return (solution, pivots), (change, jnp.zeros_like(pivots))
 
 
 def identity(n: int, like: Float[Array, "k *batch"]) -> Float[Array, "n n *batch"]:

@@ -5,11 +5,12 @@ import inspect
 import traceback
 import warnings
 from pathlib import Path
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+
+from .types import Numbers
 
 
 class Status(enum.IntEnum):
@@ -75,6 +76,6 @@ def is_usable(status: Array) -> Array:
     return (status == Status.OK.value) | (status == Status.RANK_DEFICIENT.value)
 
 
-def is_comparable(status: Any) -> Array:
+def is_comparable(status: Numbers) -> Array:
     """Whether the cost is the least there is. A separated fit has no θ, but its cost is that low."""
     return is_usable(status) | (status == Status.SEPARATED.value)

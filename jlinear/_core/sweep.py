@@ -24,6 +24,7 @@ from jax.interpreters import ad, batching, mlir
 from . import platforms
 from .interpreter.program import EXPANSIONS
 from .sorting import gather
+from .types import PyTree
 from .vmap_rule import AxisData, mapped_axis_first
 
 
@@ -46,7 +47,7 @@ def entries(index: Array, inside: bool = False) -> At:
     return At(index.astype(jnp.int32)[..., None], (None,), inside)
 
 
-def sweep(walk: Callable, plan: Any, term: Callable, inputs: dict, outputs: dict) -> dict:
+def sweep(walk: Callable, plan: PyTree, term: Callable, inputs: dict, outputs: dict) -> dict:
     """Add up `term` over the steps of a `walk`. Neither function may close over traced values.
 
     Args:
@@ -62,12 +63,12 @@ def sweep(walk: Callable, plan: Any, term: Callable, inputs: dict, outputs: dict
     starts, out_tree = jax.tree.flatten(outputs)
 
     def flat_walk(plan: Sequence[Array], visit: Callable, totals: list[Array]) -> list[Array]:
-        def by_name(totals: list[Array], places: dict[str, At | None], hint: Any = ()) -> list[Array]:
+        def by_name(totals: list[Array], places: dict[str, At | None], hint: PyTree = ()) -> list[Array]:
             return visit(totals, places.__getitem__, hint)
 
         return walk(jax.tree.unflatten(plan_tree, plan), by_name, totals)
 
-    def flat_term(hint: Any, parts: Sequence[Array], _: Any) -> list[Array]:
+    def flat_term(hint: PyTree, parts: Sequence[Array], _: object) -> list[Array]:
         return jax.tree.leaves(term(hint, **jax.tree.unflatten(in_tree, parts)))
 
     loop = _Loop(
@@ -86,7 +87,7 @@ def _name_of_each_leaf(trees: dict) -> tuple[str, ...]:
     return tuple(path[0].key for path, _ in jax.tree.leaves_with_path(trees))
 
 
-def zeros(shapes: Any) -> Any:
+def zeros(shapes: PyTree) -> Any:
     """A pytree of zeros, from one of shapes and types."""
     return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
 
@@ -118,7 +119,10 @@ def _read(array: Array, at: At | None) -> Array:
         return array
     sizes = (*(size or 1 for size in at.sizes), *array.shape[len(at.sizes) :])
     numbers = lax.GatherDimensionNumbers(*_axes(array, at))
-    mode = "promise_in_bounds" if at.inside or any(at.sizes) else "fill"
+    if at.inside or any(at.sizes):
+        mode = "promise_in_bounds"
+    else:
+        mode = "fill"
     return lax.gather(array, at.starts, numbers, sizes, mode=mode, fill_value=array.dtype.type(0).item())
 
 
@@ -139,7 +143,7 @@ def _add(array: Array, at: At | None, part: Array) -> Array:
 def _run(*operands: Array, loop: _Loop, lowered_for: platforms.Platform | None = None) -> list[Array]:
     plan, inputs, totals = loop.split(operands)
 
-    def visit(totals: list[Array], place: Callable, hint: Any) -> list[Array]:
+    def visit(totals: list[Array], place: Callable, hint: PyTree) -> list[Array]:
         parts = [_read(array, place(name)) for array, name in zip(inputs, loop.reads, strict=True)]
         targets = list(zip(totals, map(place, loop.writes), strict=True))
         found = loop.term(hint, parts, lambda k: jax.eval_shape(lambda: _read(*targets[k])))
@@ -167,7 +171,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence, *, loop: _Loop) -> tuple[
     moving = [k for k, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
     real = [k for k, total in enumerate(totals) if jnp.issubdtype(total.dtype, jnp.floating)]
 
-    def term(hint: Any, parts: Sequence[Array], shape: Callable) -> tuple[Array, ...]:
+    def term(hint: PyTree, parts: Sequence[Array], shape: Callable) -> tuple[Array, ...]:
         def of_moving(*varied: Array) -> tuple[Array, ...]:
             return _pick(loop.term(hint, _place(varied, moving, parts[:count]), shape), real)
 
@@ -188,7 +192,7 @@ def _transpose(cotangents: Sequence, *operands: Any, loop: _Loop) -> list:
     known = [k for k in range(len(inputs)) if k not in linear]
     given = [k for k, cotangent in enumerate(cotangents) if not isinstance(cotangent, ad.Zero)]
 
-    def term(hint: Any, parts: Sequence[Array], shape: Callable) -> tuple[Array, ...]:
+    def term(hint: PyTree, parts: Sequence[Array], shape: Callable) -> tuple[Array, ...]:
         fixed = _place(parts[: len(known)], known, inputs)
         pulled = tuple(parts[len(known) :])
 
@@ -198,10 +202,8 @@ def _transpose(cotangents: Sequence, *operands: Any, loop: _Loop) -> list:
 
         return jax.linear_transpose(forward, *map(shape, range(len(linear))))(pulled)
 
-    reads, starts = (
-        _pick(loop.reads, known) + _pick(loop.writes, given),
-        zeros([inputs[k].aval for k in linear]),
-    )
+    reads = _pick(loop.reads, known) + _pick(loop.writes, given)
+    starts = zeros([inputs[k].aval for k in linear])
     backward = loop._replace(term=term, reads=reads, writes=_pick(loop.reads, linear))
     found = _sweep.bind(*plan, *_pick(inputs, known), *_pick(cotangents, given), *starts, loop=backward)
     passed_on = [k for k, total in enumerate(totals) if ad.is_undefined_primal(total)]

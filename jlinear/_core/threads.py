@@ -21,8 +21,10 @@ def usable_cores() -> int:
     return joblib.cpu_count()
 
 
-def thread_count(*arrays: Any) -> int:
-    return 1 if platforms.current(*arrays).name == "gpu" else min(usable_cores(), _MOST_THREADS)
+def thread_count(*arrays: object) -> int:
+    if platforms.current(*arrays).name == "gpu":
+        return 1
+    return min(usable_cores(), _MOST_THREADS)
 
 
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -30,7 +32,9 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator
     if len(items) <= 1 or thread_count() <= 1:
         yield from map(function, items)
         return
-    wide, device, platform = jax.enable_x64.value, jax.default_device.value, platforms.assuming.value
+    wide = jax.enable_x64.value
+    device = jax.default_device.value
+    platform = platforms.assuming.value
 
     def work(item: Any) -> Any:
         # These settings belong to a thread.

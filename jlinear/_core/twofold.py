@@ -18,12 +18,15 @@ class Twofold(NamedTuple):
 
 
 def lift(a: Array | Twofold) -> Twofold:
-    return a if isinstance(a, Twofold) else Twofold(a, jnp.zeros_like(a))
+    if isinstance(a, Twofold):
+        return a
+    return Twofold(a, jnp.zeros_like(a))
 
 
 def add(a: Array | Twofold, b: Array | Twofold) -> Twofold:
     """a + b, by Knuth's two-sum."""
-    a, b = lift(a), lift(b)
+    a = lift(a)
+    b = lift(b)
     high = a.high + b.high
     from_b = high - a.high
     lost = (a.high - (high - from_b)) + (b.high - from_b)
@@ -33,7 +36,8 @@ def add(a: Array | Twofold, b: Array | Twofold) -> Twofold:
 def multiply(a: Array, b: Array | Twofold) -> Twofold:
     """a · b, by Dekker's method. Products of halves are exact, so fused multiply-adds change nothing."""
     b = lift(b)
-    (a1, a2), (b1, b2) = _halves(a), _halves(b.high)
+    a1, a2 = _halves(a)
+    b1, b2 = _halves(b.high)
     high, low = add(a1 * b1, a1 * b2 + a2 * b1)
     return Twofold(high, low + (a2 * b2 + a * b.low))
 

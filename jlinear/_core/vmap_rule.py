@@ -16,6 +16,7 @@ from jax.interpreters import ad, batching, mlir
 
 from . import platforms
 from .interpreter.program import EXPANSIONS
+from .types import PyTree
 
 
 class AxisData(Protocol):
@@ -44,7 +45,7 @@ def with_vmap_rule(function: Callable, shapes: Callable, rule: Callable) -> Call
             to leave the work to `vmap`.
     """
 
-    def call(*args: Any) -> Any:
+    def call(*args: PyTree) -> Any:
         leaves, arguments = jax.tree.flatten(args)
         results = jax.tree.structure(shapes(*args))
         description = _Call(function, shapes, rule, arguments, results, platforms.assuming.value)

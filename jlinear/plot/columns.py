@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib import dates
+from sklearn.base import BaseEstimator
 
 from .._core.checks import as_array
 from .._core.labels import check_indexes, check_labels, column_labels, unmasked
+from .._core.types import ColumnLike, TableLike
 from ..estimators.boundary import input_columns
 from ..frames.tables import read_table
 from ..frames.times import elapsed
 
 
-class Column(NamedTuple):
+class Variable(NamedTuple):
     """One variable: its name, the numbers that the model sees, and the numbers that its axis shows."""
 
     name: str
@@ -30,7 +32,7 @@ class Column(NamedTuple):
         return np.interp(grid, sites, self.shown[first]) + slope * (grid - np.clip(grid, sites[0], sites[-1]))
 
 
-def read_columns(argument: str, table: Any, count: int, names: Any) -> list[Column]:
+def read_columns(argument: str, table: TableLike, count: int, names: Any) -> list[Variable]:
     """The columns of a frame, a series or an array, under `names` if they have none of their own."""
     if hasattr(table, "columns"):
         parts = [table[name] for name in table.columns]
@@ -50,16 +52,23 @@ def read_columns(argument: str, table: Any, count: int, names: Any) -> list[Colu
         if array.dtype.kind == "m":
             array = elapsed(array)
         is_date = array.dtype.kind == "M" or hasattr(array[0], "toordinal")
-        shown = dates.date2num(array) if is_date else as_array(argument, array, (1,)).astype(float)
-        columns.append(Column(str(getattr(part, "name", None) or default), shown, shown, is_date))
+        if is_date:
+            shown = dates.date2num(array)
+        else:
+            shown = as_array(argument, array, (1,)).astype(float)
+        columns.append(Variable(str(getattr(part, "name", None) or default), shown, shown, is_date))
     return columns
 
 
-def read_predictors(model: Any, X: Any, count: int, shown: Any) -> list[Column]:
+def read_predictors(model: BaseEstimator, X: TableLike, count: int, shown: TableLike) -> list[Variable]:
     names = getattr(model, "feature_names_in_", None)
     check_labels("X", column_labels(X), getattr(model, "_labels", None if names is None else tuple(names)))
     check_indexes(X=X, shown=shown)
-    names = (["x"] if count == 1 else ["x0", "x1"]) if names is None else names
+    if names is None:
+        if count == 1:
+            names = ["x"]
+        else:
+            names = ["x0", "x1"]
     columns = _encoded(model, X, count) or read_columns("X", X, count, names)
     if shown is None:
         return columns
@@ -68,10 +77,13 @@ def read_predictors(model: Any, X: Any, count: int, shown: Any) -> list[Column]:
     return [label._replace(values=column.values) for label, column in zip(labels, columns, strict=True)]
 
 
-def as_fitted(model: Any, points: np.ndarray) -> Any:
+def as_fitted(model: BaseEstimator, points: np.ndarray) -> Any:
     """Values of the predictors as the model was given them: under their names, and times as times."""
     names = getattr(model, "feature_names_in_", None)
-    meanings = input_columns(model) if hasattr(model, "_columns") else []
+    if hasattr(model, "_columns"):
+        meanings = input_columns(model)
+    else:
+        meanings = []
     if any(meaning.unit for meaning in meanings):
         frame = pd.DataFrame({j: meaning.decode(points[:, j]) for j, meaning in enumerate(meanings)})
     elif names is None:
@@ -83,9 +95,12 @@ def as_fitted(model: Any, points: np.ndarray) -> Any:
     return frame.set_axis(names, axis=1)
 
 
-def _encoded(model: Any, X: Any, count: int) -> list[Column]:
+def _encoded(model: BaseEstimator, X: TableLike, count: int) -> list[Variable]:
     """X in the model's own days, if it was fitted on dates or durations. Otherwise nothing."""
-    meanings = input_columns(model) if hasattr(model, "_columns") else []
+    if hasattr(model, "_columns"):
+        meanings = input_columns(model)
+    else:
+        meanings = []
     if grouped := [meaning.name for meaning in meanings if meaning.kind == "category"]:
         raise ValueError(f"{grouped[0]!r} holds categories, which have no axis; use jl.plot.residuals")
     if len(meanings) != count or not any(meaning.unit for meaning in meanings):
@@ -93,14 +108,21 @@ def _encoded(model: Any, X: Any, count: int) -> list[Column]:
     columns = []
     table = read_table("X", X if np.ndim(X) == 2 else np.asarray(X)[:, None])
     for meaning, cells in zip(meanings, table.columns(), strict=True):
-        values, is_date = meaning.encode(cells)[:, 0].astype(float), cells.kind == "date"
-        name = f"{meaning.name} ({meaning.unit_name})" if meaning.kind == "duration" else meaning.name
-        shown = dates.date2num(cells.values) if is_date else values + meaning.origin
-        columns.append(Column(name, values, shown, is_date))
+        values = meaning.encode(cells)[:, 0].astype(float)
+        is_date = cells.kind == "date"
+        if meaning.kind == "duration":
+            name = f"{meaning.name} ({meaning.unit_name})"
+        else:
+            name = meaning.name
+        if is_date:
+            shown = dates.date2num(cells.values)
+        else:
+            shown = values + meaning.origin
+        columns.append(Variable(name, values, shown, is_date))
     return columns
 
 
-def read_target(model: Any, y: Any, X: Any) -> Column:
+def read_target(model: BaseEstimator, y: ColumnLike, X: TableLike) -> Variable:
     """y as numbers. For a classifier it is 1 for the second class, else 0."""
     check_indexes(X=X, y=y)
     y = unmasked("y", y)
@@ -115,6 +137,6 @@ def read_target(model: Any, y: Any, X: Any) -> Column:
     return column
 
 
-def check_length(argument: str, column: Column, X: Any) -> None:
+def check_length(argument: str, column: Variable, X: TableLike) -> None:
     if len(column.values) != len(X):
         raise ValueError(f"{argument} has {len(column.values)} rows, but X has {len(X)}")

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 
-from .columns import Column
+from .columns import Variable
 
 # Names from users' data are drawn as typed, so that "cost ($)" is not read as mathematics.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -23,7 +23,9 @@ def axes(ax: Axes | None) -> Axes:
 
 
 def dot_size(count: int) -> float:
-    return float(np.clip(14 * count**-0.25, 1, 4.5)) if count else 1.0
+    if count:
+        return float(np.clip(14 * count**-0.25, 1, 4.5))
+    return 1.0
 
 
 def dots(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str = "0.45", marker: str = "o") -> Any:
@@ -44,20 +46,31 @@ def legend(ax: Axes, entries: Mapping[Any, Any]) -> None:
             text.set(text=str(label), **PLAIN)
 
 
-def label_axes(ax: Axes, across: Column | str, up: Column | str) -> Axes:
+def label_axes(ax: Axes, across: Variable | str, up: Variable | str) -> Axes:
     for axis, column in [(ax.xaxis, across), (ax.yaxis, up)]:
-        axis.set_label_text(column if isinstance(column, str) else column.name, **PLAIN)
-        if not isinstance(column, str) and column.is_date:
+        if isinstance(column, str):
+            axis.set_label_text(column, **PLAIN)
+            continue
+        axis.set_label_text(column.name, **PLAIN)
+        if column.is_date:
             axis.axis_date()
             axis.set_major_formatter(dates.ConciseDateFormatter(axis.get_major_locator()))
     return ax
 
 
-def over_grid(function: Callable[..., Any], across: Any, up: Any, margin: float) -> tuple[np.ndarray, ...]:
+def over_grid(
+    function: Callable[..., Any], across: np.ndarray, up: np.ndarray, margin: float
+) -> tuple[np.ndarray, ...]:
     """The two axes of a grid that covers the points, and the function's values on it."""
-    a, b = (
-        np.linspace(float(v.min()) - pad, float(v.max()) + pad, _GRID_POINTS)
-        for v in (across, up)
-        for pad in [margin * float(np.ptp(v)) if np.ptp(v) else 1.0]
-    )
-    return a, b, function(np.stack(np.meshgrid(a, b), axis=-1).reshape(-1, 2)).reshape(len(b), len(a))
+    a = _steps(across, margin)
+    b = _steps(up, margin)
+    points = np.stack(np.meshgrid(a, b), axis=-1).reshape(-1, 2)
+    return a, b, function(points).reshape(len(b), len(a))
+
+
+def _steps(values: np.ndarray, margin: float) -> np.ndarray:
+    """Even steps over the values, with this share of their range beyond either end."""
+    beyond = 1.0
+    if np.ptp(values):
+        beyond = margin * float(np.ptp(values))
+    return np.linspace(float(values.min()) - beyond, float(values.max()) + beyond, _GRID_POINTS)

@@ -1,5 +1,6 @@
 """Pictures of a fitted estimator. `model` is the estimator, and X is what it was fitted on."""
 
+import math
 import warnings
 from typing import Any
 
@@ -7,23 +8,28 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
+from sklearn.base import BaseEstimator
 
 from .._core.checks import check_choice
 from .._core.labels import check_indexes
 from .._core.status import FitWarning
+from .._core.types import ColumnLike, TableLike
 from .columns import as_fitted, check_length, read_columns, read_predictors, read_target
 from .drawing import PLAIN, axes, dot_size, dots, label_axes, legend, over_grid
 
-_CURVE_POINTS, _MOST_COLOURED_ROWS = 4096, 5000
+_CURVE_POINTS = 4096
+_EVEN_STEPS = 512
+_MANY_SITES = 1000  # From this many values of x, a thinner line hides fewer rows.
+_MOST_COLOURED_ROWS = 5000
 
 
 def smooth(
-    model: Any,
-    X: Any,
-    y: Any,
+    model: BaseEstimator,
+    X: TableLike,
+    y: ColumnLike,
     *,
     band: str | None = "auto",
-    shown: Any = None,
+    shown: TableLike = None,
     ax: Axes | None = None,
     **interval: Any,
 ) -> Axes:
@@ -39,72 +45,102 @@ def smooth(
     if not hasattr(model, "predict_interval") and band in ("confidence", "prediction"):
         raise ValueError(f"{type(model).__name__} has no predict_interval, so it has no band; pass band=None")
     if band == "auto":
-        band = (
-            "confidence"
-            if hasattr(model, "predict_interval") and not getattr(model, "_penalised", False)
-            else None
-        )
-    (x,), target = read_predictors(model, X, 1, shown), read_target(model, y, X)
+        band = None
+        if hasattr(model, "predict_interval") and not getattr(model, "_penalised", False):
+            band = "confidence"
+    (x,) = read_predictors(model, X, 1, shown)
+    target = read_target(model, y, X)
+    level = interval.pop("level", 0.95)
+    corrected = bool(interval.get("correct_bias"))
+    column = interval.get("derivative")
+    is_slope = column is not None and column is not False
+    if band is None and (corrected or is_slope):
+        raise ValueError("correct_bias and derivative belong to a band, so band must not be None")
+
     # Rows give detail where the data are dense, and even steps carry the curve across gaps.
     sites = np.unique(x.values)
-    grid = np.union1d(sites[:: -(-len(sites) // _CURVE_POINTS)], np.linspace(sites[0], sites[-1], 512))
-    corrected, column = interval.get("correct_bias"), interval.get("derivative")
-    slope = column is not None and column is not False
-    with warnings.catch_warnings(action="ignore", category=FitWarning):
-        named = as_fitted(model, grid[:, None])
-        level = interval.pop("level", 0.95)
-        interval = _without_offset(model) | interval
-        if band is not None and hasattr(model, "band") and (corrected or slope):
-            curve, _, *limits = map(np.ravel, model.band(named, level, band, **interval))
-        elif band is None and (corrected or slope):
-            raise ValueError("correct_bias and derivative belong to a band, so band must not be None")
-        else:
-            curve = _response(model, grid[:, None])
-            limits = (
-                []
-                if band is None
-                else list(map(np.ravel, model.predict_interval(named, level, band, **interval)))
-            )
+    every = math.ceil(len(sites) / _CURVE_POINTS)
+    grid = np.union1d(sites[::every], np.linspace(sites[0], sites[-1], _EVEN_STEPS))
+    curve, limits = _curve_and_limits(model, grid, level, band, corrected or is_slope, interval)
+
     ax = axes(ax)
-    if not slope:
+    name = "slope"
+    if not is_slope:
+        name = "fit"
         dots(ax, x.shown, target.values)
-    (line,) = ax.plot(x.show(grid), curve, linewidth=1.5 if len(sites) < 1000 else 1.0)
+    (line,) = ax.plot(x.show(grid), curve, linewidth=1.5)
+    if len(sites) >= _MANY_SITES:
+        line.set_linewidth(1.0)
     if band is not None and np.isfinite(limits).any():
-        area = ax.fill_between(
-            x.show(grid), limits[0], limits[1], color=line.get_color(), alpha=0.25, linewidth=0
-        )
-        kind = "simultaneous" if interval.get("simultaneous") else band
-        legend(
-            ax,
-            {
-                "bias-corrected " * bool(corrected) + ("slope" if slope else "fit"): line,
-                f"{100 * level:g}% {kind} band": area,
-            },
-        )
-    if slope:  # Its band flares at the edges, which must not flatten the rest.
-        ax.axhline(0, color="black", linewidth=0.8)
-        ends = np.interp(np.linspace(grid[0], grid[-1], 100), grid, np.abs(limits).max(axis=0))
-        most = 1.5 * np.quantile(np.nan_to_num(ends, posinf=0), 0.85)
-        if 0 < most < np.inf:
-            ax.set_ylim(*np.clip(ax.get_ylim(), -most, most))
-        return label_axes(
-            ax, x, "slope of " + ("the log-odds" if hasattr(model, "classes_") else target.name)
-        )
-    # A narrow fit can swing far in a gap, which must not flatten the rest of the picture.
-    low, high = target.values.min(), target.values.max()
-    if high > low:
-        ax.set_ylim(*np.clip(ax.get_ylim(), low - (high - low) / 2, high + (high - low) / 2))
-    return label_axes(ax, x, target)
+        lower, upper = limits
+        area = ax.fill_between(x.show(grid), lower, upper, color=line.get_color(), alpha=0.25, linewidth=0)
+        if interval.get("simultaneous"):
+            band = "simultaneous"
+        legend(ax, {"bias-corrected " * corrected + name: line, f"{100 * level:g}% {band} band": area})
+
+    if not is_slope:
+        _frame_rows(ax, target.values)
+        return label_axes(ax, x, target)
+    _frame_slope(ax, grid, limits)
+    if hasattr(model, "classes_"):
+        return label_axes(ax, x, "slope of the log-odds")
+    return label_axes(ax, x, f"slope of {target.name}")
 
 
-def surface(model: Any, X: Any, y: Any = None, *, shown: Any = None, ax: Axes | None = None) -> Axes:
+def _curve_and_limits(
+    model: BaseEstimator,
+    grid: np.ndarray,
+    level: float,
+    band: str | None,
+    centred: bool,
+    interval: dict[str, Any],
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The curve on the grid, and any band's two ends. A `centred` curve is the band's centre."""
+    named = as_fitted(model, grid[:, None])
+    interval = _without_offset(model) | interval
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        if centred and hasattr(model, "band"):
+            centre, _, *limits = map(np.ravel, model.band(named, level, band, **interval))
+            return centre, limits
+        curve = _response(model, grid[:, None])
+        if band is None:
+            return curve, []
+        return curve, list(map(np.ravel, model.predict_interval(named, level, band, **interval)))
+
+
+def _frame_rows(ax: Axes, y: np.ndarray) -> None:
+    """A narrow fit can swing far in a gap, which must not flatten the rest of the picture."""
+    margin = np.ptp(y) / 2
+    if margin:
+        ax.set_ylim(*np.clip(ax.get_ylim(), y.min() - margin, y.max() + margin))
+
+
+def _frame_slope(ax: Axes, grid: np.ndarray, limits: list[np.ndarray]) -> None:
+    """A slope's band flares at the edges, which must not flatten the rest."""
+    ax.axhline(0, color="black", linewidth=0.8)
+    ends = np.interp(np.linspace(grid[0], grid[-1], 100), grid, np.abs(limits).max(axis=0))
+    most = 1.5 * np.quantile(np.nan_to_num(ends, posinf=0), 0.85)
+    if 0 < most < np.inf:
+        ax.set_ylim(*np.clip(ax.get_ylim(), -most, most))
+
+
+def surface(
+    model: BaseEstimator,
+    X: TableLike,
+    y: ColumnLike = None,
+    *,
+    shown: TableLike = None,
+    ax: Axes | None = None,
+) -> Axes:
     """A fitted estimator's values over its two predictors, with the rows in the same colours if y is given.
 
     Args:
         shown: What the axes show in place of X's two columns, as in `smooth`.
     """
     across, up = read_predictors(model, X, 2, shown)
-    target = None if y is None else read_target(model, y, X)
+    target = None
+    if y is not None:
+        target = read_target(model, y, X)
     few = slice(None, None, -(-len(up.values) // _MOST_COLOURED_ROWS))
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         at_rows = _response(model, np.c_[across.values, up.values][few])
@@ -114,16 +150,18 @@ def surface(model: Any, X: Any, y: Any = None, *, shown: Any = None, ax: Axes | 
     ax = axes(ax)
     filled = ax.contourf(across.show(a), up.show(b), values, levels, extend="both")
     colours: Any = {"color": "white", "edgecolors": "0.2"}
+    label = "fit"
     if target is not None:
+        label = target.name
         colours = {"c": target.values[few], "norm": Normalize(levels[0], levels[-1]), "edgecolors": "white"}
     ax.scatter(
         across.shown[few], up.shown[few], s=dot_size(len(at_rows)) ** 2 * 1.5, linewidths=0.4, **colours
     )
-    ax.figure.colorbar(filled, ax=ax).set_label("fit" if target is None else target.name, **PLAIN)
+    ax.figure.colorbar(filled, ax=ax).set_label(label, **PLAIN)
     return label_axes(ax, across, up)
 
 
-def bandwidth_curve(model: Any, *, ax: Axes | None = None) -> Axes:
+def bandwidth_curve(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     """The score of each τ or span that a fitted `LocalRegression` tried, with its choice marked."""
     curve = getattr(model, "curve_", None)
     if curve is None:
@@ -148,19 +186,25 @@ def bandwidth_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     return label_axes(ax, name, score)
 
 
-def decision_boundary(model: Any, X: Any, y: Any, *, shown: Any = None, ax: Axes | None = None) -> Axes:
+def decision_boundary(
+    model: BaseEstimator, X: TableLike, y: ColumnLike, *, shown: TableLike = None, ax: Axes | None = None
+) -> Axes:
     """The rows by class, and a fitted classifier's boundary, shaded by its probability if it has one."""
     if len(getattr(model, "classes_", ())) != 2:
         raise ValueError("model must be a fitted classifier of two classes")
-    (across, up), target = read_predictors(model, X, 2, shown), read_target(model, y, X)
+    across, up = read_predictors(model, X, 2, shown)
+    target = read_target(model, y, X)
     graded = hasattr(model, "predict_proba")
 
     def score(points: np.ndarray) -> np.ndarray:
-        return _response(model, points) - 0.5 if graded else model.decision_function(as_fitted(model, points))
+        if graded:
+            return _response(model, points) - 0.5
+        return model.decision_function(as_fitted(model, points))
 
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         a, b, values = over_grid(score, across.values, up.values, 0.05)
-    ax, grid = axes(ax), (across.show(a), up.show(b))
+    ax = axes(ax)
+    grid = (across.show(a), up.show(b))
     if graded:
         filled = ax.contourf(*grid, values + 0.5, np.linspace(0, 1, 11), cmap="RdBu_r", vmin=-0.7, vmax=1.7)
         ax.figure.colorbar(filled, ax=ax).set_label(f"P({model.classes_[1]})", **PLAIN)
@@ -176,13 +220,17 @@ def decision_boundary(model: Any, X: Any, y: Any, *, shown: Any = None, ax: Axes
     return label_axes(ax, across, up)
 
 
-def residuals(model: Any, X: Any, y: Any, *, against: Any = None, ax: Axes | None = None) -> Axes:
+def residuals(
+    model: BaseEstimator, X: TableLike, y: ColumnLike, *, against: ColumnLike = None, ax: Axes | None = None
+) -> Axes:
     """y minus the fit, against the fit or against any one column, such as dates."""
     check_indexes(X=X, y=y, against=against)
-    target, fitted = read_target(model, y, X), _predict(model, X)
-    (x,) = read_columns(
-        "against", fitted if against is None else against, 1, ["fit" if against is None else "x"]
-    )
+    target = read_target(model, y, X)
+    fitted = _predict(model, X)
+    if against is None:
+        (x,) = read_columns("against", fitted, 1, ["fit"])
+    else:
+        (x,) = read_columns("against", against, 1, ["x"])
     check_length("against", x, X)
     ax = axes(ax)
     ax.axhline(0, color="black", linewidth=0.8)
@@ -193,19 +241,27 @@ def residuals(model: Any, X: Any, y: Any, *, against: Any = None, ax: Axes | Non
 def coefficients(source: Any, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """A global estimator's coefficients but the intercept, or a frame of marginal effects, with intervals."""
     if hasattr(source, "iloc"):
-        rows, label = source.reset_index(names="name").to_dict("records"), "average marginal effect"
+        rows = source.reset_index(names="name").to_dict("records")
+        label = "average marginal effect"
     else:
-        data = source.summary(level).data if hasattr(source, "summary") else {"coefficients": [{}]}
+        if hasattr(source, "summary"):
+            data = source.summary(level).data
+        else:
+            data = {"coefficients": [{}]}
         if "lower" not in data["coefficients"][0]:
             raise ValueError(f"{type(source).__name__} has no intervals for its coefficients")
         each = len(data["coefficients"]) // source._model.outputs
         rows = [row for k, row in enumerate(data["coefficients"]) if k % each or not source._intercept]
-        errors = f", {data['errors']} errors" if data.get("errors") else ""
+        if data.get("errors"):
+            errors = f", {data['errors']} errors"
+        else:
+            errors = ""
         label = f"coefficient, with its {100 * level:g}% interval{errors}"
     value, lower, upper = np.array(
         [[row[key] for row in rows] for key in ("estimate", "lower", "upper")], float
     )
-    ax, places = axes(ax), np.arange(len(rows))
+    ax = axes(ax)
+    places = np.arange(len(rows))
     ax.axvline(0, color="black", linewidth=0.8)
     ax.errorbar(value, places, xerr=[value - lower, upper - value], fmt="o", capsize=3)
     ax.set_yticks(places, [str(row["name"]) for row in rows], **PLAIN)
@@ -213,7 +269,7 @@ def coefficients(source: Any, *, level: float = 0.95, ax: Axes | None = None) ->
     return label_axes(ax, label, "")
 
 
-def _predict(model: Any, X: Any) -> np.ndarray:
+def _predict(model: BaseEstimator, X: TableLike) -> np.ndarray:
     if len(getattr(model, "classes_", ())) > 2:
         raise ValueError(f"this plot shows two classes, and the model has {len(model.classes_)}")
     if hasattr(model, "predict_proba"):
@@ -221,12 +277,12 @@ def _predict(model: Any, X: Any) -> np.ndarray:
     return np.ravel(model.predict(X, **_without_offset(model)))
 
 
-def _without_offset(model: Any) -> dict[str, float]:
+def _without_offset(model: BaseEstimator) -> dict[str, float]:
     """A local fit with an offset is drawn without it: as a rate, and not as counts."""
     if getattr(model, "_offset", None) is None:
         return {}
     return {"offset": 0.0}
 
 
-def _response(model: Any, points: np.ndarray) -> np.ndarray:
+def _response(model: BaseEstimator, points: np.ndarray) -> np.ndarray:
     return _predict(model, as_fitted(model, points))

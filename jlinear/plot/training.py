@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 
 from .drawing import axes, label_axes, legend, over_grid
 
+_MOST_RISE = 1e3  # times the first cost
+
 
 def training_curves(runs: Any, *, floor: float | None = None, ax: Axes | None = None) -> Axes:
     """The cost after each epoch, for a result of `train` or a dict of them by label.
@@ -19,16 +21,18 @@ def training_curves(runs: Any, *, floor: float | None = None, ax: Axes | None = 
         floor: The least possible cost. The curves then show the excess over it, on a log scale.
     """
     histories = {label: np.asarray(run.history, float) for label, run in _labelled(runs).items()}
-    ax, entries, drawn = axes(ax), {}, []
+    ax = axes(ax)
+    entries = {}
+    drawn = []
     for label, history in histories.items():
         costs = history.reshape(-1, history.shape[-1]).T - (floor or 0)
         # A diverging run leaves by the top, so that the others can still be read.
-        costs = np.where(
-            np.abs(costs) <= 1e3 * np.abs(costs[0]).max() if costs[0].any() else True, costs, np.nan
-        )
+        if costs[0].any():
+            costs = np.where(np.abs(costs) <= _MOST_RISE * np.abs(costs[0]).max(), costs, np.nan)
         lines = ax.plot(costs)
-        for line in lines[1:] if label else []:
-            line.set_color(lines[0].get_color())
+        if label:
+            for line in lines[1:]:
+                line.set_color(lines[0].get_color())
         entries[label] = lines[0]
         drawn.append(costs[np.isfinite(costs)])
     costs = np.concatenate(drawn)
@@ -36,7 +40,9 @@ def training_curves(runs: Any, *, floor: float | None = None, ax: Axes | None = 
         ax.set_yscale("log", nonpositive="mask")
     ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     legend(ax, entries)
-    return label_axes(ax, "epoch", "cost" if floor is None else "cost − least cost")
+    if floor is None:
+        return label_axes(ax, "epoch", "cost")
+    return label_axes(ax, "epoch", "cost − least cost")
 
 
 def descent_path(cost: Callable[..., Any], runs: Any, *args: Any, ax: Axes | None = None) -> Axes:
@@ -76,7 +82,10 @@ def descent_path(cost: Callable[..., Any], runs: Any, *args: Any, ax: Axes | Non
 
 
 def _labelled(runs: Any) -> Mapping[Any, Any]:
-    runs = {str(label): run for label, run in runs.items()} if isinstance(runs, Mapping) else {"": runs}
+    if isinstance(runs, Mapping):
+        runs = {str(label): run for label, run in runs.items()}
+    else:
+        runs = {"": runs}
     if not runs or not all(hasattr(run, "history") for run in runs.values()):
         raise ValueError("runs must be a result of train, or a dict of them by label")
     return runs

@@ -1,12 +1,12 @@
 """A varying coefficient over its coordinates."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_choice
@@ -15,14 +15,14 @@ from ..estimators.boundary import encoding_of
 from ..frames import encoding
 from ..local.bands import Band
 from ..local.batches import take
-from .columns import Column
+from .columns import Variable
 from .drawing import PLAIN, axes, dot_size, label_axes, legend
 
 _MOST_POINTS = {1: 400, 2: 2000}  # by the count of coordinates
 
 
 def varying_coefficient(
-    model: Any, name: str, *, level: float = 0.95, part: str = "centre", ax: Axes | None = None
+    model: BaseEstimator, name: str, *, level: float = 0.95, part: str = "centre", ax: Axes | None = None
 ) -> Axes:
     """One bias-corrected coefficient of a `LocalRegression` with one or two `coordinates`.
 
@@ -73,7 +73,7 @@ def varying_coefficient(
     return label_axes(ax, *places)
 
 
-def can_draw(model: Any) -> bool:
+def can_draw(model: BaseEstimator) -> bool:
     """Whether `varying_coefficient` has a picture for this estimator."""
     if not hasattr(model, "_coefficient_band") or model._y.ndim > 1 or model._options["degree"] != 1:
         return False
@@ -82,7 +82,7 @@ def can_draw(model: Any) -> bool:
     return len(columns) in _MOST_POINTS and all(column.kind != "category" for column in columns)
 
 
-def _coordinates(model: Any) -> list[encoding.Column]:
+def _coordinates(model: BaseEstimator) -> list[encoding.Column]:
     if not can_draw(model):
         raise ValueError(
             "model must be a LocalRegression of degree 1 and one response, with one or two coordinates that "
@@ -92,7 +92,7 @@ def _coordinates(model: Any) -> list[encoding.Column]:
     return [table.columns[j] for j in table.sources[model._coordinate_columns]]
 
 
-def _axis(meaning: encoding.Column, values: np.ndarray) -> Column:
+def _axis(meaning: encoding.Column, values: np.ndarray) -> Variable:
     if meaning.kind == "date":
-        return Column(meaning.name, values, dates.date2num(meaning.decode(values)), True)
-    return Column(meaning.name, values, values + meaning.origin, False)
+        return Variable(meaning.name, values, dates.date2num(meaning.decode(values)), True)
+    return Variable(meaning.name, values, values + meaning.origin, False)

@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jax.core import ShapedArray
+
+from ..types import Numbers
 
 
 def _window(shape: Sequence[int], sizes: Sequence[int]) -> Callable[[Sequence], tuple[slice, ...]]:
@@ -14,22 +17,25 @@ def _window(shape: Sequence[int], sizes: Sequence[int]) -> Callable[[Sequence], 
     def at(starts: Sequence) -> tuple[slice, ...]:
         found = []
         for start, (most, size) in zip(starts, limits, strict=True):
-            start = min(max(int(start), 0), most) if most else 0
+            if most:
+                start = min(max(int(start), 0), most)
+            else:
+                start = 0
             found.append(slice(start, start + size))
         return tuple(found)
 
     return at
 
 
-def dynamic_slice(operand: Any, *_: Any, slice_sizes: Sequence[int]) -> Callable:
+def dynamic_slice(operand: ShapedArray, *_: ShapedArray, slice_sizes: Sequence[int]) -> Callable:
     at = _window(operand.shape, slice_sizes)
     return lambda array, *starts: array[at(starts)]
 
 
-def dynamic_update_slice(operand: Any, update: Any, *_: Any) -> Callable:
+def dynamic_update_slice(operand: ShapedArray, update: ShapedArray, *_: ShapedArray) -> Callable:
     at = _window(operand.shape, update.shape)
 
-    def run(array: np.ndarray, part: np.ndarray, *starts: Any) -> np.ndarray:
+    def run(array: np.ndarray, part: np.ndarray, *starts: Numbers) -> np.ndarray:
         array = np.array(array)
         array[at(starts)] = part
         return array
@@ -37,12 +43,15 @@ def dynamic_update_slice(operand: Any, update: Any, *_: Any) -> Callable:
     return run
 
 
-def _places(operand: Any, indices: Any, numbers: Sequence[Sequence[int]], sizes: Sequence[int]) -> Callable:
+def _places(
+    operand: ShapedArray, indices: ShapedArray, numbers: Sequence[Sequence[int]], sizes: Sequence[int]
+) -> Callable:
     """From the starts: an index on each of the operand's axes, and which windows lie inside it."""
     window_axes, dropped, indexed, batched, batches = numbers
     if not indexed:
         raise TypeError("no index")
-    ndim, kept = indices.ndim - 1 + len(window_axes), np.delete(range(operand.ndim), [*dropped, *batched])
+    ndim = indices.ndim - 1 + len(window_axes)
+    kept = np.delete(range(operand.ndim), [*dropped, *batched])
     outer = [axis for axis in range(ndim) if axis not in window_axes]
     layout = [indices.shape[outer.index(axis)] if axis in outer else 1 for axis in range(ndim)]
 
@@ -56,11 +65,13 @@ def _places(operand: Any, indices: Any, numbers: Sequence[Sequence[int]], sizes:
         offsets[axis] = along(outer[there], operand.shape[axis])
 
     def places(starts: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-        index, inside = list(offsets), np.ones(layout, bool)
+        index = list(offsets)
+        inside = np.ones(layout, bool)
         for k, axis in enumerate(indexed):
             start = starts[..., k].reshape(layout).astype(int)
             moved = np.minimum(np.maximum(start, 0), operand.shape[axis] - sizes[axis])
-            index[axis], inside = index[axis] + moved, inside & (moved == start)
+            index[axis] = index[axis] + moved
+            inside = inside & (moved == start)
         return tuple(index), inside
 
     return places
@@ -69,16 +80,18 @@ def _places(operand: Any, indices: Any, numbers: Sequence[Sequence[int]], sizes:
 class Gather:
     def __init__(
         self,
-        operand: Any,
-        indices: Any,
+        operand: ShapedArray,
+        indices: ShapedArray,
         *,
-        dimension_numbers: Any,
-        slice_sizes: Any,
+        dimension_numbers: tuple,
+        slice_sizes: tuple,
         mode: Any,
-        fill_value: Any = None,
+        fill_value: object = None,
     ) -> None:
         self._places = _places(operand, indices, dimension_numbers, slice_sizes)
-        self._fill = operand.dtype.type(fill_value) if mode.name == "FILL_OR_DROP" else None
+        self._fill = None
+        if mode.name == "FILL_OR_DROP":
+            self._fill = operand.dtype.type(fill_value)
 
     def at(self, starts: np.ndarray) -> Callable:
         """The gather from these starts, which a program often knows before it runs."""
@@ -93,14 +106,14 @@ class Gather:
 
 def _scatter(
     combine: np.ufunc | None,
-    operand: Any,
-    indices: Any,
-    updates: Any,
+    operand: ShapedArray,
+    indices: ShapedArray,
+    updates: ShapedArray,
     *,
-    dimension_numbers: Any,
+    dimension_numbers: tuple,
     mode: Any,
     update_jaxpr: Any = None,
-    update_consts: Any = (),
+    update_consts: tuple = (),
 ) -> Callable:
     if combine is None and update_jaxpr is not None and update_jaxpr.eqns:
         raise TypeError("a scatter that applies a function")
@@ -110,10 +123,12 @@ def _scatter(
     places = _places(operand, indices, dimension_numbers, sizes)
 
     def run(array: np.ndarray, starts: np.ndarray, parts: np.ndarray) -> np.ndarray:
-        array, (index, inside) = np.array(array), places(starts)
+        array = np.array(array)
+        index, inside = places(starts)
         if mode.name != "CLIP" and not inside.all():
             *spread, inside = np.broadcast_arrays(*index, inside)
-            index, parts = tuple(axis[inside] for axis in spread), np.asarray(parts)[inside]
+            index = tuple(axis[inside] for axis in spread)
+            parts = np.asarray(parts)[inside]
         if combine is None:
             array[index] = parts
         else:

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Literal
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
+from ..types import Numbers
 from . import loops
 from .rules import ELEMENTWISE, RULES
 
@@ -34,7 +36,9 @@ class Unsupported(Exception):
 class Meter:
     """The work that has been done, counted in calls and entries so that it is the same in every run."""
 
-    spent, limit = 0.0, math.inf  # about microseconds
+    # about microseconds
+    spent = 0.0
+    limit = math.inf
 
 
 class Exhausted(Exception):
@@ -56,8 +60,10 @@ class _Step(NamedTuple):
 class Program:
     """A jaxpr as a function from NumPy values to a list of them. It never writes into its arguments."""
 
-    def __init__(self, closed: Any, meter: Meter) -> None:
-        self.meter, self.size = meter, 0  # equations, which is what compiling would cost
+    def __init__(self, closed: ClosedJaxpr, meter: Meter) -> None:
+        # equations, which is what compiling would cost
+        self.meter = meter
+        self.size = 0
         self._slots: list[Any] = []  # the constants, and None for what is found in a run
         self._steps: list[_Step] = []
         self._seen: dict[Hashable, list[Value]] = {}
@@ -66,7 +72,7 @@ class Program:
         self._outputs = [self._full(v, aval).slot for v, aval in zip(results, closed.out_avals, strict=True)]
         self._arguments, self._calls, self.cost = len(given), *self._schedule()
 
-    def __call__(self, *args: Any) -> list[Any]:
+    def __call__(self, *args: Numbers) -> list[Any]:
         self.meter.spent += self.cost
         if self.meter.spent > self.meter.limit:
             raise Exhausted
@@ -90,49 +96,59 @@ class Program:
     def _schedule(self) -> tuple[list[tuple], float]:
         """The steps that the outputs need, with each large array dropped after its last use."""
         large = {step.output for step in self._steps if step.entries >= _LARGE}
-        needed, calls, cost = set(self._outputs), list[tuple](), 0.0
+        needed = set(self._outputs)
+        calls = list[tuple]()
+        cost = 0.0
         for function, inputs, output, entries in reversed(self._steps):
             if output in needed:
                 calls += [(_nothing, k, -1, k) for k in large.intersection(inputs) - needed]
-                where = (*inputs, -1)[:2] if len(inputs) < 3 else (operator.itemgetter(*inputs), -2)
+                if len(inputs) < 3:
+                    where = (*inputs, -1)[:2]
+                else:
+                    where = (operator.itemgetter(*inputs), -2)
                 calls.append((function, *where, output))
                 needed.update(inputs)
                 cost += 1 + entries / 1000
         return calls[::-1], cost
 
-    def _new(self, constant: Any, shape: tuple[int, ...]) -> Value:
+    def _new(self, constant: Numbers, shape: tuple[int, ...]) -> Value:
         self._slots.append(constant)
         return Value(len(self._slots) - 1, shape)
 
-    def _constant(self, value: Any, aval: Any) -> Value:
+    def _constant(self, value: Numbers, aval: ShapedArray) -> Value:
         return self._new(np.asarray(value, _dtype(aval))[()], aval.shape)
 
     def _emit(self, function: Callable, inputs: Sequence[Value], shape: tuple, fold: bool = True) -> Value:
         known = [self._slots[value.slot] for value in inputs]
         if fold and all(constant is not None for constant in known):
             return self._new(function(*known), shape)
-        output, entries = self._new(None, shape), max(math.prod(v.shape) for v in inputs)
+        output = self._new(None, shape)
+        entries = max(math.prod(v.shape) for v in inputs)
         slots = tuple(value.slot for value in inputs)
         self._steps.append(_Step(function, slots, output.slot, max(entries, math.prod(shape))))
         return output
 
-    def _full(self, value: Value, aval: Any) -> Value:
+    def _full(self, value: Value, aval: ShapedArray) -> Value:
         """The value with every entry in place."""
-        shape, dtype = aval.shape, aval.dtype
+        shape = aval.shape
+        dtype = aval.dtype
         if value.shape == shape:
             return value
 
+        is_large = math.prod(shape) >= _LARGE
+
         def fill(array: np.ndarray) -> np.ndarray:
+            if is_large:
+                return np.broadcast_to(array, shape)
             full = np.empty(shape, dtype)
             full[...] = array
             return full
 
         if (key := (value, shape)) not in self._seen:
-            spread = fill if math.prod(shape) < _LARGE else lambda array: np.broadcast_to(array, shape)
-            self._seen[key] = [self._emit(spread, [value], shape)]
+            self._seen[key] = [self._emit(fill, [value], shape)]
         return self._seen[key][0]
 
-    def _translate(self, closed: Any, given: Sequence[Value]) -> list[Value]:
+    def _translate(self, closed: ClosedJaxpr, given: Sequence[Value]) -> list[Value]:
         jaxpr = closed.jaxpr
         if jaxpr.effects:
             raise Unsupported("a side effect")
@@ -143,7 +159,7 @@ class Program:
             if not isinstance(var, Literal):
                 return values[var]
             if (key := (np.asarray(var.val).tobytes(), var.aval)) not in self._seen:
-                self._seen[key] = [self._constant(var.val, var.aval)]
+                self._seen[key] = [self._constant(var.val, *_types([var]))]
             return self._seen[key][0]
 
         for equation in jaxpr.eqns:
@@ -151,8 +167,9 @@ class Program:
             values.update(zip(equation.outvars, found, strict=True))
         return [read(var) for var in jaxpr.outvars]
 
-    def _equation(self, equation: Any, inputs: list[Value]) -> list[Value]:
-        name, avals = equation.primitive.name, [var.aval for var in equation.invars]
+    def _equation(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
+        name = equation.primitive.name
+        avals = _types(equation.invars)
         if name in _SAME or (name in _OVER_DEVICES and not equation.params["axes"]):
             return inputs
         if name in _INLINED:
@@ -161,7 +178,7 @@ class Program:
         if name == "platform_index":
             names = equation.params["platforms"]
             mine = next(k for k, serves in enumerate(names) if serves is None or "cpu" in serves)
-            return [self._constant(mine, equation.outvars[0].aval)]
+            return [self._constant(mine, _types(equation.outvars)[0])]
         if name == "cond" and (index := self._slots[inputs[0].slot]) is not None:
             return self._translate(equation.params["branches"][index], inputs[1:])
         if name in EXPANSIONS:
@@ -175,8 +192,9 @@ class Program:
             self._seen[key] = self._apply(equation, params, inputs, avals)
         return self._seen[key]
 
-    def _apply(self, equation: Any, params: dict, inputs: list[Value], avals: list) -> list[Value]:
-        name, outs = equation.primitive.name, [var.aval for var in equation.outvars]
+    def _apply(self, equation: JaxprEqn, params: dict, inputs: list[Value], avals: list) -> list[Value]:
+        name = equation.primitive.name
+        outs = _types(equation.outvars)
         for aval in outs:
             _dtype(aval)
         if name == "broadcast_in_dim":
@@ -195,12 +213,14 @@ class Program:
         except (KeyError, TypeError) as error:
             raise Unsupported(name) from error
         if name == "select_n" and avals[0].dtype == bool and inputs[0].shape:  # the commonest call of all
-            function, inputs = np.where, [inputs[0], inputs[2], inputs[1]]
+            function = np.where
+            inputs = [inputs[0], inputs[2], inputs[1]]
         if name in ELEMENTWISE:
             return [self._emit(function, inputs, np.broadcast_shapes(*(value.shape for value in inputs)))]
         inputs = [self._full(value, aval) for value, aval in zip(inputs, avals, strict=True)]
         if name == "gather" and (starts := self._slots[inputs[1].slot]) is not None:
-            function, inputs = function.at(starts), inputs[:1]
+            function = function.at(starts)
+            inputs = inputs[:1]
         if not equation.primitive.multiple_results:
             return [self._emit(function, inputs, outs[0].shape)]
         if not inputs:
@@ -209,15 +229,21 @@ class Program:
         return [self._emit(operator.itemgetter(k), [found], aval.shape) for k, aval in enumerate(outs)]
 
 
-def _nothing(_: Any) -> None:
+def _types(variables: Sequence) -> list[ShapedArray]:
+    return [variable.aval for variable in variables]
+
+
+def _nothing(_: object) -> None:
     return None
 
 
 def _closed(jaxpr: Any) -> Any:
-    return jaxpr if hasattr(jaxpr, "consts") else ClosedJaxpr(jaxpr, ())
+    if hasattr(jaxpr, "consts"):
+        return jaxpr
+    return ClosedJaxpr(jaxpr, ())
 
 
-def _dtype(aval: Any) -> np.dtype:
+def _dtype(aval: ShapedArray) -> np.dtype:
     if not isinstance(aval.dtype, np.dtype) or aval.dtype.kind not in "biuf":
         raise Unsupported(str(aval.dtype))
     return aval.dtype

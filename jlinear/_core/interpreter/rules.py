@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jax.core import ShapedArray
 from scipy import special
 
+from ..types import Numbers
 from . import indexing
 
 Rule = Callable[..., Callable]
@@ -19,20 +21,31 @@ def _plain(function: Callable) -> Rule:
     return lambda *_: function
 
 
-def _divide(a: Any, _: Any) -> Callable:
+def _divide(a: ShapedArray, _: ShapedArray) -> Callable:
     """XLA's whole numbers round towards zero."""
-    return operator.truediv if a.dtype.kind == "f" else lambda a, b: (a - np.fmod(a, b)) // b
+    if a.dtype.kind == "f":
+        return operator.truediv
+    return lambda a, b: (a - np.fmod(a, b)) // b
 
 
-def _select(which: Any, *cases: Any) -> Callable:
+def _select(which: ShapedArray, *cases: ShapedArray) -> Callable:
     if which.dtype != bool:
         return lambda which, *cases: np.choose(which, cases)
     if not cases[0].shape:
-        return lambda which, no, yes: np.where(which, yes, no) if which.ndim else yes if which else no
+        return _select_numbers
     return lambda which, no, yes: np.where(which, yes, no)
 
 
-def _convert(a: Any, *, new_dtype: np.dtype) -> Callable:
+def _select_numbers(which: Numbers, no: Numbers, yes: Numbers) -> Numbers:
+    """Python chooses between single numbers far sooner than `np.where` does."""
+    if which.ndim:
+        return np.where(which, yes, no)
+    if which:
+        return yes
+    return no
+
+
+def _convert(a: ShapedArray, *, new_dtype: np.dtype) -> Callable:
     if a.dtype.kind != "f" or new_dtype.kind not in "iu":
         return operator.methodcaller("astype", new_dtype)
     info = np.iinfo(new_dtype)  # XLA saturates, and makes NaN zero.
@@ -42,49 +55,65 @@ def _convert(a: Any, *, new_dtype: np.dtype) -> Callable:
 def _exponential(function: np.ufunc, inverse: np.ufunc) -> Rule:
     """In a long array, a result too small to be normal is zero. NumPy takes twenty times as long over it."""
 
-    def rule(a: Any) -> Callable:
+    def rule(a: ShapedArray) -> Callable:
         if a.size <= 1024:
             return function
         least = inverse(8 * np.finfo(a.dtype).tiny)
-        return lambda x: (
-            function(x) if x.min(initial=0) > least else function(np.maximum(x, least)) * (x > least)
-        )
+
+        def run(x: Numbers) -> Numbers:
+            if x.min(initial=0) > least:
+                return function(x)
+            return function(np.maximum(x, least)) * (x > least)
+
+        return run
 
     return rule
 
 
-def _integer_power(_: Any, *, y: int) -> Callable:
-    def power(x: Any, n: int) -> Any:
+def _integer_power(_: ShapedArray, *, y: int) -> Callable:
+    def power(x: Numbers, n: int) -> Numbers:
         if n < 2:
-            return x if n else np.ones_like(x)
+            if n:
+                return x
+            return np.ones_like(x)
         half = power(x, n // 2)
-        return half * half * x if n % 2 else half * half
+        if n % 2:
+            return half * half * x
+        return half * half
 
-    return np.square if y == 2 else lambda x: power(x, y) if y >= 0 else 1 / power(x, -y)
+    if y == 2:
+        return np.square
+    if y < 0:
+        return lambda x: 1 / power(x, -y)
+    return lambda x: power(x, y)
 
 
-def _round(_: Any, *, rounding_method: Any) -> Callable:
-    return np.rint if rounding_method else lambda x: np.trunc(x) + np.trunc(2 * np.modf(x)[0])
+def _round(_: ShapedArray, *, rounding_method: int) -> Callable:
+    if rounding_method:
+        return np.rint
+    return lambda x: np.trunc(x) + np.trunc(2 * np.modf(x)[0])
 
 
-def _reduce_precision(a: Any, *, exponent_bits: int, mantissa_bits: int) -> Callable:
+def _reduce_precision(a: ShapedArray, *, exponent_bits: int, mantissa_bits: int) -> Callable:
     if exponent_bits != np.finfo(a.dtype).nexp:
         raise TypeError("a narrower range")
-    dropped, bits = np.finfo(a.dtype).nmant - mantissa_bits, np.dtype(f"i{a.dtype.itemsize}")
+    dropped = np.finfo(a.dtype).nmant - mantissa_bits
+    bits = np.dtype(f"i{a.dtype.itemsize}")
     if dropped < 1:
         return operator.pos
 
-    def run(x: Any) -> Any:
+    def run(x: Numbers) -> Numbers:
         word = np.asarray(x).view(bits)
         word = (word + ((word >> dropped) & 1) + (2 ** (dropped - 1) - 1)) & -(2**dropped)
-        # With no mantissa, XLA has no way to write NaN.
-        return np.where(x == x, word.view(a.dtype), x if mantissa_bits else np.inf)
+        if not mantissa_bits:  # XLA then has no way to write NaN.
+            return np.where(x == x, word.view(a.dtype), np.inf)
+        return np.where(x == x, word.view(a.dtype), x)
 
     return run
 
 
 def _shift(function: np.ufunc, kind: str) -> Rule:
-    def rule(a: Any, _: Any) -> Callable:
+    def rule(a: ShapedArray, _: ShapedArray) -> Callable:
         as_bits = np.dtype(f"{kind}{a.dtype.itemsize}")
         return lambda x, by: function(x.astype(as_bits), by.astype(as_bits)).astype(a.dtype)
 
@@ -94,12 +123,12 @@ def _shift(function: np.ufunc, kind: str) -> Rule:
 def _total_order(compare: Callable) -> Rule:
     """A comparison in which −0 is below 0, and NaN has a place, as in a sort."""
 
-    def rule(a: Any, _: Any) -> Callable:
+    def rule(a: ShapedArray, _: ShapedArray) -> Callable:
         if a.dtype.kind != "f":
             return compare
         bits = np.iinfo(f"i{a.dtype.itemsize}")
 
-        def rank(x: Any) -> Any:
+        def rank(x: Numbers) -> Numbers:
             word = np.asarray(x).view(bits.dtype)
             return np.where(word < 0, word ^ bits.max, word)
 
@@ -148,17 +177,18 @@ ELEMENTWISE: dict[str, Rule] = {
 
 
 def _reduction(function: np.ufunc) -> Rule:
-    def rule(a: Any, *, axes: Sequence[int]) -> Callable:
+    def rule(a: ShapedArray, *, axes: Sequence[int]) -> Callable:
         empty: dict[str, Any] = {}
         if not a.size and a.dtype.kind == "f" and function.identity is None:
-            empty["initial"] = -np.inf if function is np.maximum else np.inf
+            if function is np.maximum:
+                empty["initial"] = -np.inf
+            else:
+                empty["initial"] = np.inf
         if a.dtype == bool and len(axes) == a.ndim and function in (np.bitwise_and, np.bitwise_or):
             count = np.count_nonzero  # a quarter of a reduction's time
-            return (
-                (lambda x: np.bool_(count(x)))
-                if function is np.bitwise_or
-                else lambda x: np.bool_(count(x) == x.size)
-            )
+            if function is np.bitwise_or:
+                return lambda x: np.bool_(count(x))
+            return lambda x: np.bool_(count(x) == x.size)
         if function is np.add and a.dtype == np.float32:  # NumPy may add one after another, and XLA does not.
             return lambda x: np.add.reduce(x, tuple(axes), float).astype(np.float32)
         if tuple(axes) == (0,) and a.ndim == 2 and 1 < a.shape[1] < a.shape[0] // 256:
@@ -174,27 +204,41 @@ def _position(name: str) -> Rule:
 
 
 def _running(function: np.ufunc) -> Rule:
-    def rule(a: Any, *, axis: int, reverse: bool) -> Callable:
+    def rule(a: ShapedArray, *, axis: int, reverse: bool) -> Callable:
         way = (*[slice(None)] * axis, slice(None, None, -1 if reverse else 1))
-        wide = float if a.dtype == np.float32 else a.dtype
+        if a.dtype == np.float32:
+            wide = float
+        else:
+            wide = a.dtype
         return lambda x: function.accumulate(x[way], axis, wide)[way].astype(a.dtype, copy=False)
 
     return rule
 
 
-def _dot(a: Any, b: Any, *, dimension_numbers: Any, preferred_element_type: Any = None) -> Callable:
+def _dot(
+    a: ShapedArray,
+    b: ShapedArray,
+    *,
+    dimension_numbers: tuple,
+    preferred_element_type: np.dtype | None = None,
+) -> Callable:
     (summed_a, summed_b), (batch_a, batch_b) = dimension_numbers
     if a.dtype != b.dtype or preferred_element_type not in (None, a.dtype):
         raise TypeError("a product that changes type")
     free_a = [axis for axis in range(a.ndim) if axis not in (*summed_a, *batch_a)]
     free_b = [axis for axis in range(b.ndim) if axis not in (*summed_b, *batch_b)]
     batch, left, summed = ([a.shape[axis] for axis in axes] for axes in (batch_a, free_a, summed_a))
-    right, inner = [b.shape[axis] for axis in free_b], math.prod(summed)
+    right = [b.shape[axis] for axis in free_b]
+    inner = math.prod(summed)
     multiply = _in_strips(math.prod(left), inner, math.prod(right))
     if multiply is np.matmul and dimension_numbers == (((a.ndim - 1,), (0,)), ((), ())) and b.ndim <= 2:
-        return np.dot if a.ndim <= 2 else operator.matmul
-    order_a, shape_a = (*batch_a, *free_a, *summed_a), (*batch, math.prod(left), inner)
-    order_b, shape_b = (*batch_b, *summed_b, *free_b), (*batch, inner, math.prod(right))
+        if a.ndim <= 2:
+            return np.dot
+        return operator.matmul
+    order_a = (*batch_a, *free_a, *summed_a)
+    shape_a = (*batch, math.prod(left), inner)
+    order_b = (*batch_b, *summed_b, *free_b)
+    shape_b = (*batch, inner, math.prod(right))
     return lambda x, y: multiply(
         x.transpose(order_a).reshape(shape_a), y.transpose(order_b).reshape(shape_b)
     ).reshape((*batch, *left, *right))
@@ -208,25 +252,35 @@ def _in_strips(rows: int, inner: int, columns: int) -> Callable:
     return lambda x, y: sum(x[..., k : k + step] @ y[..., k : k + step, :] for k in range(0, inner, step))
 
 
-def _reshape(a: Any, *, new_sizes: Sequence[int], dimensions: Sequence[int] | None = None) -> Callable:
+def _reshape(
+    a: ShapedArray, *, new_sizes: Sequence[int], dimensions: Sequence[int] | None = None
+) -> Callable:
     if dimensions is None:
         return operator.methodcaller("reshape", new_sizes)
     return lambda x: x.transpose(dimensions).reshape(new_sizes)
 
 
-def _slice(a: Any, *, start_indices: Any, limit_indices: Any, strides: Any = None) -> Callable:
+def _slice(
+    a: ShapedArray,
+    *,
+    start_indices: Sequence[int],
+    limit_indices: Sequence[int],
+    strides: Sequence[int] | None = None,
+) -> Callable:
     return operator.itemgetter(tuple(map(slice, start_indices, limit_indices, strides or [1] * a.ndim)))
 
 
-def _pad(a: Any, _: Any, *, padding_config: Sequence[tuple[int, int, int]]) -> Callable:
-    shape, inside, kept = [], [], []
+def _pad(a: ShapedArray, _: ShapedArray, *, padding_config: Sequence[tuple[int, int, int]]) -> Callable:
+    shape = []
+    inside = []
+    kept = []
     for length, (before, after, between) in zip(a.shape, padding_config, strict=True):
         spread = length + max(length - 1, 0) * between
         shape.append(max(before, 0) + spread + max(after, 0))
         inside.append(slice(max(before, 0), max(before, 0) + spread, between + 1))
         kept.append(slice(max(-before, 0), shape[-1] + min(after, 0)))
 
-    def run(x: np.ndarray, value: Any) -> np.ndarray:
+    def run(x: np.ndarray, value: Numbers) -> np.ndarray:
         padded = np.empty(shape, a.dtype)
         padded[...] = value
         padded[tuple(inside)] = x
@@ -239,13 +293,18 @@ def _iota(*, dtype: np.dtype, shape: Sequence[int], dimension: int) -> Callable:
     return lambda: np.broadcast_to(np.indices(shape, dtype, sparse=True)[dimension], shape)
 
 
-def _bitcast(a: Any, *, new_dtype: np.dtype) -> Callable:
+def _bitcast(a: ShapedArray, *, new_dtype: np.dtype) -> Callable:
     ratio = a.dtype.itemsize / new_dtype.itemsize
-    shape = a.shape if ratio == 1 else (*a.shape, int(ratio)) if ratio > 1 else a.shape[:-1]
+    if ratio == 1:
+        shape = a.shape
+    elif ratio > 1:
+        shape = (*a.shape, int(ratio))
+    else:
+        shape = a.shape[:-1]
     return lambda x: np.ascontiguousarray(x).reshape(-1).view(new_dtype).reshape(shape)
 
 
-def _top_k(a: Any, *, k: int, axis: int = 0) -> Callable:
+def _top_k(a: ShapedArray, *, k: int, axis: int = 0) -> Callable:
     if a.ndim != 1 or a.dtype.kind != "f":
         raise TypeError("not a vector of floats")
 
@@ -257,7 +316,7 @@ def _top_k(a: Any, *, k: int, axis: int = 0) -> Callable:
     return run
 
 
-def _sort(*operands: Any, dimension: int, num_keys: int) -> Callable:
+def _sort(*operands: ShapedArray, dimension: int, num_keys: int) -> Callable:
     if len(operands) == 1:
         return lambda x: [np.sort(x, dimension)]
 
@@ -268,27 +327,38 @@ def _sort(*operands: Any, dimension: int, num_keys: int) -> Callable:
     return run
 
 
-def _cholesky(a: Any) -> Callable:
+def _cholesky(a: ShapedArray) -> Callable:
     def one(matrix: np.ndarray) -> np.ndarray:
         try:
             return np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
             return np.full_like(matrix, np.nan)
 
-    return one if a.ndim == 2 else np.vectorize(one, signature="(n,n)->(n,n)")
+    if a.ndim == 2:
+        return one
+    return np.vectorize(one, signature="(n,n)->(n,n)")
 
 
 def _triangular_solve(
-    a: Any, _: Any, *, left_side: bool, lower: bool, transpose_a: bool, conjugate_a: bool, unit_diagonal: bool
+    a: ShapedArray,
+    _: ShapedArray,
+    *,
+    left_side: bool,
+    lower: bool,
+    transpose_a: bool,
+    conjugate_a: bool,
+    unit_diagonal: bool,
 ) -> Callable:
     from scipy.linalg import get_blas_funcs  # slow to load
 
     options = {"side": not left_side, "lower": lower, "trans_a": transpose_a, "diag": unit_diagonal}
     one = functools.partial(get_blas_funcs("trsm", dtype=a.dtype), 1.0, **options)
-    return one if a.ndim == 2 else np.vectorize(one, signature="(n,n),(j,k)->(j,k)")
+    if a.ndim == 2:
+        return one
+    return np.vectorize(one, signature="(n,n),(j,k)->(j,k)")
 
 
-def _lu(a: Any) -> Callable:
+def _lu(a: ShapedArray) -> Callable:
     if a.ndim != 2:
         raise TypeError("a batch")
 
@@ -304,13 +374,13 @@ def _lu(a: Any) -> Callable:
     return run
 
 
-def _qr(a: Any, *, pivoting: bool, full_matrices: bool) -> Callable:
+def _qr(a: ShapedArray, *, pivoting: bool, full_matrices: bool) -> Callable:
     if pivoting:
         raise TypeError("pivots")
     return functools.partial(np.linalg.qr, mode="complete" if full_matrices else "reduced")
 
 
-def _eigh(a: Any, *, lower: bool, sort_eigenvalues: bool) -> Callable:
+def _eigh(a: ShapedArray, *, lower: bool, sort_eigenvalues: bool) -> Callable:
     return lambda matrix: np.linalg.eigh(matrix, "L" if lower else "U")[::-1]
 
 
