@@ -61,12 +61,17 @@ def compact_order(geometry: Geometry, at: Array, wanted: Array | None, tile: int
     return spatial_order(at, geometry.tau, wanted, tile, enough)
 
 
-@jit(static_argnums=(2, 3))
 def make_tiles(geometry: Geometry, rows: Sample, spanned: bool, most: int | None = None) -> Tiles:
     """Tiles of a CPU's size or of at `most` so many rows, from which any platform's are `merged`."""
+    m = len(rows.x)
+    size, _ = tile_sizes(geometry.terms, platforms.CPU)
+    return _cut(geometry, rows, spanned, min(size, most or m, m))
+
+
+@jit(static_argnums=(2, 3))
+def _cut(geometry: Geometry, rows: Sample, spanned: bool, size: int) -> Tiles:
     geometry, rows = jax.lax.stop_gradient((geometry, rows))
     m = len(rows.x)
-    size = min(tile_sizes(geometry.terms, platforms.CPU)[0], most or m, m)
     order = compact_order(geometry, rows.at, None, size, spanned).index
     places = split(jnp.arange(-(-m // size) * size, dtype=jnp.int32), size)
     index = gather(order, places)
