@@ -3,6 +3,7 @@
 SciPy's products are several times quicker than XLA's on a CPU. Neither module is loaded until it is needed.
 """
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import jax
@@ -95,3 +96,19 @@ def first_row_not_finite(matrix: Matrix) -> int | None:
         return None
     stored = to_scipy(matrix).tocoo()
     return min(stored.row[~np.isfinite(stored.data)].tolist(), default=None)
+
+
+def dense(matrix: Matrix) -> Any:
+    """A matrix of NumPy or SciPy, as NumPy's."""
+    if is_sparse(matrix):
+        return matrix.toarray()
+    return matrix
+
+
+def dense_blocks(matrix: Matrix, size: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """The rows of a matrix of NumPy or SciPy, so many at a time, and where each block lies."""
+    if is_sparse(matrix):
+        matrix = matrix.tocsr()
+    for start in range(0, matrix.shape[0], size):
+        rows = slice(start, start + size)
+        yield rows, dense(matrix[rows])

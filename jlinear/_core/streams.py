@@ -228,11 +228,9 @@ class DenseChunks:
         self._others = jax.tree.map(np.asarray, tuple(rows[1:]))
 
     def __iter__(self) -> Iterator[tuple]:
-        count, columns = self._X.shape
-        size = max(1, platforms.CPU.piece_entries // columns)
-        for start in range(0, count, size):
-            part = operator.itemgetter(slice(start, start + size))
-            yield part(self._X).toarray(), *jax.tree.map(part, self._others)
+        size = max(1, platforms.CPU.piece_entries // self._X.shape[1])
+        for rows, block in sparse.dense_blocks(self._X, size):
+            yield block, *jax.tree.map(operator.itemgetter(rows), self._others)
 
 
 _include = jit(blocks.include)

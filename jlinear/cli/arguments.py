@@ -228,7 +228,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     either = parser.add_mutually_exclusive_group(required=True).add_argument
     either("--target", metavar="COL", help="the response")
-    either("--formula", metavar="TEXT", help='the response and the terms, as in "y ~ x * C(group)"')
+    either("--formula", metavar="TEXT", help='the response and the terms, as in "y ~ x * C(group) | county"')
     add(
         "--model",
         choices=["linear", "logistic", "probit", "softmax", "poisson", "perceptron"],
@@ -254,7 +254,13 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         choices=["auto", "classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR1", "HAC"],
         help="the kind of standard errors; auto, the default, tests whether the classical ones hold",
     )
-    add("--groups", metavar="COL", help="each row's cluster; it implies --errors cluster")
+    add(
+        "--groups",
+        action="append",
+        default=[],
+        metavar="COL",
+        help="each row's cluster, or twice for two ways; it implies --errors cluster",
+    )
     add(
         "--lags",
         type=_whole(0),

@@ -17,6 +17,7 @@ class Names(NamedTuple):
     sources: list[str]  # the columns that it is then worked out from
     predictors: list[str]
     coded: list[str]  # the columns that a formula takes as categories
+    absorbed: Sequence[str] = ()  # those that it only absorbs, which are labels whatever they hold
 
 
 def read_named(args: Namespace) -> tuple[Table, Names]:
@@ -38,13 +39,17 @@ def read_named(args: Namespace) -> tuple[Table, Names]:
     sides = syntax.parse(args.formula, list(dict.fromkeys(words)))
     predictors = syntax.variables([*sides.terms, *sides.offsets])
     coded = syntax.taken_as_levels([*sides.response, *sides.terms])
+    absorbed = list(
+        dict.fromkeys(name for names in sides.absorbed for name in names if name not in predictors)
+    )
     if sides.target:
         sources = []
-    return table, Names(syntax.shown(sides.response), sides.target, sources, predictors, coded)
+    response = syntax.shown(sides.response)
+    return table, Names(response, sides.target, sources, predictors + absorbed, coded, absorbed)
 
 
 def _others(table: Table, args: Namespace, response: Sequence[str]) -> list[str]:
-    named = (*response, args.weights, args.exposure, args.groups)
+    named = (*response, args.weights, args.exposure, *args.groups)
     taken = [table.column(name).name for name in named if name is not None]
     found = [" ".join(name.split()) for name in table.cells.columns]
     if "" in found:  # R and pandas write their row numbers in such a column.

@@ -11,7 +11,7 @@ import jlinear
 
 from ..estimators.summary import tabulate
 from . import cells, tables
-from .design import read_named
+from .design import Names, read_named
 from .output import check_paths, whole, write
 from .predictors import Predictor, as_categories, frame, learn, new_rows, refuse_repeats
 from .terminal import with_flags, working
@@ -30,18 +30,19 @@ def run(args: Namespace) -> int:
     with working("reading"):
         table, names = read_named(args)
         refuse_repeats(table, [*names.predictors, *filter(None, [names.target])])
-        used = [*names.predictors, *names.sources, names.target, args.weights, args.exposure, args.groups]
+        used = [*names.predictors, *names.sources, names.target, args.weights, args.exposure, *args.groups]
         table = cells.complete_rows(table, used, args)
         y = None if names.target is None else _target(table, names.target, args)
         offset = cells.offset(table, args)
-        predictors = _predictors(table, names.predictors, names.coded, args)
+        predictors = _predictors(table, names.predictors, names, args)
         X = frame(predictors, table, args)
         weights = cells.weights(table, args)
         rows, queries = new_rows(predictors, table, args, args.exposure) if args.predict else (table, X)
         new_offset = cells.offset(rows, args)
-        groups = {"groups": cells.categories(table, args.groups, args).codes} if args.groups else {}
+        ways = [cells.categories(table, name, args).codes for name in args.groups]
+        groups = {"groups": np.column_stack(ways)} if ways else {}
     if args.formula:  # The estimator finds the response among the columns.
-        X = X.assign(**frame(_predictors(table, names.sources, names.coded, args), table, args))
+        X = X.assign(**frame(_predictors(table, names.sources, names, args), table, args))
         if names.target is not None:
             X[names.target] = y
         y = None
@@ -87,16 +88,19 @@ def run(args: Namespace) -> int:
 
 
 def _predictors(
-    table: tables.Table, names: list[str], coded: list[str], args: Namespace
+    table: tables.Table, wanted: list[str], names: Names, args: Namespace
 ) -> dict[str, Predictor]:
-    """Each under its name in the formula, or else in the file. It takes the `coded` ones as categories."""
+    """Each under its name in the formula, or else in the file."""
     found = {}
-    for name in names:
+    for name in wanted:
+        if name in names.absorbed:
+            found[name] = as_categories(table, str(table.column(name).name), args)
+            continue
         predictor = learn(table, name, args)
         if not args.formula:
             found[predictor.name] = predictor
             continue
-        if predictor.kind == "number" and name in coded:
+        if predictor.kind == "number" and name in names.coded:
             column = table.column(name)
             values = cells.as_numbers(column, table)
             if values.isna().any() or values.nunique() < cells.keys_of(column).nunique():  # as 1.1 and 1.10

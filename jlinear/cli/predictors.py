@@ -123,7 +123,7 @@ def as_categories(table: Table, name: str, options: Namespace) -> Predictor:
     levels = list(labels.categories)
     if not labels.ordered:
         levels.sort()
-    if len(levels) > MAX_LEVELS:
+    if len(levels) > MAX_LEVELS and options.command == "smooth":
         raise ValueError(
             f"{name!r} has {len(levels):,} categories, and the most is {MAX_LEVELS:,}; {_without_it(options)}"
         )

@@ -87,8 +87,8 @@ def read(path: str, options: Namespace, expected: Sequence[str], fitted: Table |
     if path == "-" or not Path(path).is_file():
         _refuse_to_replace(source, data, options.output)
     data = formats.unpacked(path, data)
-    flags = [vars(options).get(flag) for flag in ("weights", "by", "groups", "exposure")]
-    expected = [*expected, *filter(None, flags)]
+    flags = [vars(options).get(flag) for flag in ("weights", "by", "exposure")]
+    expected = [*expected, *filter(None, flags), *vars(options).get("groups", ())]
     if formats.is_parquet(data):
         table = Table(source, *formats.parquet(source, data), decimal=options.decimal or ".")
     elif formats.is_workbook(data):

@@ -4,11 +4,14 @@ Among the fitted rows, each aliased column is a combination of the others. θᵀ
 obeys the same combinations. Elsewhere it would depend on which columns were given up.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-_BLOCK_ROWS = 2**14
+from .._core.sparse import Matrix, dense, dense_blocks
+
+_BLOCK_ENTRIES = 2**21
 # How far a row may stray from a combination, as a share of its size. Slopes are differenced, so it is loose.
 _TOLERANCE = 1e-5
 
@@ -22,9 +25,9 @@ class Aliases(NamedTuple):
     combinations: np.ndarray  # (kept, lost)
     slack: np.ndarray  # (lost,): how far the fitted rows stray from them
 
-    def undetermined(self, X: np.ndarray) -> np.ndarray:
+    def undetermined(self, X: Matrix) -> np.ndarray:
         """For each row, whether the data leave θᵀx open."""
-        return self.undetermined_change(X - self.origin)
+        return np.concatenate([self.undetermined_change(block - self.origin) for block in _blocks(X)])
 
     def undetermined_change(self, changes: np.ndarray) -> np.ndarray:
         """For each change of x, whether the data leave the change of θᵀx open."""
@@ -41,21 +44,25 @@ def lost_columns(aliased: np.ndarray, intercept: bool) -> np.ndarray:
     return np.asarray(aliased.reshape(len(aliased), -1)[int(intercept) :].any(axis=1))
 
 
-def find_aliases(X: np.ndarray, weights: np.ndarray | None, lost: np.ndarray, intercept: bool) -> Aliases:
+def find_aliases(X: Matrix, weights: np.ndarray | None, lost: np.ndarray, intercept: bool) -> Aliases:
     """Regress the `lost` columns of X on the others, over the rows that have weight."""
     if weights is not None and not weights.all():
         X = X[weights > 0]
-    origin = X[0].astype(float) * intercept
-    scale = np.maximum(X.max(axis=0) - origin, origin - X.min(axis=0))
+    origin = dense(X[:1])[0].astype(float) * intercept
+    scale = np.maximum(dense(X.max(axis=0)).ravel() - origin, origin - dense(X.min(axis=0)).ravel())
     scale[scale == 0] = 1
-    blocks = np.array_split(X, len(X) // _BLOCK_ROWS + 1)
 
     products = np.zeros((np.sum(~lost), len(lost)))
-    for block in blocks:
+    for block in _blocks(X):
         scaled = (block - origin) / scale
         products += scaled[:, ~lost].T @ scaled
     combinations = np.linalg.lstsq(products[:, ~lost], products[:, lost])[0]
 
     aliases = Aliases(lost, origin, scale, combinations, np.zeros(lost.sum()))
-    slack = np.max([aliases._gaps((block - origin) / scale).max(axis=0) for block in blocks], axis=0)
+    slack = np.max([aliases._gaps((block - origin) / scale).max(axis=0) for block in _blocks(X)], axis=0)
     return aliases._replace(slack=slack)
+
+
+def _blocks(X: Matrix) -> Iterator[np.ndarray]:
+    for _, block in dense_blocks(X, max(1, _BLOCK_ENTRIES // X.shape[1])):
+        yield block

@@ -41,6 +41,8 @@ class Estimator(BaseEstimator):
 
     # The options at the last fit. Whatever describes that fit reads these, since `set_params` may follow it.
     _fitted_with: dict[str, Any]
+    _takes_sparse = False
+    _plain = False  # whether the fit is known to have taken every column as the numbers that it held
 
     def __dir__(self) -> list[str]:
         # To list or show an estimator, scikit-learn reads every name in here. The class still lists them all.

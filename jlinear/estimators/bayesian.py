@@ -12,8 +12,9 @@ from ..inference.paths import best_strength
 from ..models.linear import linear
 from ..models.priors import Prior
 from .base import fitting
-from .boundary import Regressor, query_data, query_weights, run, warn, warn_statuses
+from .boundary import Regressor, in_blocks, query_data, query_weights, run, warn, warn_statuses
 from .coefficients import LinearEstimator, key_of
+from .dropping import on_complete_rows
 from .summary import Summary, tabulate
 
 _ENDS = {
@@ -32,7 +33,7 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         prior: A Gaussian `Prior` on the coefficients. By default it is centred on 0, with one precision for
             all of them, which is chosen by the evidence.
         noise_variance: σ², if it is known. If not, the prior's precision is in units of 1 / σ².
-        formula: As in `LinearRegression`.
+        formula, drop_missing: As in `LinearRegression`.
 
     Attributes:
         prior_, noise_variance_, log_evidence_: The prior in use, σ² or its estimate, and log p(y).
@@ -48,11 +49,14 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         prior: Prior | None = None,
         noise_variance: float | None = None,
         formula: str | None = None,
+        drop_missing: bool = False,
     ) -> None:
         self.fit_intercept, self.prior, self.noise_variance = fit_intercept, prior, noise_variance
         self.formula = formula
+        self.drop_missing = drop_missing
 
     @fitting
+    @on_complete_rows
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the posterior."""
         X, y, weights, offset = self._read(X, y, sample_weight)
@@ -86,7 +90,9 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         """The predictive mean, and with `return_std` the SD of a new y, noise included."""
         if not return_std:
             return self._shifted(X)
-        return self._shifted(X), run(lambda: Posterior(**self._parts).predict(query_data(self, X)).std)
+        mean = self._shifted(X)
+        found = Posterior(**self._parts)
+        return mean, in_blocks(lambda rows: found.predict(rows).std, len(found.theta), query_data(self, X))
 
     def predict_interval(
         self, X: Any, level: float = 0.95, kind: str = "confidence", *, sample_weight: Any = 1.0
@@ -94,8 +100,12 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         """The ends of a credible interval: for the mean, or for a new row ("prediction") of that weight."""
         check_choice("kind", kind, ("confidence", "prediction"))
         rows = query_data(self, X)
-        noise, weights = kind == "prediction", query_weights(sample_weight, X, rows)
-        lower, upper = run(lambda: Posterior(**self._parts).predict(rows, noise, weights).interval(level))
+        found = Posterior(**self._parts)
+
+        def interval(rows: np.ndarray, weights: np.ndarray) -> Any:
+            return found.predict(rows, kind == "prediction", weights).interval(level)
+
+        lower, upper = in_blocks(interval, len(found.theta), rows, query_weights(sample_weight, X, rows))
         offset = self._offsets(None, X, rows)
         if offset is None:
             return lower, upper

@@ -1,5 +1,6 @@
 """What every estimator does on the way in and out: validation, float64, NumPy results and warnings."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,9 +18,11 @@ from .._core.labels import check_indexes, refuse_rows
 from .._core.messages import joined
 from .._core.pure import on_host
 from .._core.results import troubles
+from .._core.sparse import Matrix, dense_blocks, is_sparse
 from .._core.status import Status, warn
 from ..frames import formula
-from ..frames.encoding import Column, Encoding, learn
+from ..frames.absorbed import positions_in, read_absorb
+from ..frames.encoding import Column, Encoding, learn, plain_numbers
 from ..frames.responses import (
     Target,
     are_proportions,
@@ -31,9 +34,12 @@ from ..frames.responses import (
     row_weights,
     two_classes,
 )
-from ..frames.tables import Table, declared_order, read_table
+from ..frames.tables import Cells, Table, declared_order, read_table
 from .base import Learned
 from .callers import caller_sorts_classes
+from .class_weights import with_class_weights
+
+_BLOCK_ENTRIES = 2**22
 
 
 class Regressor(RegressorMixin):
@@ -135,6 +141,14 @@ def run(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, jax.Array) else leaf, result)
 
 
+def in_blocks(function: Callable[..., Any], entries: int, X: Matrix, *others: np.ndarray | None) -> Any:
+    """`run` a function of dense rows on a few at a time, if it holds so many `entries` for each row."""
+    parts = []
+    for rows, block in dense_blocks(X, max(1, _BLOCK_ENTRIES // entries)):
+        parts.append(run(function, block, *jax.tree.map(operator.itemgetter(rows), others)))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+
+
 def regression_data(
     estimator: Any,
     X: Any,
@@ -193,7 +207,11 @@ def class_data(
             f"Only binary classification is supported. y has {len(estimator.classes_)} classes; "
             "wrap the estimator in scikit-learn's OneVsRestClassifier"
         )
-    return widened(Rows(X, codes, row_weights(sample_weight, X)))[:3]
+    weights = row_weights(sample_weight, X)
+    weights = with_class_weights(
+        getattr(estimator, "class_weight", None), vars(estimator)["classes_"], codes, weights
+    )
+    return widened(Rows(X, codes, weights))[:3]
 
 
 def widened(rows: Rows) -> Rows:
@@ -202,14 +220,25 @@ def widened(rows: Rows) -> Rows:
     return jax.tree.map(lambda array: array.astype(dtype, copy=False), rows)
 
 
-def query_data(estimator: Any, X: Any, **options: bool) -> np.ndarray:
-    """New rows for a fitted estimator, encoded as the rows that it was fitted on."""
+def query_data(estimator: Any, X: Any, **options: bool) -> Matrix:
+    """New rows for a fitted estimator, encoded as the rows that it was fitted on. They may be sparse."""
     check_is_fitted(estimator)
     if terms := terms_of(estimator):
         return terms.matrix(terms.values(X))
-    table = read_table("X", X)
+    takes_sparse = estimator._takes_sparse
+    table = read_table("X", X, takes_sparse)
     _check_names(estimator, table, reset=False)
-    return encoding_of(estimator).encode(table, **options)
+    if is_sparse(X) and estimator._plain:  # Going through its many columns could take longer than predicting.
+        return plain_numbers(table, stored_sparsely=True, copy=False, ensure_all_finite=True)
+    return encoding_of(estimator).encode(table, takes_sparse=takes_sparse, **options)
+
+
+def absorbed_cells(estimator: Any, X: Any) -> list[list[Cells]]:
+    """The columns of each category that the fit absorbs."""
+    if estimator._formula is not None:
+        return [formula.cells_of(X, names, "X") for names in estimator._absorbed]
+    table = read_table("X", X, takes_sparse=True)
+    return [table.columns(positions) for positions in estimator._absorbed]
 
 
 def query_weights(sample_weight: Any, X: Any, rows: np.ndarray) -> np.ndarray:
@@ -217,7 +246,7 @@ def query_weights(sample_weight: Any, X: Any, rows: np.ndarray) -> np.ndarray:
     check_indexes(X=X, sample_weight=sample_weight)
     weights = row_values("sample_weight", sample_weight, rows)
     if weights is None:
-        return np.ones(len(rows), rows.dtype)
+        return np.ones(rows.shape[0], rows.dtype)
     if (weights <= 0).any():
         raise ValueError(f"sample_weight must be above 0, but row {np.argmax(weights <= 0)} is not")
     return weights.astype(rows.dtype)
@@ -286,31 +315,50 @@ def _features(
     if reset and getattr(estimator, "formula", None) is None:
         estimator._formula = None
         y = response_of(estimator, X, y)
-        table = read_table("X", X)
-        shift = not getattr(estimator, "_needs_origin", False)
-        encoding = learn(table, intercept=intercept, shift=shift, unused=partial)
+        takes_sparse = estimator._takes_sparse
+        table = read_table("X", X, takes_sparse)
+        absorbed = positions_in(table, read_absorb(getattr(estimator, "absorb", None)))
+        encoding = learn(
+            table,
+            intercept=intercept or bool(absorbed),
+            shift=not (absorbed or getattr(estimator, "_needs_origin", False)),
+            unused=partial,
+            takes_sparse=takes_sparse,
+            absorbed=absorbed,
+        )
         _check_names(estimator, table, reset=True)
         # Plain dictionaries, so that a pickle names none of the encoder's classes.
         estimator._columns = [column._asdict() for column in encoding.columns]
         estimator._labels = encoding.labels
-        return encoding.encode(table, **options), y
+        estimator._plain = encoding.is_plain
+        estimator._absorbed = [[position] for position in absorbed]
+        return encoding.encode(table, takes_sparse=takes_sparse, **options), y
 
     if reset:
         _learn_formula(estimator, X, y, intercept)
     rows = query_data(estimator, X, **options)
     if not rows.shape[1]:  # In y ~ 1, the solvers take the intercept as a column.
-        rows = np.ones((len(rows), 1))
+        rows = np.ones((rows.shape[0], 1))
     return rows, response_of(estimator, X, y)
 
 
 def _learn_formula(estimator: Any, X: Any, y: Any, intercept: bool) -> None:
-    known = formula.learn_formula(estimator.formula, X, intercept)
+    known = formula.learn_formula(estimator.formula, X, intercept, getattr(estimator, "absorb", None))
+    estimator._absorbed = known.pop("absorbed")
+    if estimator._absorbed and not hasattr(estimator, "absorb"):
+        raise ValueError(
+            "only linear and Poisson fits absorb the categories after a |; make them terms, as in y ~ x + "
+            "C(group)"
+        )
     terms = formula.Side(*known["terms"])
     if known["response"] is None and y is not None:
         formula.refuse_leak(terms, X, y)
     estimator._formula = known
     estimator._columns = [Column(name)._asdict() for name in terms.names]
-    estimator._labels = tuple(column["name"] for column in terms.columns)
+    read = [column["name"] for column in terms.columns] + [
+        name for names in estimator._absorbed for name in names
+    ]
+    estimator._labels = tuple(dict.fromkeys(read))
     estimator.feature_names_in_ = np.array(estimator._labels, object)
     estimator.n_features_in_ = len(estimator._labels)
 

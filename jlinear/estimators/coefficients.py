@@ -1,5 +1,6 @@
 """What every estimator of θᵀx shares: its rows, its coefficients and their names, and offsets."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -63,8 +64,19 @@ class LinearEstimator(Estimator):
     _target: Target
     _aliases: dict[str, Any] | None
     _had_offset = False  # whether the fit was given one, apart from a formula's
+    _takes_sparse = True
+    _absorbed: Sequence[
+        Sequence[Any]
+    ] = ()  # each such category's columns: by name in a formula, or by position
     formula: str | None
+    drop_missing: bool
+    n_dropped_: int
     coef_ = Learned(_for_each_column)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
         """X, y and the weights as numbers."""
@@ -105,9 +117,12 @@ class LinearEstimator(Estimator):
 
     def _explained(self, summary: Summary) -> Summary:
         """The summary, with what its coefficients mean."""
-        return summary.with_meanings(
+        summary = summary.with_meanings(
             input_columns(self), feature_names(self), self._outcomes, self._intercept
         )
+        if self._fitted_with["drop_missing"]:
+            return summary.with_dropped(self.n_dropped_)
+        return summary
 
     @property
     def _outcomes(self) -> list[Any]:
@@ -119,6 +134,8 @@ class LinearEstimator(Estimator):
     @property
     def _constant(self) -> bool:
         """Whether the solver adds an intercept. A formula may leave it out, or have nothing else."""
+        if self._absorbed:
+            return False
         terms = terms_of(self)
         if terms is None:
             return bool(self.fit_intercept)

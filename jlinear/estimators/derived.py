@@ -1,5 +1,6 @@
 """What the likelihood estimators derive from θ by the delta method."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,16 +11,18 @@ import pandas as pd
 
 from .._core.checks import check_choice
 from .._core.labels import check_indexes
+from .._core.sparse import Matrix
 from .._core.status import warn
 from ..frames.responses import row_weights
 from ..inference import likelihood
-from ..inference.delta import Estimate, JointTest
+from ..inference.delta import Estimate, JointTest, estimate
 from ..inference.student import check_level
 from ..models.linear import linear
 from .aliases import Aliases
 from .boundary import (
     encoding_of,
     feature_names,
+    in_blocks,
     query_data,
     run,
     terms_of,
@@ -71,45 +74,58 @@ class DerivingEstimator(LikelihoodEstimator):
         rows, inference, terms = query_data(self, X), self._uncertain(lambda theta: theta), terms_of(self)
         check_indexes(X=X, sample_weight=sample_weight, offset=offset)
         rows, weights = rows.astype(inference.theta.dtype), row_weights(sample_weight, rows)
-        shared = (
-            self._offsets(offset, X, rows),
-            np.ones(len(rows), rows.dtype) if weights is None else weights.astype(rows.dtype),
-            level,
-        )
+        weights = np.ones(rows.shape[0], rows.dtype) if weights is None else weights.astype(rows.dtype)
+        offset = self._offsets(offset, X, rows)
         moves = formula_moves(terms, terms.values(X)) if terms else plain_moves(encoding_of(self), rows)
         model = run(self._model.current)
-        found = {}
+        names, values, jacobians = [], [], []
         for name, move in moves:
-            effect = np.array(run(average_effect, model, inference, move, *shared)).reshape(6, -1).T
-            if self._undetermined(move)[shared[1] > 0].any():
-                effect *= np.nan
-            outputs = [""] if len(effect) == 1 else getattr(self, "classes_", range(len(effect)))
-            for output, numbers in zip(outputs, effect, strict=True):
-                found[f"{output}: " * (len(effect) > 1) + name] = numbers
-        return pd.DataFrame.from_dict(found, orient="index", columns=["estimate", *Estimate._fields[1:]])
+            value, jacobian = run(
+                average_effect, model, inference.theta, move, offset, weights / weights.sum()
+            )
+            if self._is_undetermined(move, weights > 0):
+                value = value * np.nan
+                jacobian = jacobian * np.nan
+            if len(value) == 1:
+                names.append(name)
+            else:
+                names += [f"{output}: {name}" for output in getattr(self, "classes_", range(len(value)))]
+            values.append(value)
+            jacobians.append(jacobian)
+        columns = ["estimate", *Estimate._fields[1:]]
+        if not names:
+            return pd.DataFrame(columns=columns, dtype=float)
+        found = run(estimate, np.concatenate(values), np.vstack(jacobians), inference.uncertainty, level)
+        return pd.DataFrame(np.column_stack(found), names, columns)
 
     def _mean_interval(self, X: Any, level: float, kind: str, offset: Any) -> tuple[np.ndarray, np.ndarray]:
         check_level(level)
         check_choice("kind", kind, ("confidence",))
-        rows, inference = query_data(self, X), self._uncertain(lambda theta: theta)
+        rows = self._interval_rows(X)
+        inference = self._uncertain(lambda theta: theta)
         rows = rows.astype(inference.theta.dtype)
         if (offset := self._offsets(offset, X, rows)) is not None and self._model.width:
             raise ValueError("the model has several z for each row, so it takes no offset")
-        lower, upper = run(mean_interval, run(self._model.current), inference, rows, offset, level)
+        model = run(self._model.current)
+        ends = functools.partial(mean_interval, model, inference.theta, inference.uncertainty, level)
+        lower, upper = in_blocks(ends, model.outputs * inference.theta.size, rows, offset)
         return self._where_determined(rows, lower), self._where_determined(rows, upper)
 
-    def _undetermined(self, move: Move) -> np.ndarray:
-        """For each row, whether the data leave open what this move does to its prediction."""
-        if move.end is None:
-            change = np.broadcast_to(move.direction, move.start.shape)
-        else:
-            change = move.end - move.start
+    def _interval_rows(self, X: Any) -> Matrix:
+        """New rows, for whose predictions an interval is wanted."""
+        return query_data(self, X)
+
+    def _is_undetermined(self, move: Move, used: np.ndarray) -> bool:
+        """Whether the data leave open what this move does to the prediction of any row that is used."""
         if self._aliases is None:
-            return np.zeros(len(change), bool)
+            return False
+        change = np.zeros((len(move.change), move.start.shape[1]))
+        change[:, move.columns] = move.change
         aliases = Aliases(**self._aliases)
-        if self._model is linear:  # Its effects are the same from any start.
-            return aliases.undetermined_change(change)
-        return aliases.undetermined_change(change) | aliases.undetermined(move.start)
+        undetermined = aliases.undetermined_change(change)
+        if self._model is not linear:  # Its effects are the same from any start.
+            undetermined = undetermined | aliases.undetermined(move.start)
+        return bool((undetermined & used).any())
 
     def _uncertain(self, move: Callable[[Any], Any]) -> likelihood.Inference:
         """`_infer`, for a result that is nothing without standard errors."""

@@ -11,16 +11,20 @@ import pandas as pd
 from jax import Array
 
 from .._core.compiled import jit
-from .._core.precision import Numbers, matmul
+from .._core.precision import Numbers, matmul, product
+from .._core.sparse import Matrix, dense, is_sparse
 from .._core.status import warn
 from ..frames.encoding import Encoding
 from ..frames.formula import Side
-from ..inference.delta import Estimate, JointTest, estimate, joint_test, linearise
+from ..frames.sparse_columns import indicators
+from ..inference.delta import JointTest, Uncertainty, estimate, joint_test, with_freedom
 from ..inference.likelihood import Inference
+from ..inference.student import critical_value
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..models.softmax import Softmax
 
+_ENTRIES = 2**21  # in the derivatives of one block of rows
 _STEP = 1e-6  # of a difference, as a share of the column's spread or of the value
 _LEAST_STEP = 1e3  # in roundings of the value
 _SETTLED = 1e-8  # a difference that changes by less than this share of itself needs no other step
@@ -30,51 +34,101 @@ _JUMP = 0.01  # one that changes by more than this share of the term's largest h
 class Move(NamedTuple):
     """A change in one input column, as the model's columns see it."""
 
-    start: Numbers
-    end: Numbers  # after a change of level
-    direction: Numbers = None  # or else their derivative in a number
+    start: Matrix  # the rows before it
+    columns: np.ndarray  # the positions of those that it touches
+    change: np.ndarray  # of those columns, with a row for each row or one for all
+    is_slope: bool  # whether that is their derivative in a number, and not their change at another level
 
 
-def _margins(theta: Array, X: Array, offset: Array | None) -> Array:
-    z = matmul(with_intercept(X, len(theta)), theta)
+def _margins(theta: Numbers, X: Matrix, offset: Numbers | None) -> Numbers:
+    """z, with rows first."""
+    intercept = len(theta) - X.shape[1]
+    z = product(X, theta[intercept:])
+    if intercept:
+        z = z + theta[:1]
     return z if offset is None else z + offset
+
+
+def _log_odds(z: Array) -> Array:
+    """Each class against all the others. Only the likeliest class's rivals need a sum of their own."""
+    scores = jnp.insert(z, 0, 0)
+    is_top = jnp.arange(len(scores)) == jnp.argmax(scores)
+    scores -= jax.lax.stop_gradient(scores.max())
+    shares = jnp.exp(scores)
+    rivals = jnp.log(jnp.where(is_top, 1, shares.sum() - shares))
+    return scores - jnp.where(is_top, jax.nn.logsumexp(scores, where=~is_top), rivals)
 
 
 @jit
 def mean_interval(
-    model: Model, fit: Inference, X: Array, offset: Array | None, level: float
+    model: Model, theta: Array, errors: Uncertainty, level: float, X: Array, offset: Array | None
 ) -> tuple[Array, Array]:
     """The ends of an interval for h. It is found where h is unbounded, so that it stays within h's range."""
-
-    def unbounded(z: Array) -> Array:
-        if not isinstance(model, Softmax):
-            return z if model.width is None else model.h(z)
-        scores, others = jnp.insert(z, 0, 0), ~jnp.eye(len(z) + 1, dtype=bool)
-        return scores - jax.nn.logsumexp(jnp.where(others, scores[None], -jnp.inf), axis=1)
-
-    found = linearise(lambda theta: jax.vmap(unbounded)(_margins(theta, X, offset)), fit.theta)
-    ends = jnp.stack(estimate(*found, fit.uncertainty, level)[-2:])
+    z = _margins(theta, X, offset)
+    X = with_intercept(X, len(theta))
     if model.width is None:  # A user's h may fall, or turn.
-        values = jax.vmap(jax.vmap(model.h))(jnp.linspace(ends[0], ends[1], 17))
+        found = estimate(z, X, errors, level)
+        values = jax.vmap(jax.vmap(model.h))(jnp.linspace(found.lower, found.upper, 17))
         return values.min(axis=0), values.max(axis=0)
-    return tuple(jax.nn.sigmoid(ends) if isinstance(model, Softmax) else ends)
+
+    unbounded = _log_odds if isinstance(model, Softmax) else model.h
+    value = jax.vmap(unbounded)(z)
+    slopes = jax.vmap(jax.jacfwd(unbounded))(z).reshape(len(X), -1, model.width)
+    # The root of each row's covariance of z is far smaller than its Jacobian in θ times that of θ.
+    roots = jnp.einsum(
+        "mj,ajp->map", X, errors.root.reshape(model.width, len(theta), -1), precision="highest"
+    )
+    jacobian = jax.lax.collapse(slopes[..., None] * X[:, None, None], 2)
+    variance, df = with_freedom(jnp.sum(matmul(slopes, roots) ** 2, axis=-1), jacobian, errors)
+    half = (critical_value(level, df) * jnp.sqrt(variance)).reshape(value.shape)
+    if isinstance(model, Softmax):
+        return jax.nn.sigmoid(value - half), jax.nn.sigmoid(value + half)
+    return value - half, value + half
 
 
-@jit
 def average_effect(
-    model: Model, fit: Inference, move: Move, offset: Array | None, weights: Array, level: float
-) -> Estimate:
-    """The mean over the rows of what a move does to h."""
+    model: Model, theta: np.ndarray, move: Move, offset: np.ndarray | None, shares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of what a move does to each entry of h, and its Jacobian in the flat θ.
 
-    def effect(theta: Array) -> Array:
-        def mean(X: Array) -> Array:
-            return jnp.tensordot(weights / weights.sum(), jax.vmap(model.h)(_margins(theta, X, offset)), 1)
+    The rows' shares add up to 1. Only the derivatives in z come from autodiff, so no move copies the rows.
+    """
+    intercept = len(theta) - move.start.shape[1]
+    z = _margins(theta, move.start, offset)
+    change = move.change.astype(theta.dtype, copy=False)
+    shift = np.broadcast_to(change @ theta[intercept + move.columns], z.shape)
+    size = max(1, _ENTRIES // (model.outputs + 1) ** 2)
+    value: Numbers = 0
+    jacobian: Numbers = 0
+    for first in range(0, len(z), size):
+        rows = slice(first, first + size)
+        found = _of_rows(model, move.is_slope, z[rows], shift[rows], shares[rows])
+        effect, in_z, in_shift = map(np.asarray, found)
+        X = move.start if size >= len(z) else move.start[rows]
+        part = in_z.T @ X
+        if len(change) == 1:
+            part[:, move.columns] += in_shift.sum(axis=0)[:, None] * change
+        else:
+            part[:, move.columns] += in_shift.T @ change[rows]
+        value += effect
+        jacobian += np.hstack([in_z.sum(axis=0)[:, None]] * intercept + [part])
+    return value, jacobian.reshape(len(value), -1)
 
-        if move.end is not None:
-            return mean(move.end) - mean(move.start)
-        return jax.jvp(mean, (move.start,), (jnp.broadcast_to(move.direction, move.start.shape),))[1]
 
-    return estimate(*linearise(effect, fit.theta), fit.uncertainty, level)
+@jit(static_argnums=1)
+def _of_rows(
+    model: Model, is_slope: bool, z: Array, shift: Array, shares: Array
+) -> tuple[Array, Array, Array]:
+    """The rows' part of the mean effect, and each row's derivatives of that in its z and in its shift."""
+
+    def effect(z: Array, shift: Array, share: Array) -> Array:
+        if is_slope:
+            return share * jnp.ravel(jax.jvp(model.h, (z,), (shift,))[1])
+        return share * jnp.ravel(model.h(z + shift) - model.h(z))
+
+    in_z, in_shift = jax.vmap(jax.jacfwd(effect, (0, 1)))(z, shift, shares)
+    value = jax.vmap(effect)(z, shift, shares).sum(axis=0)
+    return value, in_z.reshape(len(z), -1), in_shift.reshape(len(z), -1)
 
 
 @jit
@@ -84,38 +138,57 @@ def restricted(inference: Inference, restrictions: Any) -> JointTest:
     return joint_test(matmul(restrictions, inference.theta.T.ravel()), restrictions, inference.uncertainty)
 
 
-def plain_moves(encoding: Encoding, X: np.ndarray) -> Iterator[tuple[str, Move]]:
+def plain_moves(encoding: Encoding, X: Matrix) -> Iterator[tuple[str, Move]]:
     """Each number's slope, and each level against its column's first."""
-    eye = np.eye(X.shape[1], dtype=X.dtype)
+    sources = encoding.sources
     for j, column in enumerate(encoding.columns):
-        own = encoding.sources == j
-        if not column.levels:
-            yield column.name, Move(X, None, eye[own])
+        own = np.flatnonzero(sources == j)
+        if column.kind == "absorbed":
             continue
-        first, *others = np.eye(len(column.levels))[:, column.baseline :] @ eye[own]
-        for name, other in zip(column.names[not column.baseline :], others, strict=True):
-            yield name, Move(*(np.where(own, level, X).astype(X.dtype) for level in (first, other)))
+        if not column.levels:
+            yield column.name, Move(X, own, np.ones((1, 1)), is_slope=True)
+            continue
+        start = X * (sources != j)[None].astype(X.dtype)
+        first = own[: not column.baseline]  # the first level's indicator, if it has one
+        if len(first):
+            start = start + indicators(np.full(X.shape[0], first[0]), X.shape[1])
+        if is_sparse(start):
+            start = start.tocsr()
+        change = np.array([[-1.0] * len(first) + [1.0]])
+        for name, position in zip(column.names[len(first) :], own[len(first) :], strict=True):
+            yield name, Move(start, np.append(first, position), change, is_slope=False)
 
 
 def formula_moves(side: Side, values: pd.DataFrame) -> Iterator[tuple[str, Move]]:
     """The same for the frame's columns, through every term that they enter."""
     here = side.matrix(values)
     for position, (name, column) in enumerate(values.items()):
-        at = functools.partial(_terms_at, side, values, name)
+        own, alone = side.columns_from(position)
+        at = functools.partial(_own_terms_at, side, values, name, own)
         levels = side.levels(position)
         if not len(levels):
-            yield name, Move(here, None, _slopes(at, column.to_numpy(), name))
+            yield name, Move(here, own, _slopes(at, column.to_numpy(), name), is_slope=True)
             continue
-        start = at(levels[0])
-        for level in levels[1:]:
+        start = _terms_at(side, values, name, levels[0])
+        if alone:  # Every row then changes alike, so one row for each level shows all the changes.
+            samples = values.iloc[[0] * len(levels)].reset_index(drop=True)
+            ends = iter(_own_terms_at(side, samples, name, own, list(levels))[:, None])
+        else:
+            ends = map(at, levels)
+        first = next(ends)
+        for level, end in zip(levels[1:], ends, strict=True):
             label = np.format_float_positional(level, trim="-") if isinstance(level, float) else level
-            yield f"{name}[{label}]", Move(start, at(level))
+            yield f"{name}[{label}]", Move(start, own, end - first, is_slope=False)
 
 
-def _terms_at(side: Side, values: pd.DataFrame, name: str, column: Any) -> np.ndarray:
+def _terms_at(side: Side, values: pd.DataFrame, name: str, column: Any) -> Matrix:
     changed = values.copy()
     changed[name] = pd.Series(column, values.index, values[name].dtype)
     return side.matrix(changed, check=False)
+
+
+def _own_terms_at(side: Side, values: pd.DataFrame, name: str, own: np.ndarray, column: Any) -> np.ndarray:
+    return dense(_terms_at(side, values, name, column)[:, own])
 
 
 def _slopes(at: Callable[[np.ndarray], np.ndarray], x: np.ndarray, name: str) -> np.ndarray:

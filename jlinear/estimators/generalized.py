@@ -19,13 +19,14 @@ from ..models.model import Model
 from ..models.poisson import poisson
 from ..models.priors import Prior
 from ..solvers.inputs import check_model, read_model
+from .absorbing import AbsorbingEstimator
 from .base import fitting
 from .boundary import regression_data, response_of, run
-from .derived import DerivingEstimator
+from .dropping import on_complete_rows
 from .linear_base import WANTS_OFFSET
 
 
-class GeneralizedLinearRegression(RegressorMixin, DerivingEstimator):
+class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
     """The fit of any smooth `Model`, with standard errors, tests and intervals. Weights are counts.
 
     Args:
@@ -34,6 +35,7 @@ class GeneralizedLinearRegression(RegressorMixin, DerivingEstimator):
         prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
         errors, lags, formula: As in `LinearRegression`. A loss that is no likelihood gets a sandwich.
         start: The first θ, with the intercept first. A loss that is not convex may need one.
+        absorb, drop_missing: As in `LinearRegression`. Only `jl.poisson` and `jl.linear` absorb categories.
     """
 
     __metadata_request__fit = __metadata_request__score = __metadata_request__predict = WANTS_OFFSET
@@ -48,9 +50,13 @@ class GeneralizedLinearRegression(RegressorMixin, DerivingEstimator):
         start: Any = None,
         lags: int | None = None,
         formula: str | None = None,
+        absorb: Any = None,
+        drop_missing: bool = False,
     ) -> None:
         self.model, self.fit_intercept, self.prior = model, fit_intercept, prior
         self.errors, self.start, self.lags, self.formula = errors, start, lags, formula
+        self.absorb = absorb
+        self.drop_missing = drop_missing
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -58,11 +64,16 @@ class GeneralizedLinearRegression(RegressorMixin, DerivingEstimator):
         return tags
 
     @fitting
+    @on_complete_rows
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, *, groups: Any = None
     ) -> Self:
         """Fit θ. An offset, such as the logarithm of an exposure, is added to each row's θᵀx."""
-        self._learn(self._training_rows(X, y, sample_weight, offset, groups), groups)
+        rows = self._training_rows(X, y, sample_weight, offset, groups)
+        if self._absorbed:
+            self._learn_absorbed(X, rows, groups)
+        else:
+            self._learn(rows, groups)
         return self
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:

@@ -2,26 +2,29 @@
 
 from typing import Any, Self
 
+import jax
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
 from .._core.blocks import Rows
+from .._core.sparse import is_sparse
 from .._core.status import Status
 from ..inference.baseline import Baseline, baseline, merge
 from ..inference.errors import read_errors
 from ..inference.resampling import fit_many
 from ..models.linear import linear
 from ..models.priors import Prior
-from ..solvers.compress import compress, rows_of, stack
+from ..solvers.compress import compress, compress_blocks, rows_of, stack
 from ..solvers.fit import fit
-from ..solvers.inputs import read_prior
+from ..solvers.inputs import MAX_COLUMNS, read_prior
 from ..solvers.optimum import Fit
+from .absorbing import AbsorbingEstimator
 from .base import fitting
-from .boundary import Regressor, query_data, query_weights, run, warn_statuses
-from .derived import DerivingEstimator
+from .boundary import Regressor, in_blocks, query_weights, run, warn_statuses
+from .dropping import on_complete_rows
 
 
-class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
+class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
     """Least squares, with standard errors, tests and intervals. Weights are precisions.
 
     Args:
@@ -32,7 +35,11 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
             `groups` of `fit`, and "HAC" between nearby rows. "classical" gives R's, and "HC0" to "HC3" and
             "CR1" are the usual formulas of those names.
         lags: Gives Newey and West's errors with so many lags. By default HAC chooses them from the data.
-        formula: Such as "y ~ x * C(group)". X is then a frame, which may hold y too.
+        formula: Such as "y ~ x * C(group)". X is then a frame, which may hold y too. The categories
+            after a |, as in "y ~ x | county + year", are absorbed.
+        absorb: Names or positions of columns of X to absorb. Each level of each gets an effect, in
+            `effects_`.
+        drop_missing: Leave out the rows that have a missing entry, and count them in `n_dropped_`.
     """
 
     _model = linear
@@ -46,16 +53,23 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
         errors: str = "auto",
         lags: int | None = None,
         formula: str | None = None,
+        absorb: Any = None,
+        drop_missing: bool = False,
     ) -> None:
         self.fit_intercept, self.prior, self.errors = fit_intercept, prior, errors
         self.lags, self.formula = lags, formula
+        self.absorb = absorb
+        self.drop_missing = drop_missing
 
     @fitting
+    @on_complete_rows
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit one response, or one for each column of y."""
         rows = self._training_rows(X, y, sample_weight, None, groups, multi_output=True)
         self._seen = None
-        if rows.y.ndim == 1:
+        if self._absorbed:
+            self._learn_absorbed(X, rows, groups)
+        elif rows.y.ndim == 1:
             self._learn(rows, groups)
         elif rows.y.shape[1] == 1:
             self._learn(rows._replace(y=rows.y[:, 0]), groups)
@@ -64,31 +78,41 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
             read_errors(self.errors, groups, self.lags, rows)
             if rows.offset is not None:
                 raise ValueError("an offset is for one response; subtract it from each of several")
-            fits = run(fit_many, linear, rows.X, rows.y, weights=rows.weights, **self._options())
-            self._keep(fits.theta, fits.status)
-            if self.status_ == Status.RANK_DEFICIENT and self.prior is None:
-                self._keep_aliases(rows.X, rows.weights, ~fits.theta.any(axis=0))
-            self._fit, self.n_iter_ = None, int(fits.steps.max())
-            self._deferred = None
-            self.__dict__.pop("_inference", None)
-            warn_statuses(fits.status, "responses", self._remedies())
+            self._learn_several(rows)
         return self
 
+    def _learn_several(self, rows: Rows) -> None:
+        together = not is_sparse(rows.X) and rows.X.shape[1] <= MAX_COLUMNS
+        if together:
+            fits = run(fit_many, linear, rows.X, rows.y, weights=rows.weights, **self._options())
+        else:
+            each = [self._solve(rows._replace(y=y))._replace(factor=None) for y in rows.y.T]
+            fits = jax.tree.map(lambda *parts: np.stack(parts), *each)
+        self._keep(fits.theta, fits.status)
+        if self.status_ == Status.RANK_DEFICIENT and self.prior is None and together:
+            self._keep_aliases(rows.X, rows.weights, ~fits.theta.any(axis=0))
+        self._fit, self.n_iter_ = None, int(fits.steps.max())
+        self._deferred = None
+        self.__dict__.pop("_inference", None)
+        warn_statuses(fits.status, "responses", self._remedies())
+
     @fitting
+    @on_complete_rows
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows of one response. The result is `fit`'s on all the rows so far, with classical errors."""
         first = not hasattr(self, "coef_")
         if self.errors not in ("auto", "classical"):
             raise ValueError(f"errors={self.errors!r} needs all the rows at once; use fit")
         given = self._read(X, y, sample_weight, reset=first, partial=True)
+        self._refuse_absorbed("partial_fit needs a column for each level")
         read_errors(self.errors, None, self.lags, given)
         X, y, weights, offset = given
         if offset is not None:
             y = y - offset
         intercept = self._constant
-        design = np.hstack([np.ones((len(X), int(intercept))), X])
-        rows = Rows(design, y.astype(float), None if weights is None else weights.astype(float))
-        seen, base = compress(rows), baseline(linear, rows, intercept or self._only_intercept)
+        rows = Rows(X, y.astype(float), None if weights is None else weights.astype(float))
+        seen = compress_blocks(rows, intercept)
+        base = baseline(linear, rows, intercept or self._only_intercept)
         if not first:
             seen, base = compress(stack(self._rows_so_far(), seen)), merge(Baseline(**self._baseline), base)
 
@@ -109,11 +133,15 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
         self, X: Any, level: float = 0.95, kind: str = "confidence", *, sample_weight: Any = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of an interval: for the mean, or for a new row ("prediction")."""
-        rows = query_data(self, X)
+        rows = self._interval_rows(X)
         if self._fitted_with["prior"] is not None:
             raise ValueError("a fit with a prior has no confidence intervals; use BayesianLinearRegression")
         inference = self._inference if self._level is None else self._infer(lambda theta: theta)
-        ends = run(inference.predict_interval, rows, level, kind, query_weights(sample_weight, X, rows))
+
+        def interval(rows: np.ndarray, weights: np.ndarray) -> Any:
+            return inference.predict_interval(rows, level, kind, weights)
+
+        ends = in_blocks(interval, inference.theta.size, rows, query_weights(sample_weight, X, rows))
         offset = self._offsets(None, X, rows)
         lower, upper = (self._where_determined(rows, end if offset is None else end + offset) for end in ends)
         return lower, upper
@@ -131,7 +159,9 @@ class LinearRegression(MultiOutputMixin, Regressor, DerivingEstimator):
     def _rows_so_far(self) -> Rows:
         if self._seen is not None:
             return Rows(*self._seen)
-        if self._fit is None or self._penalised or self.status_ != Status.OK:
+        if self._fit is not None and self._fit["factor"] is None:
+            self._measure()
+        if self._fit is None or self._penalised or self.status_ != Status.OK or self._fit["factor"] is None:
             raise ValueError(
                 "partial_fit can follow only a fit of one response, of full rank and with no prior; give the "
                 "first rows to partial_fit too"

@@ -12,15 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.blocks import Rows
 from .._core.labels import check_indexes
 from .._core.messages import Message, Option
+from .._core.sparse import is_sparse
 from .._core.status import Status
 from ..frames.tables import finite, series_order
 from ..inference import likelihood, paths, resampling
 from ..inference.baseline import Baseline, baseline
-from ..inference.errors import CLUSTERED, Sandwich, read_errors, sandwich
+from ..inference.errors import CLUSTERED, Reason, Sandwich, read_errors, sandwich
 from ..inference.student import check_level
 from ..models import binomial
 from ..solvers.fit import fit
-from ..solvers.inputs import read_start
+from ..solvers.inputs import MAX_COLUMNS, read_start
 from ..solvers.optimum import Fit
 from .base import Unavailable
 from .boundary import (
@@ -29,10 +30,22 @@ from .boundary import (
 )
 from .coefficients import LinearEstimator, key_of
 from .deferred import Deferred, as_stored, from_stored
+from .dropping import on_complete_rows
 from .summary import Summary, summarise
 
 # An offset is part of the model, so wherever one is routed it is wanted.
 WANTS_OFFSET = {"offset": True}
+_UNREAD = (
+    "the standard errors of a large sparse fit take long, so they are worked out only when read, and this "
+    "one was pickled or copied before that; read stderr_ first"
+)
+
+
+def _too_wide(coefficients: int) -> str:
+    return (
+        f"standard errors need the whole covariance, which is too large for {coefficients:,} coefficients; "
+        f"the most is {MAX_COLUMNS:,}, so absorb the largest categories or drop columns"
+    )
 
 
 class LikelihoodEstimator(LinearEstimator):
@@ -44,7 +57,8 @@ class LikelihoodEstimator(LinearEstimator):
     lags: int | None
     _sandwich: dict[str, Any] | None  # None for the classical errors
     _deferred: Deferred | None = None  # the rows, until the errors are first read
-    _rows_changed = False
+    _no_errors: str | None = None  # why there are none
+    _absorbed_count = 0  # the parameters of any absorbed categories
 
     def get_metadata_routing(self) -> Any:
         """As scikit-learn's, but `fit` asks for `groups` only if its errors are clustered."""
@@ -80,18 +94,48 @@ class LikelihoodEstimator(LinearEstimator):
 
     def _learn(self, rows: Rows, groups: Any) -> None:
         kind, groups = read_errors(self.errors, groups, self.lags, rows)
-        result = run(
-            fit, self._model, **rows._asdict(), **self._options(), start=self._start(rows), curvature="thin"
-        )
+        if getattr(self, "class_weight", None) is not None:
+            kind = kind.robust(Reason.CLASS_WEIGHTS)
+        self._absorbed_count = 0
+        result = self._solve(rows)
         base = run(baseline, self._model, rows, self._constant or self._only_intercept)
-        if self.prior is not None or self.errors == "classical":
+        if self.prior is not None:
+            self._conclude(result, base)
+        elif result.factor is None and not self._can_factor(result):
+            self._conclude(result, base)
+            self._no_errors = self._why_no_factor()
+        elif result.factor is not None and self.errors == "classical":
             self._conclude(result, base)
         # A user's model cannot wait, since what its functions read may change.
-        elif self.errors == "auto" and self._model.shipped:
-            self._conclude(result, base, deferred=Deferred(rows))
+        elif self._model.shipped and (self.errors == "auto" or is_sparse(rows.X)):
+            self._conclude(result, base, deferred=Deferred(rows, kind, groups))
+        elif is_sparse(rows.X):
+            self._conclude(result, base, deferred=Deferred(rows, kind, groups))
+            self._measure()
         else:
             self._conclude(result, base, run(sandwich, self._model, result, rows, kind, groups))
-        self._keep_aliases(rows.X, rows.weights, result.aliased)
+        if result.factor is not None:
+            self._keep_aliases(rows.X, rows.weights, result.aliased)
+
+    def _solve(self, rows: Rows) -> Fit:
+        """The fit, which has no factor if it was made by products."""
+        options = rows._asdict() | self._options() | {"start": self._start(rows)}
+        result = run(fit, self._model, **options, curvature="thin")
+        unsettled = result.status in (Status.RANK_DEFICIENT, Status.MAX_STEPS)
+        narrow = result.theta.size <= min(MAX_COLUMNS, len(rows.y))
+        if result.factor is None and self.prior is None and unsettled and narrow:
+            return run(
+                fit, self._model, **options, curvature=True
+            )  # Only a factor takes the columns in order.
+        return result
+
+    def _can_factor(self, result: Fit) -> bool:
+        return int(result.status) == Status.OK and result.theta.size <= MAX_COLUMNS
+
+    def _why_no_factor(self) -> str:
+        if self.status_ != Status.OK:
+            return f"the fit is {self.status_.name}, so it has no standard errors or summary; use a prior"
+        return _too_wide(self._fit["theta"].size)
 
     def _conclude(
         self, result: Fit, base: Baseline, found: Sandwich | None = None, deferred: Deferred | None = None
@@ -103,7 +147,7 @@ class LikelihoodEstimator(LinearEstimator):
         self._baseline = base._asdict()
         self._sandwich = as_stored(found)
         self._deferred = deferred
-        self._rows_changed = False
+        self._no_errors = None
         self._penalised = self.prior is not None
         self.__dict__.pop("_inference", None)
         if self.status_ != Status.OK:
@@ -115,9 +159,11 @@ class LikelihoodEstimator(LinearEstimator):
         cause = (
             "separation of the classes by {} leaves" if self._classifies else "the rows marked by {} leave"
         )
+        lost = f"earlier columns explain {self._named(aliased)}, so those coefficients are set to 0"
+        if self._fit["factor"] is None:
+            lost = f"the data do not determine {self._named(aliased)}, so those coefficients are arbitrary"
         return self._remedies() | {
-            Status.RANK_DEFICIENT: f"earlier columns explain {self._named(aliased)}, so those coefficients "
-            "are set to 0; drop the columns"
+            Status.RANK_DEFICIENT: f"{lost}; drop the columns"
             + (" or add rows" if self._firth else ", add rows or use a prior")
             + ". The fit adds its own intercept, so X needs no column of ones" * self._intercept,
             Status.SEPARATED: Message(
@@ -157,15 +203,27 @@ class LikelihoodEstimator(LinearEstimator):
     def _measure(self) -> None:
         """Work out the errors if they have waited, and let the rows go."""
         deferred = self._deferred
-        if deferred is not None:
-            found = deferred.measure(self._model, Fit(**self._fit), self._baseline["null_cost"])
+        if deferred is None:
+            return
+        try:
+            result, found = deferred.measure(self._model, Fit(**self._fit), self._baseline["null_cost"])
+        except Unavailable as reason:
+            self._no_errors = str(reason)
+        else:
+            self._fit = result._asdict()
             self._sandwich = as_stored(found)
-            self._rows_changed = found is None
-            self._deferred = None
+        self._deferred = None
 
     def __getstate__(self) -> dict[str, Any]:
-        self._measure()  # A pickle holds no rows.
-        return {name: value for name, value in super().__getstate__().items() if name != "_inference"}
+        """A pickle holds no rows."""
+        unread = {}
+        if self._deferred is not None and self._deferred.is_slow(Fit(**self._fit)):
+            unread = {"_deferred": None, "_no_errors": _UNREAD}
+        else:
+            self._measure()
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_inference"
+        } | unread
 
     @functools.cached_property
     def _inference(self) -> Any:
@@ -177,11 +235,8 @@ class LikelihoodEstimator(LinearEstimator):
         if self._fit is None:
             raise Unavailable("standard errors and summaries are for one response; fit one column of y")
         self._measure()
-        if self._rows_changed:
-            raise Unavailable(
-                "the data were changed in place after fit, and large data are not copied, so the standard "
-                "errors cannot be worked out; fit again, and read them before changing the data"
-            )
+        if self._no_errors is not None:
+            raise Unavailable(self._no_errors)
         found = from_stored(self._sandwich)
         result = Fit(**self._fit)
         if self._penalised:  # One column of NaN stands for a covariance that may be too large to hold.
@@ -196,7 +251,8 @@ class LikelihoodEstimator(LinearEstimator):
         result = result._replace(theta=move(result.theta), factor=each_column(result.factor))
         base = jax.tree.map(result.theta.dtype.type, base)
         constant = np.arange(len(result.theta)) < self._intercept
-        return run(likelihood.conclude, self._model, result, base, constant, found)
+        absorbed = self._absorbed_count or None
+        return run(likelihood.conclude, self._model, result, base, constant, found, absorbed)
 
     @property
     def stderr_(self) -> np.ndarray:
@@ -209,7 +265,10 @@ class LikelihoodEstimator(LinearEstimator):
     @property
     def covariance_(self) -> np.ndarray:
         """The covariance of the coefficients, the intercept first."""
-        return self._inference.root @ self._inference.root.T
+        root = self._inference.root
+        if self._penalised and len(root) > MAX_COLUMNS + self._model.outputs:
+            raise Unavailable(_too_wide(len(root)))
+        return root @ root.T
 
     def summary(self, level: float = 0.95) -> Summary:
         """A table of the coefficients and the fit. It is a string, whose `data` holds the same numbers."""
@@ -227,9 +286,16 @@ class LikelihoodEstimator(LinearEstimator):
             errors,
             note,
             from_stored(self._sandwich),
+            self._absorbed_count,
+            self._more_facts(),
         )
         return self._explained(summary)
 
+    def _more_facts(self) -> dict[str, Any]:
+        """What a subclass adds to the summary."""
+        return {}
+
+    @on_complete_rows
     def path(
         self, X: Any, y: Any, strengths: Any, sample_weight: Any = None, *, offset: Any = None
     ) -> paths.Path:
@@ -243,6 +309,7 @@ class LikelihoodEstimator(LinearEstimator):
         warn_statuses(result.status, "fits", other._remedies() | {Status.SEPARATED: weak})
         return result._replace(theta=other._reported(result.theta))
 
+    @on_complete_rows
     def bootstrap(
         self,
         X: Any,

@@ -16,8 +16,9 @@ from ..models.logistic import logistic
 from ..models.priors import Prior
 from ..models.softmax import softmax
 from .base import fitting
-from .boundary import Classifier, class_data, query_data, run
+from .boundary import Classifier, class_data, in_blocks, query_data, run
 from .derived import DerivingEstimator
+from .dropping import on_complete_rows
 from .linear_base import WANTS_OFFSET
 
 
@@ -31,7 +32,9 @@ class LogisticRegression(Classifier, DerivingEstimator):
         fit_intercept: Whether to add a constant term, on which no prior bears.
         firth: Apply Firth's correction, which keeps the fit finite when two classes are separated.
         prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
-        errors, lags, formula: As in `LinearRegression`.
+        class_weight: A dictionary of factors on the weights of each class's rows, or "balanced" to give every
+            class the same total weight.
+        errors, lags, formula, drop_missing: As in `LinearRegression`.
     """
 
     _many_classes = True
@@ -48,11 +51,16 @@ class LogisticRegression(Classifier, DerivingEstimator):
         errors: str = "auto",
         lags: int | None = None,
         formula: str | None = None,
+        class_weight: Any = None,
+        drop_missing: bool = False,
     ) -> None:
         self.lags, self.formula = lags, formula
         self.fit_intercept, self.firth, self.prior, self.errors = fit_intercept, firth, prior, errors
+        self.class_weight = class_weight
+        self.drop_missing = drop_missing
 
     @fitting
+    @on_complete_rows
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, *, groups: Any = None
     ) -> Self:
@@ -89,9 +97,20 @@ class LogisticRegression(Classifier, DerivingEstimator):
         check_noise(logistic, self._fitted_with["prior"], None)
         if self.status_ != Status.OK:
             raise ValueError(f"the fit is {self.status_.name}, so the posterior is improper; use a prior")
-        X = query_data(self, X)
-        design = np.hstack([np.ones((len(X), int(self._intercept)), X.dtype), X])
-        sd = np.linalg.norm(design @ self._fit["factor"], axis=1)
+        if self._fit["factor"] is None:
+            self._measure()
+        factor = self._fit["factor"]
+        if factor is None:
+            raise ValueError(
+                "posterior=True needs the whole covariance, which a sparse or very wide fit does not keep; "
+                "for up to 8,192 columns, use jl.posterior"
+            )
+
+        def deviations(rows: np.ndarray) -> np.ndarray:
+            design = np.hstack([np.ones((len(rows), int(self._intercept)), rows.dtype), rows])
+            return np.linalg.norm(design @ factor, axis=1)
+
+        sd = in_blocks(deviations, len(factor), query_data(self, X))
         return np.column_stack([run(mean_probability, sign * z, sd) for sign in (-1, 1)])
 
     def predict_interval(

@@ -14,6 +14,7 @@ from ..solvers.fit import fit
 from .base import fitting
 from .boundary import Classifier, class_data, run, warn_statuses
 from .coefficients import LinearEstimator, key_of
+from .dropping import on_complete_rows
 from .summary import Summary, tabulate
 
 
@@ -24,7 +25,8 @@ class Perceptron(Classifier, LinearEstimator):
         shuffle: Take the rows in a new order in each epoch, drawn from `random_state`.
         rule: What to keep if no pass is clean: the "last" θ, the "averaged" θ, or the "pocket" θ that made
             the fewest mistakes.
-        formula: As in `LinearRegression`.
+        class_weight: As in `LogisticRegression`.
+        formula, drop_missing: As in `LinearRegression`.
 
     Attributes:
         n_iter_, updates_: The number of epochs, the clean one included, and of changes to θ.
@@ -43,11 +45,16 @@ class Perceptron(Classifier, LinearEstimator):
         rule: str = "last",
         random_state: Any = 0,
         formula: str | None = None,
+        class_weight: Any = None,
+        drop_missing: bool = False,
     ) -> None:
         self.fit_intercept, self.learning_rate, self.max_epochs = fit_intercept, learning_rate, max_epochs
         self.shuffle, self.rule, self.random_state, self.formula = shuffle, rule, random_state, formula
+        self.class_weight = class_weight
+        self.drop_missing = drop_missing
 
     @fitting
+    @on_complete_rows
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from θ = 0. A row's weight multiplies its step."""
         check_count("max_epochs", self.max_epochs)
@@ -58,10 +65,15 @@ class Perceptron(Classifier, LinearEstimator):
         return self
 
     @fitting
+    @on_complete_rows
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
         """One pass over these rows, from the θ so far. Give `classes` if the first rows are of one class."""
         if self.rule != "last":
             raise ValueError(f"rule={self.rule!r} needs all the rows at once; use fit")
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                f"class_weight={self.class_weight!r} needs all the rows at once; give a dictionary"
+            )
         first = not hasattr(self, "coef_")
         if not first and classes is not None and set(classes) != set(self.classes_):
             raise ValueError(f"classes is {classes}, but the classes so far are {self.classes_.tolist()}")

@@ -92,6 +92,7 @@ def _to_format_3(cls: type, state: State) -> None:
         state["errors"] = "CR1"
     if "coef_" in state:
         state["_aliases"] = _aliases_in_format_3(state)
+        state["n_dropped_"] = 0
     if known := state.get("_formula"):
         response = known["response"]
         if isinstance(response, tuple):

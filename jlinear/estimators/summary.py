@@ -20,6 +20,11 @@ _CHOICES = {
     Reason.VARIANCE_DISAGREES: ("HC3", "the model's own variance disagrees with the data"),
     Reason.NO_LIKELIHOOD: ("HC3", "the loss is not known to be a likelihood"),
     Reason.SURVEY_WEIGHTS: ("HC3", "the weights are not the counts of a frequency table"),
+    Reason.CLASS_WEIGHTS: ("HC3", "the classes are weighted"),
+    Reason.ABSORBED: (
+        "robust",
+        "absorbed effects hide whether the model's own variance agrees with the data",
+    ),
 }
 _IN_CHUNKS = "classical", "partial_fit keeps no rows to test the model's variance on"
 
@@ -62,6 +67,18 @@ class Summary(Message):
             lines.append(line + ".")
         if not lines:
             return self
+        return self._extended(lines, about)
+
+    def with_absorbed(self, levels: dict[str, int]) -> "Summary":
+        """With the number of levels that each absorbed category has among the fitted rows."""
+        parts = ", ".join(f"{name} ({count:,} levels)" for name, count in levels.items())
+        return self._extended([f"The fit absorbs {parts}."], {"absorbed": levels})
+
+    def with_dropped(self, count: int) -> "Summary":
+        """With the number of rows that were dropped."""
+        return self._extended([f"Rows dropped for a missing entry: {count:,}."], {"dropped": count})
+
+    def _extended(self, lines: Sequence[str], about: dict[str, Any]) -> "Summary":
         summary = Summary(joined("\n", [self, "", *lines]))
         summary.data = self.data | about
         return summary
@@ -77,10 +94,15 @@ def summarise(
     errors: str | None,
     note: str,
     sandwich: Sandwich | None,
+    absorbed: int,
+    more: dict[str, Any],
 ) -> Summary:
-    """The summary of a likelihood fit. `errors` is None under a prior, and `note` explains a bad status."""
+    """The summary of a likelihood fit. `errors` is None under a prior, and `note` explains a bad status.
+
+    `absorbed` counts the parameters of absorbed categories, and `more` holds further facts.
+    """
     linear, status = model.dispersed, Status(int(fit.status))
-    residual_df = int(fit.rows) - int(np.sum(~fit.aliased))
+    residual_df = int(fit.rows) - int(np.sum(~fit.aliased)) - absorbed
     columns = {
         "estimate": np.where(fit.aliased, np.nan, fit.theta),
         "stderr": fit.stderr,
@@ -106,11 +128,12 @@ def summarise(
         shown = ["r_squared"] * linear + ["deviance", "null_deviance"]
     f_p_value = fdtrc(np.sum(~fit.aliased) - intercept, fit.f_df, fit.f_statistic)
     facts |= {name: f_p_value if name == "f_p_value" else getattr(fit, name) for name in shown}
+    facts |= more
 
     notes: list[str] = []
     if status != Status.OK:
         notes.append(Message(f"{status.name}: ", note, "."))
-    if linear and not intercept:
+    if linear and not (intercept or absorbed):
         notes.append("With no intercept, R² is uncentred: the fit is measured against 0, not the mean.")
     if errors is None:
         notes.append("A prior biases the estimates, so they have no standard errors; see jl.posterior.")

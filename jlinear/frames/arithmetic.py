@@ -47,6 +47,11 @@ def _in_response(side: Any) -> str | None:
 def _in_power(node: Any) -> str | None:
     """(a + b)**2 is every pair of terms. Any other power would be its base."""
     base, power = node.args
+    if not _is_number(_code(power)):
+        remedy = (
+            f"I({_code(base)}**{_code(power)}), and two crossed categories as {_code(base)}:{_code(power)}"
+        )
+        return f"in a formula, {_symbol(node)} only crosses terms; write a power as {remedy}"
     terms = list(_leaves(base))
     if _symbol(base) == "+" and not any(map(_is_number, terms)):
         return None

@@ -11,13 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from .._core.labels import Labels, check_labels, refuse_rows
 from .._core.limits import check_memory
 from .._core.messages import listed
+from .._core.sparse import Matrix
 from . import times
+from .sparse_columns import indicators, sparse_numbers, sparse_positions
 from .tables import Cells, Kind, Table, as_floats, as_numbers, finite, is_plain, lone_column, read_cells
 
+# A category with more levels than this is stored sparsely, or else refused.
 MAX_LEVELS = 1000
 # Text such as "1", "2" and "3" names groups if it has no more values than this, and they repeat.
 _MOST_CODES = 20
@@ -53,7 +57,9 @@ class Column(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """Its own name, or one for each indicator."""
+        """Its own name, or one for each indicator. An absorbed column is not encoded."""
+        if self.kind == "absorbed":
+            return []
         if self.kind != "category":
             return [self.name]
         return [f"{self.name}[{level}]" for level in self.levels[self.baseline :]]
@@ -164,27 +170,53 @@ class Encoding(NamedTuple):
     @property
     def origins(self) -> np.ndarray:
         """What was subtracted from each encoded column."""
-        if not any(column.origin or column.levels for column in self.columns):
+        if self.is_plain:
             return np.zeros(len(self.columns))
         return np.array([column.origin for column in self.columns], float)[self.sources]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every column is taken as the numbers that it holds."""
+        return all(column.kind == "number" and not column.origin for column in self.columns)
 
     def without_intercept(self) -> "Encoding":
         """The first categories keep all their indicators, as in R, or their first level would be fitted 0."""
         first = next((column for column in self.columns if column.levels), None)
         return self._replace(columns=[c._replace(baseline=c is not first) for c in self.columns])
 
-    def encode(self, table: Table, copy: bool = False, ensure_all_finite: bool = True) -> np.ndarray:
+    def encode(
+        self, table: Table, copy: bool = False, ensure_all_finite: bool = True, takes_sparse: bool = False
+    ) -> Matrix:
         """The table's numbers: float32 if its own are, and otherwise float64.
 
-        A caller that finds NaN on its own pass may spare a plain array the search for it.
+        A caller that finds NaN on its own pass may spare a plain array the search for it. One that
+        `takes_sparse` gets a sparse matrix if any column is sparse or has very many levels.
         """
         check_labels(table.name, table.labels, self.labels)
-        if table.numeric and all(column.kind == "number" and not column.origin for column in self.columns):
-            X = table.data
-            if copy or not is_plain(X):
-                X = as_floats(table.name, X, copy=copy)
-            return finite(table.name, X, table.labels) if ensure_all_finite or table.labels else X
-        return self.join(table.columns())
+        stored = sparse_positions(table) if takes_sparse else ()
+        if table.numeric and self.is_plain and len(stored) in (0, len(self.columns)):
+            return plain_numbers(table, len(stored) > 0, copy, ensure_all_finite)
+        used = [j for j, column in enumerate(self.columns) if column.kind != "absorbed"]
+        if len(stored) or any(len(column.levels) > MAX_LEVELS for column in self.columns):
+            return self._sparsely(table, used, set(stored))
+        return Encoding([self.columns[j] for j in used]).join(table.columns(used))
+
+    def _sparsely(self, table: Table, used: Sequence[int], stored: set[int]) -> Matrix:
+        """The columns in use as one sparse matrix. Those that are `stored` so are never made dense."""
+        plain = [j for j in used if j in stored and Encoding([self.columns[j]]).is_plain]
+        others = sorted(set(used) - set(plain))
+        blocks = []
+        if plain:
+            blocks.append(finite(table.name, sparse_numbers(table, plain)))
+        for j, cells in zip(others, table.columns(others), strict=True):
+            column = self.columns[j]
+            if column.kind == "category":
+                blocks.append(indicators(column.codes(cells), len(column.levels))[:, int(column.baseline) :])
+            else:
+                blocks.append(scipy.sparse.csr_array(column.encode(cells)))
+        owners = np.repeat(plain + others, [len(self.columns[j].names) for j in plain + others])
+        X = scipy.sparse.hstack(blocks, format="csr")[:, np.argsort(owners, kind="stable")]
+        return X if X.dtype == np.float32 else X.astype(float, copy=False)
 
     def join(self, columns: Sequence[Cells]) -> np.ndarray:
         """The encoded columns, side by side."""
@@ -197,25 +229,53 @@ class Encoding(NamedTuple):
         return X if X.dtype == np.float32 else X.astype(float, copy=False)
 
 
-def learn(table: Table, *, intercept: bool = True, shift: bool = True, unused: bool = False) -> Encoding:
+def plain_numbers(table: Table, stored_sparsely: bool, copy: bool, ensure_all_finite: bool) -> Matrix:
+    """`Encoding.encode` for a table of numbers that are taken as they are."""
+    X = table.data
+    if stored_sparsely:
+        X = sparse_numbers(table, range(X.shape[1]))
+    elif copy or not is_plain(X):
+        X = as_floats(table.name, X, copy=copy)
+    return finite(table.name, X, table.labels) if ensure_all_finite or table.labels else X
+
+
+def learn(
+    table: Table,
+    *,
+    intercept: bool = True,
+    shift: bool = True,
+    unused: bool = False,
+    takes_sparse: bool = False,
+    absorbed: Sequence[int] = (),
+) -> Encoding:
     """What the table's columns mean.
 
     Args:
         intercept: Whether the model has one. It stands for each first level, and lies at each first date.
         shift: Whether the model's answers are the same from any origin.
         unused: Keep the levels that a column declares and no row has, since later rows may.
+        takes_sparse: Whether the model does, so that a category may have any number of levels.
+        absorbed: The positions of the columns that are left to the model.
     """
     count = table.data.shape[1]
     named = table.labels not in (None, tuple(range(count)))
     names = [str(label) for label in table.labels or ()] if named else [f"x{j}" for j in range(count)]
-    if table.numeric and not table.has_huge_integers():
-        return Encoding([Column(name) for name in names], table.labels)
-    parts = table.columns()
-    columns = [
-        learn_column(name, cells, intercept, shift, unused, table.labels is not None)
-        for name, cells in zip(names, parts, strict=True)
-    ]
-    numbers = (as_numbers(cells)[0] for c, cells in zip(columns, parts, strict=True) if c.kind == "number")
+    columns = [Column(name) for name in names]
+    for j in absorbed:
+        columns[j] = Column(names[j], "absorbed")
+    stored = sparse_positions(table)
+    if len(stored) == count or (table.numeric and not table.has_huge_integers()):
+        return Encoding(columns, table.labels)
+    others = sorted(set(range(count)) - set(stored) - set(absorbed))
+    parts = dict(zip(others, table.columns(others), strict=True))
+    for j, cells in parts.items():
+        columns[j] = learn_column(names[j], cells, intercept, shift, unused, table.labels is not None)
+        if len(columns[j].levels) > MAX_LEVELS and not takes_sparse:
+            raise ValueError(
+                f"{cells.where} has {len(columns[j].levels):,} levels, and the most is {MAX_LEVELS:,}; merge "
+                "the rare ones"
+            )
+    numbers = (as_numbers(cells)[0] for j, cells in parts.items() if columns[j].kind == "number")
     encoding = Encoding(columns, table.labels)
     return encoding if intercept or any(map(is_constant, numbers)) else encoding.without_intercept()
 
@@ -309,10 +369,6 @@ def learn_levels(name: str, cells: Cells, unused: bool = False) -> Column:
     else:
         refuse_rows(cells.where, pd.isna(cells.values), "holds NaN")
         levels = tuple(sorted(present))
-    if len(levels) > MAX_LEVELS:
-        raise ValueError(
-            f"{cells.where} has {len(levels):,} levels, and the most is {MAX_LEVELS:,}; merge the rare ones"
-        )
     return Column(name, "category", levels=levels)
 
 

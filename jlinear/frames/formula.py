@@ -16,11 +16,14 @@ import cloudpickle
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from .._core.labels import check_indexes
 from .._core.messages import listed
+from .._core.sparse import Matrix, dense
 from . import syntax
-from .encoding import Column, learn_column, learn_levels
+from .absorbed import positions_in, read_absorb
+from .encoding import MAX_LEVELS, Column, learn_column, learn_levels
 from .tables import Cells, Table, finite, read_table
 
 _RESPONSE = "the formula's response"
@@ -43,7 +46,7 @@ class Side(NamedTuple):
         """The columns that it reads, by name: floats, and categories with the levels that the fit had."""
         meanings = [Column(**column) for column in self.columns]
         found = {}
-        for column, cells in zip(meanings, _cells(X, [c.name for c in meanings], self.source), strict=True):
+        for column, cells in zip(meanings, cells_of(X, [c.name for c in meanings], self.source), strict=True):
             if column.levels:
                 levels = pd.Index(column.levels, tupleize_cols=False)
                 found[column.name] = pd.Categorical.from_codes(column.codes(cells), levels)
@@ -51,12 +54,20 @@ class Side(NamedTuple):
                 found[column.name] = column.encode(cells)[:, 0].astype(float)
         return pd.DataFrame(found, index=range(len(X)))
 
-    def matrix(self, values: pd.DataFrame, check: bool = True) -> np.ndarray:
-        """The terms at those values, without the intercept: (rows, names). `check` refuses NaN."""
+    def matrix(self, values: pd.DataFrame, check: bool = True) -> Matrix:
+        """The terms at those values, without the intercept: (rows, names). `check` refuses NaN.
+
+        They are sparse if a category has very many levels.
+        """
         with syntax.explained(self._hints):
-            matrix = np.asarray(self._evaluate(values), float)[:, self.intercept :]
-        if len(matrix) != len(values):
-            raise ValueError(f"the formula gives {len(matrix)} rows, but X has {len(values)}")
+            matrix = self._evaluate(values)
+            if self.spec.output == "sparse":
+                matrix = scipy.sparse.csr_array(matrix.tocsr(), dtype=float)
+            else:
+                matrix = np.asarray(matrix, float)
+        matrix = matrix[:, self.intercept :]
+        if matrix.shape[0] != len(values):
+            raise ValueError(f"the formula gives {matrix.shape[0]} rows, but X has {len(values)}")
         if check:
             finite(_RESPONSE if self.source == _RESPONSE else "the formula", matrix, tuple(self.names))
         return matrix
@@ -79,6 +90,13 @@ class Side(NamedTuple):
         """The term that each column of `matrix` belongs to."""
         owners = [syntax.shown(term) for term, columns in self.spec.term_indices.items() for _ in columns]
         return owners[self.intercept :]
+
+    def columns_from(self, position: int) -> tuple[np.ndarray, bool]:
+        """The columns of `matrix` that one of the frame's enters, and whether no other enters them too."""
+        name = self.columns[position]["name"]
+        terms = [term for term in self.spec.term_indices if name in syntax.variables([term])]
+        own = np.array([j for term in terms for j in self.spec.term_indices[term]], int)
+        return own - self.intercept, syntax.variables(terms) == [name]
 
     def levels(self, position: int) -> Sequence[Hashable]:
         """The levels that a column had at the fit. There are none if the formula takes it as a number."""
@@ -122,22 +140,36 @@ class Side(NamedTuple):
         return found
 
 
-def learn_formula(text: Any, X: Any, intercept: bool) -> dict[str, Any]:
+def learn_formula(text: Any, X: Any, intercept: bool, absorb: Any = None) -> dict[str, Any]:
     """The formula's parts, in plain containers, so that a pickle names none of the classes here."""
-    sides = syntax.parse(text, column_names(X), intercept, _callers_variables())
+    sides = syntax.parse(text, column_names(X), intercept, _callers_variables(), _absorbed_names(X, absorb))
     try:
         borrowed = cloudpickle.dumps({syntax.variable_key(name): v for name, v in sides.borrowed.items()})
     except (TypeError, pickle.PicklingError) as error:
         raise ValueError(
             f"the fit must keep the variables {list(sides.borrowed)}, and cannot: {error}"
         ) from None
-    known = {"text": text, "response": sides.target, "offset": None}
+    known = {"text": text, "response": sides.target, "offset": None, "absorbed": sides.absorbed}
     if sides.response and sides.target is None:
         known["response"] = tuple(_learn_side(sides.response, X, borrowed, _RESPONSE))
     if sides.offsets:
         known["offset"] = tuple(_learn_side(sides.offsets, X, borrowed, "X"))
     known["terms"] = tuple(_learn_side(sides.terms, X, borrowed, "X"))
     return known
+
+
+def columns_read(text: Any, X: Any, absorb: Any) -> list[str]:
+    """The names of all the columns that a formula reads."""
+    sides = syntax.parse(text, column_names(X), True, _callers_variables(), _absorbed_names(X, absorb))
+    terms = [*(sides.response or ()), *sides.terms, *sides.offsets]
+    return syntax.variables(terms) + [name for columns in sides.absorbed for name in columns]
+
+
+def _absorbed_names(X: Any, absorb: Any) -> list[str]:
+    if absorb is None:
+        return []
+    names = column_names(X)
+    return [names[j] for j in positions_in(read_table("X", X), read_absorb(absorb))]
 
 
 def with_variables(text: Any, X: Any) -> Any:
@@ -178,7 +210,7 @@ def response(known: str | tuple, X: Any, labels: bool) -> Any:
 def refuse_leak(side: Side, X: Any, y: Any) -> None:
     """With y given apart, a dot takes in every column, and y may still be among them."""
     names = [column["name"] for column in side.columns]
-    for name, cells in zip(names, _cells(X, names, "X"), strict=True):
+    for name, cells in zip(names, cells_of(X, names, "X"), strict=True):
         if np.array_equal(cells.values, np.ravel(y)):
             raise ValueError(
                 f"the column {name!r} is y itself; drop it from X, or end the formula with - {name}"
@@ -188,7 +220,7 @@ def refuse_leak(side: Side, X: Any, y: Any) -> None:
 def column_names(X: Any) -> list[str]:
     if isinstance(X, pd.DataFrame) and len(X):  # It needs no column, if the caller has the variables.
         return list(map(str, X.columns))
-    labels = read_table("X", X).labels
+    labels = read_table("X", X, takes_sparse=True).labels
     if labels is None:
         raise ValueError("a formula names columns, so X must be a data frame")
     return list(map(str, labels))
@@ -215,7 +247,7 @@ def _learn_side(terms: Any, X: Any, borrowed: bytes, source: str) -> Side:
     keys = [syntax.column_key(name) for name in names]
     code = " ".join(syntax.factors(terms))
     columns = []
-    for name, key, cells in zip(names, keys, _cells(X, names, source), strict=True):
+    for name, key, cells in zip(names, keys, cells_of(X, names, source), strict=True):
         as_levels = syntax.taken_as_levels(terms).count(name)
         if as_levels == code.count(key) or (as_levels and cells.values.dtype == object):
             columns.append(learn_levels(name, cells))
@@ -226,7 +258,12 @@ def _learn_side(terms: Any, X: Any, borrowed: bytes, source: str) -> Side:
     start = min((column.start for column in columns if column.kind == "date"), default=0)
     columns = [column._replace(start=start) if column.kind == "date" else column for column in columns]
 
-    spec = ModelSpec(formula=terms, na_action="ignore", output="numpy")
+    output = "numpy"
+    if many := [column for column in columns if len(column.levels) > MAX_LEVELS]:
+        if source == _RESPONSE:
+            raise ValueError(f"{source} has {len(many[0].levels):,} levels, and the most is {MAX_LEVELS:,}")
+        output = "sparse"
+    spec = ModelSpec(formula=terms, na_action="ignore", output=output)
     side = Side(spec, [column._asdict() for column in columns], keys, borrowed, source)
     values = side.values(X)
     with syntax.explained(side._hints):
@@ -240,9 +277,10 @@ def _refuse_summaries(side: Side, values: pd.DataFrame) -> None:
     """A term such as x - x.mean() would be worked out anew from the rows to predict."""
     whole = side.matrix(values)
     sums = whole.sum(axis=1)
+    sizes = dense(abs(whole).max(axis=0)).ravel()
     for rows in [sums.argmin()], [sums.argmax()], np.arange(len(sums))[:-1000:-3]:
         part = side.matrix(values.iloc[rows].reset_index(drop=True), check=False)
-        same = np.abs(part - whole[rows]).max(axis=0) <= _SAME * np.abs(whole).max(axis=0)
+        same = dense(abs(part - whole[rows]).max(axis=0)).ravel() <= _SAME * sizes
         if not same.all():
             raise ValueError(
                 f"the term {side.names[same.argmin()]!r} depends on other rows than its own, so new rows "
@@ -250,7 +288,7 @@ def _refuse_summaries(side: Side, values: pd.DataFrame) -> None:
             )
 
 
-def _cells(X: Any, wanted: Sequence[str], source: str) -> list[Cells]:
+def cells_of(X: Any, wanted: Sequence[str], source: str) -> list[Cells]:
     if not wanted:
         return []
     return _chosen(X, wanted, source).columns()

@@ -72,12 +72,12 @@ def row_values(name: str, values: Any, X: np.ndarray) -> np.ndarray | None:
         return None
     lone = np.isscalar(values) or getattr(values, "shape", None) == ()
     if lone:
-        values = np.full(len(X), unmasked(name, values))
+        values = np.full(X.shape[0], unmasked(name, values))
     values = responses(values, name=name)[0]
     if values.ndim != 1:
         raise ValueError(f"{name} must have one number for each row, but its shape is {values.shape}")
-    if len(values) != len(X):
-        raise ValueError(f"{name} has {len(values)} rows, but X has {len(X)}")
+    if len(values) != X.shape[0]:
+        raise ValueError(f"{name} has {len(values)} rows, but X has {X.shape[0]}")
     if lone:
         return values.astype(X.dtype)
     return values.astype(np.promote_types(X.dtype, values.dtype))

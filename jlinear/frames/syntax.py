@@ -41,6 +41,7 @@ class Sides(NamedTuple):
     offsets: Any
     borrowed: dict[str, Any]  # the caller's variables that it reads, by name
     dotted: bool  # whether a dot stands for the other columns
+    absorbed: list[list[str]]  # the columns that each category after the | crosses
 
     @property
     def target(self) -> str | None:
@@ -91,10 +92,17 @@ def shown(text: object) -> str:
     return re.sub(_KEY, spelled, re.sub(rf"{TRUTH}\((\w+)\)", r"\1", str(text)))
 
 
-def parse(text: Any, names: Sequence[str], intercept: bool = True, scope: Mapping[str, Any] = {}) -> Sides:
+def parse(
+    text: Any,
+    names: Sequence[str],
+    intercept: bool = True,
+    scope: Mapping[str, Any] = {},
+    absorb: Sequence[str] = (),
+) -> Sides:
     """A formula over columns of these names, and the variables in `scope`.
 
-    A dot stands for each column that neither the response nor an offset reads.
+    A dot stands for each column that is not absorbed, and that neither the response nor an offset reads.
+    `absorb` names columns to absorb beside any after a |.
     """
     from formulaic import SimpleFormula
 
@@ -104,10 +112,14 @@ def parse(text: Any, names: Sequence[str], intercept: bool = True, scope: Mappin
     tree = _tree(keyed, names)
     if slip := find_slip(tree):
         raise ValueError(shown(slip))
-    response, terms = _terms(keyed, names)
+    response, terms, absorbed = _terms(keyed, names)
+    absorbed += [[name] for name in absorb if [name] not in absorbed]
+    intercept = intercept or bool(absorbed)  # The effects stand for it, and for each first level.
     offsets = SimpleFormula([term for term in terms if _is_offset(term)])
-    taken = variables(response or ()) + variables(offsets)
-    _, terms = _terms(keyed, [name for name in names if name not in taken])
+    taken = (
+        variables(response or ()) + variables(offsets) + [name for columns in absorbed for name in columns]
+    )
+    terms = _terms(keyed, [name for name in names if name not in taken])[1]
     kept = [term for term in terms if not _is_offset(term) and (intercept or term != "1")]
     if any(_is_offset_call(code) for code in factors(kept)):
         raise ValueError(
@@ -117,7 +129,7 @@ def parse(text: Any, names: Sequence[str], intercept: bool = True, scope: Mappin
         raise ValueError(f"{shown(min(twice))} is on both sides of the ~, so it would explain itself")
     if not kept or not text.rpartition("~")[2].strip():
         raise ValueError("the formula leaves nothing to fit; for the mean alone, write y ~ 1")
-    return Sides(response, SimpleFormula(kept), offsets, borrowed, has_dot(tree))
+    return Sides(response, SimpleFormula(kept), offsets, borrowed, has_dot(tree), absorbed)
 
 
 @contextlib.contextmanager
@@ -160,17 +172,31 @@ def _context(available: Sequence[str]) -> dict[str, Any]:
     return {"__formulaic_variables_available__": [column_key(name) for name in available]}
 
 
-def _terms(keyed: str, available: Sequence[str]) -> tuple[Any, Any]:
-    """The left side, or None, and the right side."""
+def _terms(keyed: str, available: Sequence[str]) -> tuple[Any, Any, list[list[str]]]:
+    """The left side, or None, the right side, and the columns of each category after a |."""
     from formulaic import Formula, SimpleFormula
 
     with explained():
         whole = Formula.from_spec(keyed, context=_context(available))
     left = getattr(whole, "lhs", None)
     right = getattr(whole, "rhs", whole)
+    if left is None and not isinstance(right, SimpleFormula | tuple):
+        right = right.root
+    categories: Any = ()
+    if isinstance(right, tuple) and len(right) == 2:
+        right, categories = right
     if not all(side is None or isinstance(side, SimpleFormula) for side in (left, right)):
-        raise ValueError("the formula has several parts; write it as response ~ terms, with no |")
-    return left, right
+        raise ValueError("the formula has too many parts; write it as response ~ terms | absorbed categories")
+    return left, right, [_absorbed_columns(term) for term in categories if term != "1"]
+
+
+def _absorbed_columns(term: Any) -> list[str]:
+    for code in factors([term]):
+        if not re.fullmatch(_KEY, code.removeprefix("C(").removesuffix(")")):
+            raise ValueError(
+                f"only columns, and pairs such as a:b, may follow the |; make {shown(code)} a column"
+            )
+    return variables([term])
 
 
 def _with_keys(text: str, names: Sequence[str], scope: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -1,7 +1,7 @@
 """Frames, arrays and lists as columns that are free of the library that held them."""
 
 import datetime
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import narwhals as nw
@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 from sklearn.utils.validation import check_array
 
-from .._core.checks import native
+from .._core import sparse
+from .._core.checks import check_finite, check_rows, native
 from .._core.labels import (
     Labels,
     check_present,
@@ -23,7 +24,7 @@ from .._core.labels import (
 from .._core.precision import check_digits
 from .times import is_huge, unit_of
 
-Kind = Literal["number", "date", "duration", "category"]
+Kind = Literal["number", "date", "duration", "category", "absorbed"]
 # Anything else, such as integers, booleans or float16, becomes the first of these.
 _FLOATS = (np.float64, np.float32, np.longdouble)
 
@@ -57,15 +58,20 @@ class Table(NamedTuple):
     labels: Labels | None
     numeric: bool  # whether every column's type says that it holds numbers
 
-    def columns(self) -> list[Cells]:
+    def columns(self, positions: Sequence[int] | None = None) -> list[Cells]:
+        """All the columns, or those at these positions."""
+        labels = self.labels or range(self.data.shape[1])
+        if positions is None:
+            positions = range(len(labels))
         if self.labels is None:
-            parts = list(self.data.T)
+            parts = [sparse.dense(self.data[:, [j]])[:, 0] for j in positions]
         elif isinstance(self.data, pd.DataFrame):
-            parts = [part for _, part in self.data.items()]
+            parts = [self.data.iloc[:, j] for j in positions]
         else:
-            parts = nw.from_native(self.data, eager_only=True).to_arrow().columns
-        named = zip(self.labels or range(len(parts)), parts, strict=True)
-        return [read_cells(f"column {label!r} of {self.name}", part) for label, part in named]
+            every = nw.from_native(self.data, eager_only=True).to_arrow().columns
+            parts = [every[j] for j in positions]
+        named = zip(positions, parts, strict=True)
+        return [read_cells(f"column {labels[j]!r} of {self.name}", part) for j, part in named]
 
     def has_huge_integers(self) -> bool:
         """Whether float64 would round a column of whole numbers. No other column is read."""
@@ -79,10 +85,14 @@ class Table(NamedTuple):
         return any(is_huge(frame[name].drop_nulls().to_numpy()) for name in wide)
 
 
-def read_table(name: str, X: Any) -> Table:
+def read_table(name: str, X: Any, takes_sparse: bool = False) -> Table:
     """A pandas or Polars frame, an array or a list of rows, with at least one row and one column."""
-    if hasattr(X, "todense"):
-        raise ValueError(f"{name} is sparse, and jlinear needs dense data; convert it with .toarray()")
+    if sparse.is_sparse(X):
+        if not takes_sparse:
+            raise ValueError(f"{name} is sparse, and this call needs dense data; convert it with .toarray()")
+        matrix = sparse.to_scipy(sparse.read(name, X))
+        check_rows(matrix)
+        return Table(name, matrix, None, True)
     if nw.dependencies.is_polars_lazyframe(X):
         raise ValueError(f"{name} is a lazy frame; pass {name}.collect()")
     if isinstance(X, pd.DataFrame):
@@ -205,7 +215,10 @@ def as_floats(name: str, given: Any, **options: Any) -> np.ndarray:
 
 
 def finite(name: str, array: np.ndarray, labels: Labels | None = None) -> np.ndarray:
-    """The array, if it holds no NaN or infinity."""
+    """The array, if it holds no NaN or infinity. It may be sparse."""
+    if sparse.is_sparse(array):
+        check_finite(**{name: array})
+        return array
     with np.errstate(all="ignore"):
         suspect = not np.isfinite(array.sum())  # A sum needs no memory.
     if suspect:

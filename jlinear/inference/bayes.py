@@ -23,7 +23,7 @@ from ..models.model import Model
 from ..models.priors import Prior
 from ..solvers.factor import kept, orthonormalise
 from ..solvers.fit import fit
-from ..solvers.inputs import check_model, read_model, read_prior, read_rows, to_device
+from ..solvers.inputs import check_columns, check_model, read_any_rows, read_model, read_prior, to_device
 from ..solvers.optimum import Fit
 from .baseline import Baseline, baseline
 from .likelihood import project
@@ -130,12 +130,13 @@ def posterior(
             precision `prior.precision / σ²`.
     """
     check_model(model, "posterior")
-    rows = read_rows(X, y, weights, offset)
+    rows = read_any_rows(X, y, weights, offset)
+    check_columns(rows.X)
     model, noise = read_model(model, [rows], offset), check_noise(model, prior, noise_variance)
     prior = penalty(Prior() if prior is None else prior, noise)
     result = fit(model, **rows._asdict(), prior=prior, intercept=intercept, start=start, curvature=True)
     dtype = result.theta.dtype
-    targets = to_device(rows._replace(X=None, offset=None), dtype, len(rows.X))
+    targets = to_device(rows._replace(X=None, offset=None), dtype, len(rows.y))
     base = baseline(model, targets, False, deviance=False)
     found = from_fit(model, result, read_prior(model, prior, rows.X.shape[1], intercept, dtype), base, noise)
     return found if model in (linear, logistic) else LaplacePosterior(*found)

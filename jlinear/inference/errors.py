@@ -3,9 +3,13 @@
 The classical covariance is the inverse Hessian H⁻¹. A sandwich, H⁻¹ M H⁻¹, takes the meat M from the rows'
 scores, and so does not trust the model's noise. It treats a row as one observation whatever its weight, so
 the scale of the weights does not matter.
+
+Clusters in two ways are those of Cameron, Gelbach and Miller (2011), "Robust inference with multiway
+clustering": the meats of the two ways are added, and that of their pairs is taken off.
 """
 
 import enum
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -21,20 +25,13 @@ from ..models.model import Model
 from ..solvers.optimum import Fit
 from . import freedom, jackknife, serial, variance
 from .freedom import Influence
-from .groups import read_groups
+from .groups import read_clusters
 from .scores import Scores, is_spare, root_of_meat, root_of_sums
 
 # The power of 1 − leverage that divides a squared residual.
 _POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 CLUSTERED = ("cluster", "CR1")
 ERRORS = ("auto", "classical", *_POWERS, *CLUSTERED, "HAC")
-
-
-class Errors(NamedTuple):
-    """A kind of errors, as it is compiled."""
-
-    kind: str
-    size: int | None = None  # the lags if they are given, or a bound on the number of groups
 
 
 class Reason(enum.IntEnum):
@@ -45,6 +42,20 @@ class Reason(enum.IntEnum):
     VARIANCE_DISAGREES = 2
     NO_LIKELIHOOD = 3
     SURVEY_WEIGHTS = 4
+    CLASS_WEIGHTS = 5
+    ABSORBED = 6
+
+
+class Errors(NamedTuple):
+    """A kind of errors, as it is compiled."""
+
+    kind: str
+    size: int | None = None  # the lags if they are given, or a bound on the number of groups
+    distrust: Reason | None = None  # why "auto" must give a sandwich, without a test
+
+    def robust(self, reason: Reason) -> "Errors":
+        """The same, for a fit whose classical errors are not to be chosen unasked."""
+        return self._replace(distrust=reason)
 
 
 class Sandwich(NamedTuple):
@@ -69,10 +80,10 @@ def read_errors(kind: str, groups: Any, lags: Any, rows: Rows) -> tuple[Errors, 
     if kind in CLUSTERED:
         if groups is None:
             raise ValueError(f"errors={kind!r} needs groups=, with each row's label")
-        codes = read_groups(groups, rows)
+        codes = read_clusters(groups, rows)
         if not isinstance(codes, np.ndarray):
             return Errors(kind, count), codes
-        return Errors(kind, 1 << int(codes.max()).bit_length()), codes
+        return Errors(kind, 1 << int(codes.reshape(count, -1)[:, :2].max()).bit_length()), codes
     if lags is None:
         return Errors(kind), None
     check_count("lags", lags, least=0)
@@ -88,7 +99,7 @@ def sandwich(model: Model, fit: Fit, rows: Rows, errors: Errors, groups: Array |
         return None
     scores = Scores(model, fit, rows)
     if errors.kind == "auto":
-        found = _automatic(scores)
+        found = _automatic(scores, errors.distrust)
     elif errors.kind == "HAC":
         found = _serial(scores, errors.size)
     elif groups is None:
@@ -98,12 +109,14 @@ def sandwich(model: Model, fit: Fit, rows: Rows, errors: Errors, groups: Array |
     return found._replace(root=matmul(fit.factor, found.root), reason=jnp.int32(found.reason))
 
 
-def _automatic(scores: Scores) -> Sandwich:
+def _automatic(scores: Scores, distrust: Reason | None) -> Sandwich:
     model = scores.model
     copies = jnp.sign(scores.weights)
     if not model.is_likelihood:
+        distrust = Reason.NO_LIKELIHOOD
+    if distrust is not None:
         root, influence = jackknife.of_rows(scores, copies)
-        return Sandwich(root, influence, Reason.NO_LIKELIHOOD.value)
+        return Sandwich(root, influence, distrust.value)
 
     fixed = jax.lax.stop_gradient(scores)
     survey = jnp.array(False)
@@ -142,16 +155,45 @@ def _white(scores: Scores, kind: str) -> Sandwich:
 
 def _clustered(scores: Scores, errors: Errors, groups: Array) -> Sandwich:
     size = errors.size or 0
-    clusters = jnp.sign(jax.ops.segment_sum(scores.weights, groups, size)).sum()
+    ways = [groups] if groups.ndim == 1 else [groups[:, 0], groups[:, 1]]
+    counts = jnp.array([jnp.sign(jax.ops.segment_sum(scores.weights, way, size)).sum() for way in ways])
+    clusters = counts.min()
     others = jnp.where(clusters > 1, clusters - 1, jnp.nan)
-    if errors.kind == "cluster":
-        root, influence = jackknife.of_clusters(scores, groups, size)
-        return Sandwich(
-            root * jnp.sqrt(others / clusters), influence._replace(most=others), clusters=clusters
-        )
-    root = root_of_sums(jax.ops.segment_sum(scores.gradients, groups, size))
-    correction = clusters / others * (scores.used - 1) / (scores.used - scores.rank)
-    return Sandwich(root * jnp.sqrt(correction), clusters=clusters)
+
+    def plain_root(way: Array, size: int) -> Array:
+        return root_of_sums(jax.ops.segment_sum(scores.gradients, way, size))
+
+    if errors.kind == "CR1":
+        root = plain_root(ways[0], size)
+        if len(ways) > 1:
+            meat = _square(root) + _square(plain_root(ways[1], size))
+            root = _positive_root(meat - _square(plain_root(groups[:, 2], len(groups))))
+        correction = clusters / others * (scores.used - 1) / (scores.used - scores.rank)
+        return Sandwich(root * jnp.sqrt(correction), clusters=clusters)
+
+    roots, influences = zip(*(jackknife.of_clusters(scores, way, size) for way in ways), strict=True)
+    roots = tuple(root * jnp.sqrt((count - 1) / count) for root, count in zip(roots, counts, strict=True))
+    root = roots[0]
+    influence = influences[0]
+    if len(ways) > 1:
+        # Each way adds only what it has beyond the pairs' own noise, so the result is at least either alone.
+        shared = plain_root(groups[:, 2], len(groups))
+        beyond = [_positive_root(_square(root) - _square(shared)) for root in roots]
+        root = root_of_sums(jnp.hstack([shared, *beyond]).T)
+        influence = jax.tree.map(functools.partial(jnp.where, counts[0] <= counts[1]), *influences)
+        influence = influence._replace(unseen=influences[0].unseen + influences[1].unseen)
+    return Sandwich(root + 0 * others, influence._replace(most=others), clusters=clusters)
+
+
+def _square(root: Array) -> Array:
+    return matmul(root, root.T)
+
+
+def _positive_root(meat: Array) -> Array:
+    """A root of a difference of meats, without the directions in which that is negative."""
+    values, vectors = jnp.linalg.eigh(meat)
+    positive = values > 0
+    return vectors * jnp.where(positive, jnp.sqrt(jnp.where(positive, values, 1)), 0 * values)[None]
 
 
 def _serial(scores: Scores, lags: int | None) -> Sandwich:

@@ -12,6 +12,25 @@ from .._core.labels import check_present, refuse_rows, unmasked
 from .._core.precision import Numbers
 
 
+def read_clusters(groups: Any, rows: Rows) -> Numbers:
+    """`read_groups`. Two columns of labels give three of numbers, of which the last is for their pairs."""
+    shape = getattr(groups, "shape", None) or np.array(groups, object).shape
+    if len(shape) != 2 or shape[1] < 2:
+        return read_groups(groups, rows)
+    if shape[1] > 2:
+        raise ValueError(f"groups has {shape[1]} columns, and clusters may be in one or two ways")
+    if isinstance(groups, list | tuple):
+        groups = np.array(groups, object)
+    by_position = getattr(groups, "iloc", groups)
+    first, second = (read_groups(by_position[:, way], rows) for way in range(2))
+    if isinstance(first, np.ndarray):
+        pairs = np.unique(first.astype(np.int64) * len(first) + second, return_inverse=True)[1]
+        return np.column_stack([first, second, pairs.astype(np.int32)])
+    both = jnp.column_stack([first, second])
+    pairs = jnp.unique(both, axis=0, return_inverse=True, size=len(both))[1]
+    return jnp.column_stack([both, pairs.ravel().astype(jnp.int32)])
+
+
 def read_groups(groups: Any, rows: Rows) -> Numbers:
     """Each row's group, numbered from 0 in sorted order. Labels may be text or dates, unless traced."""
     if not isinstance(groups, jax.core.Tracer):
@@ -33,7 +52,7 @@ def read_groups(groups: Any, rows: Rows) -> Numbers:
     check_present("groups", groups)
     check_finite(groups=groups if groups.dtype.kind == "f" else None)
     try:
-        labels, codes = np.unique(groups, return_inverse=True)
+        labels, codes = _numbered(groups)
     except TypeError:
         raise ValueError("groups mixes labels of different types") from None
     blank = [isinstance(label, str) and not label.strip() for label in labels]
@@ -45,3 +64,11 @@ def read_groups(groups: Any, rows: Rows) -> Numbers:
             "groups has only one group with weight, and the spread between groups takes at least two"
         )
     return codes.astype(np.int32)
+
+
+def _numbered(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted labels, and each row's place among them. Small whole numbers need no sorting."""
+    if groups.dtype.kind != "i" or groups.min() < 0 or groups.max() > 4 * len(groups):
+        return np.unique(groups, return_inverse=True)
+    present = np.bincount(groups) > 0
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[groups]

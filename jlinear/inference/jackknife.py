@@ -31,7 +31,7 @@ def of_rows(scores: Scores, copies: Array) -> tuple[Array, Influence]:
     left = jnp.where(spare, 1 - leverages, 1)
     # A row that fits itself has no residual, so it is taken to be as noisy as the others.
     dispersion = jnp.sum(scores.errors**2 / (left * copies)[None]) / jnp.sum(
-        jnp.trace(scores.curvatures), where=spare
+        scores.own_curvatures.sum(axis=0), where=spare
     )
     meat = scores.total(jnp.where(spare, 1 / (copies * left**2), 0), jnp.where(spare, 0, dispersion))
 
@@ -55,7 +55,7 @@ def _influence_of_rows(scores: Scores, leverages: Array, copies: Array) -> Influ
     sizes = jnp.where((copies == 1) & (scores.model.outputs == 1), leverages, 0)
     sizes, heavy = jax.lax.top_k(sizes, freedom.room(len(sizes), _ROWS, len(stretch)))
     shares = matmul(scores.X[heavy], factor[: scores.X.shape[1]])
-    shares *= jnp.sqrt(jnp.where(sizes > 0, scores.curvatures[0, 0, heavy], 0))[:, None]
+    shares *= jnp.sqrt(jnp.where(sizes > 0, scores.own_curvatures[0, heavy], 0))[:, None]
     inflation = jnp.where(is_spare(1 - sizes), jax.lax.rsqrt(1 - sizes), 0)
     rest = scores.total(of_hessians=leverages.at[heavy].add(-sizes))
     return Influence(stretch, shares[:, None], inflation[:, None], rest, jnp.zeros_like(rest))
@@ -90,17 +90,17 @@ def of_clusters(scores: Scores, groups: Array, size: int) -> tuple[Array, Influe
 
 def _hessians(scores: Scores, places: Array, count: int) -> Array:
     """The A of each of `count` clusters. A row whose place is `count` belongs to none of them."""
-    sides = scores.whitened.swapaxes(0, 1), scores.bent.swapaxes(0, 1)
     size = scores.fit.factor.shape[1]
     # Each row makes a matrix, so few are taken at a time.
     block = min(len(places), max(1, 2**18 // size**2))
 
     def measure(rows: Rows) -> Totals:
-        (whitened, bent), place = rows.y, rows.offset
-        products = matmul(whitened.mT, bent) * rows.weights[:, None, None]
+        y, place = rows.y
+        part = scores._replace(rows=rows._replace(y=y))
+        products = matmul(part.whitened.transpose(1, 2, 0), part.bent.swapaxes(0, 1))
         return Totals(jax.ops.segment_sum(products, place, count))
 
-    return sum_blocks(measure, Rows(scores.rows.X, sides, None, places), block).sums
+    return sum_blocks(measure, scores.rows._replace(y=(scores.rows.y, places)), block).sums
 
 
 def _spectrum(matrices: Array) -> tuple[Array, Array]:
@@ -126,8 +126,8 @@ def _inverse_of_rest_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple
 
 def _leverages_along(scores: Scores, groups: Array, sums: Array) -> Array:
     """sᵀ A s / sᵀ s for each cluster. In a light cluster, that number stands in for A."""
-    own = sums[groups][None]
-    products = jnp.sum(scores.whitened * own, axis=2) * jnp.sum(scores.bent * own, axis=2)
+    moves = scores.moves(sums[groups])
+    products = moves * scores.bend(moves)
     squares = jnp.sum(sums**2, axis=1)
     found = jax.ops.segment_sum(products.sum(axis=0), groups, len(sums)) / jnp.where(squares > 0, squares, 1)
     return jnp.where(is_spare(1 - found), found, 0)
@@ -135,7 +135,8 @@ def _leverages_along(scores: Scores, groups: Array, sums: Array) -> Array:
 
 def _own_effects(scores: Scores, groups: Array, size: int) -> Array:
     """The direction of each cluster's own intercept where the design has one, and otherwise 0."""
-    directions = jax.ops.segment_sum(scores.bent[0], groups, size)
-    information = jax.ops.segment_sum(scores.curvatures[0, 0], groups, size)
+    bends = scores.bend(jnp.zeros_like(scores.z).at[0].set(1))
+    directions = jax.ops.segment_sum(scores.in_basis(bends), groups, size)
+    information = jax.ops.segment_sum(bends[0], groups, size)
     directions *= jax.lax.rsqrt(jnp.where(information > 0, information, 1))[:, None]
     return jnp.where(is_spare(1 - jnp.sum(directions**2, axis=1, keepdims=True)), 0, directions)

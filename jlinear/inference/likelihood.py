@@ -172,7 +172,7 @@ def infer(
         errors: "auto" gives the classical errors where the model's own variance agrees with the data, and
             otherwise a sandwich. "cluster" allows the noise to be correlated within `groups`, and "HAC"
             between nearby rows. "classical", "HC0" to "HC3" and "CR1" are the usual formulas of those names.
-        groups: Each row's label.
+        groups: Each row's label, or two columns of labels for clusters in two ways.
         lags: Gives Newey and West's errors with so many lags. By default HAC chooses them from the data.
     """
     check_model(model, "infer")
@@ -223,12 +223,22 @@ def _predict(theta: Array, X: Array, errors: Uncertainty) -> tuple[Array, Array,
 
 
 @jit
-def conclude(model: Model, result: Fit, base: Baseline, constant: Array, found: Sandwich | None) -> Inference:
+def conclude(
+    model: Model,
+    result: Fit,
+    base: Baseline,
+    constant: Array,
+    found: Sandwich | None,
+    absorbed: int | None = None,
+) -> Inference:
     """The statistics of a fit that has its curvature. Without a sandwich, the errors are classical.
 
     `constant` marks the columns that make up the intercept: one, or the indicators of all the levels.
+    `absorbed` counts the parameters of any absorbed categories, which then hold the intercept.
     """
     rank = jnp.sum(~result.aliased, dtype=result.cost.dtype)
+    if absorbed is not None:
+        rank += absorbed
     df = base.rows - rank
     spare = jnp.where(df > 0, df, jnp.nan)
     deviance, null = (2 * jnp.maximum(cost - base.least_cost, 0) for cost in (result.cost, base.null_cost))
@@ -257,10 +267,12 @@ def conclude(model: Model, result: Fit, base: Baseline, constant: Array, found: 
     statistic = result.theta / stderr
 
     unexplained = deviance / jnp.where(null > 0, null, jnp.nan)
-    slopes = rank - model.outputs * constant.any().astype(rank.dtype)
+    slopes = rank - model.outputs * (constant.any() | (absorbed is not None)).astype(rank.dtype)
     f = (null - deviance) / jnp.where((slopes > 0) & (df < jnp.inf), slopes, jnp.nan) / sigma**2
     f_df = df
-    if model.dispersed and found is not None:
+    if model.dispersed and absorbed is not None:
+        f, f_df = _test_slopes(result, constant, errors)
+    elif model.dispersed and found is not None:
         f, f_df = jax.lax.cond(errors.robust, lambda: _test_slopes(result, constant, errors), lambda: (f, df))
     return Inference(
         theta=result.theta,

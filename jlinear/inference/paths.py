@@ -9,18 +9,19 @@ import numpy as np
 from jax import Array
 
 from .._core.blocks import Rows
-from .._core.checks import as_array, check_finite, is_concrete
+from .._core.checks import as_array, check_finite, check_weights, is_concrete
 from .._core.compiled import is_small, jit
 from .._core.flow import no_derivatives, scan
 from .._core.precision import Numbers, matmul, working_dtype
 from .._core.progress import report, shown
 from .._core.pure import pure
 from .._core.results import explanation, names_status
+from .._core.sparse import is_sparse, to_scipy
 from .._core.status import Status
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..models.priors import Prior
-from ..solvers.compress import compress
+from ..solvers.compress import compress, compress_blocks
 from ..solvers.inputs import (
     check_model,
     explain,
@@ -141,9 +142,22 @@ def best_strength(
 ) -> Strength:
     """The multiple of a Gaussian prior's precision at which `posterior` has the most evidence."""
     check_model(model, "best_strength")
-    noise, given = check_noise(model, prior, noise_variance), read_rows(X, y, weights, offset)
+    noise = check_noise(model, prior, noise_variance)
+    given = read_any_rows(X, y, weights, offset)
     model = read_model(model, [given], offset)
-    inputs = *_prepare(model, given, penalty(Prior(1.0) if prior is None else prior, noise), intercept), noise
+    prior = penalty(Prior(1.0) if prior is None else prior, noise)
+    dtype = working_dtype(*given)
+    if is_sparse(given.X) and model.dispersed and is_concrete(given):
+        check_finite(**given._asdict())
+        check_weights(given.weights)
+        rows = compress_blocks(given._replace(X=to_scipy(given.X)), bool(intercept))
+        rows = to_device(rows, dtype, len(rows.y))
+        prior = read_prior(model, prior, given.X.shape[1], intercept, dtype)
+        targets = to_device(Rows(None, given.y, given.weights), dtype, len(given.y))
+    else:
+        rows, prior = _prepare(model, read_rows(*given), prior, intercept)
+        targets = Rows(None, rows.y, rows.weights)
+    inputs = rows, targets, prior, noise
     reason = "best_strength has no derivatives; differentiate the log_evidence of jl.posterior instead"
     result = _best_strength(model, *no_derivatives(reason, inputs))
     explain(result.status, model, given)
@@ -233,16 +247,18 @@ def _one(
 
 
 @jit
-def _best_strength(model: Model, rows: Rows, prior: Prior, noise: Any) -> Strength:
+def _best_strength(model: Model, rows: Rows, targets: Rows, prior: Prior, noise: Any) -> Strength:
+    """The `targets` are those of the given rows, for which fewer `rows` may stand."""
     # The evidence's constant does not move its maximum, and a model may have none.
-    base = baseline(model, rows._replace(offset=None), False, deviance=False)
+    base = baseline(model, targets, False, deviance=False)
     known, base = base.constant * 0, base._replace(constant=jnp.nan_to_num(base.constant))
     rows, _ = _centred(rows, len(prior.mean) // model.outputs)
     fewest = _fewest(model, rows)
     diagonal = jnp.diagonal(prior.precision)
     # At about these strengths the prior weighs as much as a column's data.
     squares = jnp.tile(jnp.average(rows.X**2, 0, rows.weights), model.outputs)
-    matched = base.weight * squares / jnp.where(diagonal > 0, diagonal, jnp.nan)
+    weight = len(rows.y) if rows.weights is None else rows.weights.sum()
+    matched = weight * squares / jnp.where(diagonal > 0, diagonal, jnp.nan)
     matched = jnp.log(jnp.where(matched > 0, matched, jnp.nan))
     low = jnp.nan_to_num(jnp.nanmin(matched)) - _DECADES * math.log(10)
     high = jnp.nan_to_num(jnp.nanmax(matched)) + _DECADES * math.log(10)

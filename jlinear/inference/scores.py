@@ -4,6 +4,7 @@ Both are taken in the basis of the fit's `factor`, in which the whole Hessian is
 column matters, and a covariance in that basis is `factor @ meat @ factor.T` in θ's.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from ..models import chain_rule
 from ..models.chain_rule import weigh, with_intercept
 from ..models.model import Model
 from ..solvers.optimum import Fit
+from ..solvers.problem import holds_curvatures
 
 
 class Scores(NamedTuple):
@@ -75,38 +77,80 @@ class Scores(NamedTuple):
         return jnp.sum(self.curvatures[..., None] * self.whitened[None], axis=1)
 
     @property
+    def own_curvatures(self) -> Array:
+        """The diagonal of `curvatures`, with shape (outputs, rows), from few matrices at a time."""
+        if self.model.width is None:
+            return self.curvatures[0]
+        return self._map_curvatures(jnp.diagonal).T
+
+    def bend(self, moves: Array) -> Array:
+        """Each row's curvatures times its move of z. Both have shape (outputs, rows)."""
+        if self.model.width is None:
+            return self.curvatures[0] * moves
+        return self._map_curvatures(matmul, moves.T).T
+
+    def moves(self, directions: Array) -> Array:
+        """How each row's z moves along its own direction in the basis, with shape (outputs, rows)."""
+        if self.model.width is None:
+            return jnp.sum(self.whitened * directions[None], axis=2)
+        thetas = matmul(directions, self.fit.factor.T).reshape(len(directions), self.model.width, -1)
+        return jnp.sum(thetas * self.X[:, None], axis=2).T
+
+    def in_basis(self, slopes: Array) -> Array:
+        """Each row's derivative in the basis, with shape (rows, basis), from that in its z."""
+        if self.model.width is None:
+            return slopes.T * self.whitened[0]
+        return matmul(jax.lax.collapse(slopes.T[:, :, None] * self.X[:, None], 1), self.fit.factor)
+
+    @property
     def gradients(self) -> Array:
         """The scores, with shape (rows, basis)."""
-        return jnp.sum(self.errors[..., None] * self.whitened, axis=0)
+        return self.in_basis(self.errors)
 
     @property
     def leverages(self) -> Array:
         """The diagonal of the hat matrix. Where z is a vector, the mean of each row's block's diagonal."""
-        return jnp.sum(self.whitened * self.bent, axis=(0, 2)) / self.model.outputs
+        k = self.model.width
+        if k is None:
+            return jnp.sum(self.whitened * self.bent, axis=(0, 2))
+        Q, basis = chain_rule.orthonormal_columns(self.X, self.fit.factor)
+        n = Q.shape[1]
+        covariance = matmul(basis, basis.T).reshape(k, n, k, n).swapaxes(1, 2).reshape(k * k, n * n)
+
+        def leverage(curvatures: Array, q: Array) -> Array:
+            return matmul(q, matmul(matmul(curvatures.ravel(), covariance).reshape(n, n), q)) / k
+
+        return self._map_curvatures(leverage, Q, size=max(k, n))
 
     def total(self, of_squares: Array | None = None, of_hessians: Array | None = None) -> Array:
         """Σ aᵢ sᵢ sᵢᵀ + bᵢ Hᵢ over the rows' scores sᵢ and Hessians Hᵢ, given the aᵢ, the bᵢ or both."""
-        parts = []
-        if of_squares is not None:
-            parts.append(self.errors[None] * self.errors[:, None] * of_squares[None, None])
-        if of_hessians is not None:
-            parts.append(self.curvatures * of_hessians[None, None])
-        rows = Rows(self.rows.X, jnp.moveaxis(sum(parts[1:], parts[0]), -1, 0))
-        return Table(rows, len(rows.X)).total(_outer_products, self.fit.factor).sums
+        rows = Rows(self.rows.X, (self._margins.T, self.rows.y, self.weights, of_squares, of_hessians))
+        return Table(rows, len(rows.X)).total(_outer_products, self.model, self.fit.factor).sums
 
     @property
     def _margins(self) -> Array:
         return chain_rule.margins(self.X, self.fit.theta, self.rows.offset)
 
+    def _map_curvatures(self, function: Callable[..., Array], *others: Array, size: int = 0) -> Array:
+        each = self._margins, self.rows.y, self.weights
+        return chain_rule.map_curvatures(function, self.model.curvature, *each, *others, size=size)
 
-def _outer_products(block: Rows, factor: Array) -> Totals:
-    """The block's y holds a matrix of coefficients for each row."""
-    outputs = block.y.shape[-1]
-    X = with_intercept(block.X, len(factor) // outputs)
-    coefficients = jnp.moveaxis(block.y, 0, -1) * block.weights[None, None]
-    if outputs == 1:
+
+@holds_curvatures
+def _outer_products(block: Rows, model: Model, factor: Array) -> Totals:
+    """The block's y holds each row's z, y, weight, a and b."""
+    z, y, w, of_squares, of_hessians = block.y
+    k = model.outputs
+    coefficients = jnp.zeros((k, k, len(y)), factor.dtype)
+    if of_squares is not None:
+        errors = weigh(model.error, z.T, y, w).reshape(k, -1)
+        coefficients += errors[None] * errors[:, None] * of_squares[None, None]
+    if of_hessians is not None:
+        coefficients += weigh(model.curvature, z.T, y, w).reshape(k, k, -1) * of_hessians[None, None]
+    coefficients *= block.weights[None, None]
+    if k == 1:
         coefficients = coefficients[0, 0]
-    return Totals(chain_rule.hessian(X, coefficients, factor))
+    return Totals(chain_rule.hessian(with_intercept(block.X, len(factor) // k), coefficients, factor))
 
 
 def is_spare(left: Array) -> Array:

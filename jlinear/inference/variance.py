@@ -65,10 +65,12 @@ def _likelihood_disagrees(scores: Scores, squares: Array, units: Array) -> Array
     # A curvature may depend on y, and the scale must not.
     each = jnp.maximum(units, 1)
     typical = jnp.full_like(units, jnp.average(scores.rows.y, weights=units))
-    scale = 1 + jnp.abs(jnp.trace(scores._replace(rows=scores.rows._replace(y=typical)).curvatures)) / each
+    scale = (
+        1 + jnp.abs(scores._replace(rows=scores.rows._replace(y=typical)).own_curvatures.sum(axis=0)) / each
+    )
     scale = jnp.where(jnp.isfinite(scale), scale, 1)
     observed = squares / scale
-    expected = jnp.trace(scores.curvatures) / each / scale
+    expected = scores.own_curvatures.sum(axis=0) / each / scale
     dispersion = jnp.sum(units * observed) / jnp.sum(units * expected)
     noise = _Noise(observed / dispersion - expected, expected, units)
 

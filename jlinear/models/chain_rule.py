@@ -15,6 +15,10 @@ from .._core.precision import matmul
 
 OfRow = Callable[[Array, Array], Array]  # a function of one row's z and y
 
+# Beyond this many entries of z, it pays to sum over the pairs of columns, and to apply a basis afterwards.
+_FEW_OUTPUTS = 8
+_CURVATURE_ENTRIES = 2**20
+
 
 def weigh(function: OfRow, z: Array, y: Array, weights: Array) -> Array:
     """w · function(z, y) for each row. A weightless row counts as 0 even where the function is undefined."""
@@ -58,13 +62,57 @@ def hessian(X: Array, curvatures: Array, basis: Array | None = None, positive: b
             return matmul(root, root.T)
         return matmul(_transposed(curvatures[:, None] * Q), Q)
     k = len(curvatures)
+    if basis is not None and k > _FEW_OUTPUTS:
+        Q, basis = orthonormal_columns(X, basis)
+        return matmul(basis.T, matmul(hessian(Q, curvatures), basis))
     if basis is not None:
         Q = jnp.einsum("mj,ajp->amp", X, basis.reshape(k, n, -1), precision="highest")
         bent = jnp.sum(curvatures[..., None] * Q[None], axis=1)
         return matmul(_transposed(jax.lax.collapse(Q, 0, 2)), jax.lax.collapse(bent, 0, 2))
+    if k > max(n, _FEW_OUTPUTS):  # One product serves all the pairs of outputs.
+        blocks = matmul(curvatures.reshape(k * k, -1), jax.lax.collapse(X[:, :, None] * X[:, None], 1))
+        return blocks.reshape(k, k, n, n).swapaxes(1, 2).reshape(k * n, k * n)
     (left, right, pair), columns = pairs(k), _transposed(X)
     blocks = jax.lax.map(lambda entry: matmul(columns * entry[None], X), curvatures[left, right])
     return blocks[pair].swapaxes(1, 2).reshape(k * n, k * n)
+
+
+def orthonormal_columns(X: Array, basis: Array) -> tuple[Array, Array]:
+    """Columns and a basis with the same product for each output, whose sums keep their digits."""
+    fixed = jax.lax.stop_gradient(X)
+    sizes = jnp.abs(fixed).max(axis=0)
+    # A trace of each column on its own keeps the triangle invertible, whatever the rank of X.
+    trace = jnp.diag(jnp.where(sizes > 0, jnp.finfo(X.dtype).eps * sizes, 1))
+    triangle = jnp.linalg.qr(jnp.vstack([fixed, trace]), mode="r")
+    Q = jax.lax.linalg.triangular_solve(triangle, X)
+    parts = basis.reshape(-1, X.shape[1], basis.shape[1])
+    return Q, jnp.einsum("ij,ajp->aip", triangle, parts, precision="highest").reshape(basis.shape)
+
+
+def rows_at_once(outputs: int) -> int:
+    """How many rows' curvatures to hold at a time, where each is a matrix."""
+    return max(1, _CURVATURE_ENTRIES // outputs**2)
+
+
+def map_curvatures(
+    function: Callable[..., Array],
+    curvature: OfRow,
+    z: Array,
+    y: Array,
+    weights: Array,
+    *others: Array,
+    size: int = 0,
+) -> Array:
+    """A function of each row's weighted matrix of curvatures and its `others`, which have rows first.
+
+    `size` is the side of any larger matrix that the function holds for a row.
+    """
+
+    def of_row(row: tuple[Array, ...]) -> Array:
+        z, y, w, *rest = row
+        return function(jnp.where(w == 0, 0, w * curvature(z, y)), *rest)
+
+    return jax.lax.map(of_row, (z.T, y, weights, *others), batch_size=rows_at_once(max(len(z), size)))
 
 
 def _transposed(matrix: Array) -> Array:

@@ -1,12 +1,18 @@
 """Least squares sees its rows only through a few equivalent ones: the R of their QR factorisation."""
 
+import operator
 from typing import Any
 
+import jax
 import numpy as np
 
 from .._core.blocks import Rows
 from .._core.precision import namespace
+from .._core.sparse import dense_blocks
+from .inputs import check_columns
 from .optimum import Fit
+
+_BLOCK_ENTRIES = 2**22
 
 
 def compress(rows: Rows) -> Rows:
@@ -16,6 +22,19 @@ def compress(rows: Rows) -> Rows:
     both = both if rows.weights is None else xp.sqrt(rows.weights)[:, None] * both
     R = xp.linalg.qr(both, mode="r")
     return Rows(R[:, :-1], R[:, -1])
+
+
+def compress_blocks(rows: Rows, intercept: bool) -> Rows:
+    """`compress` in float64 for concrete rows, whose X may be sparse. An intercept gets a column."""
+    check_columns(rows.X)
+    columns = rows.X.shape[1]
+    targets = jax.tree.map(lambda array: np.asarray(array, float), rows._replace(X=None))
+    seen = Rows(np.zeros((0, columns + intercept)), np.zeros(0))
+    for place, X in dense_blocks(rows.X, max(4 * columns, _BLOCK_ENTRIES // columns)):
+        block = jax.tree.map(operator.itemgetter(place), targets)
+        design = np.hstack([np.ones((len(X), int(intercept))), X])
+        seen = compress(stack(seen, compress(block._replace(X=design))))
+    return seen
 
 
 def rows_of(fit: Fit) -> Rows:

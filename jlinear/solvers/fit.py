@@ -16,6 +16,7 @@ from .._core.precision import working_dtype
 from .._core.progress import shown
 from .._core.pure import pure
 from .._core.sharding import AnyMesh, find_mesh, shard
+from .._core.sparse_rows import SparseRows
 from .._core.status import Status
 from .._core.streams import DenseChunks, Stream, is_stream
 from ..models.model import Model
@@ -92,7 +93,7 @@ def fit(
             )
         if prior is not None or curvature:
             raise ValueError("the perceptron has no prior and no curvature; use jl.logistic")
-        rows = inputs.read_rows(X, y, weights, offset)
+        rows = inputs.read_any_rows(X, y, weights, offset)
         with shown(progress):
             return _with_path(*_perceptron(model, rows, intercept, start, rule, max_steps, key, record_path))
     if rule != "last" or key is not None:
@@ -214,10 +215,15 @@ def _perceptron(
     if record_path:
         _check_path(epochs, n)
     start = inputs.read_start(model, np.zeros(n) if start is None else start, n, dtype)
+    if sparse.is_sparse(given.X):
+        rows = inputs.to_device(given._replace(X=None), dtype, len(given.y))
+        rows = rows._replace(X=SparseRows.of(given.X, dtype))
+    else:
+        rows = inputs.to_device(given, dtype, len(given.y))
     rows, start = no_derivatives(
         "the perceptron's solution depends on the order of its mistakes, so it has no derivatives; "
         "use jl.logistic, or differentiate jl.J_p",
-        (inputs.to_device(given, dtype, len(given.X)), start),
+        (rows, start),
     )
     theta, status, steps, updates, path = online(model, rows, start, rule, epochs, key, record_path)
     inputs.explain(status, model, given)

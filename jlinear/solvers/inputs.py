@@ -65,7 +65,10 @@ def check_options(model: Model, prior: Any, firth: bool) -> None:
 
 def check_columns(X: Any) -> None:
     if X.shape[1] > MAX_COLUMNS:
-        raise ValueError(f"X has {X.shape[1]} columns, and this call takes at most {MAX_COLUMNS}")
+        raise ValueError(
+            f"X has {X.shape[1]} columns, and this call takes at most {MAX_COLUMNS}, since it holds a number "
+            "for each pair of them"
+        )
 
 
 def read_rows(X: Any, y: Any, weights: Any, offset: Any, axes: tuple[int, ...] = (1,)) -> Rows:

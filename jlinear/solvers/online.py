@@ -10,6 +10,7 @@ from .._core import progress
 from .._core.blocks import Rows
 from .._core.compiled import jit
 from .._core.flow import while_loop
+from .._core.sparse_rows import SparseRows
 from .._core.status import Status, first_status
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
@@ -72,29 +73,92 @@ def _folded_sum(terms: Array) -> Array:
     return terms.sum()
 
 
-@jit(static_argnums=3)
-def _epoch(model: Model, rows: Rows, run: _Run, rule: str, key: Array | None) -> _Run:
-    def mistake(theta: Array, row: Rows) -> tuple[Array, Array]:
-        """w (y − h), and x. A NaN or infinity in x reaches θ through their product."""
-        x = with_intercept(row.X, len(theta))
-        z = _folded_sum(x * theta) + (0 if row.offset is None else row.offset + 0 * row.offset)
-        return -model.error(z, row.y) * (1 if row.weights is None else row.weights), x
+def _mistake(model: Model, z: Array, row: Rows) -> Array:
+    """w (y − h), for a row whose θᵀx is z."""
+    if row.offset is not None:
+        z += row.offset + 0 * row.offset
+    return -model.error(z, row.y) * (1 if row.weights is None else row.weights)
+
+
+def _visits(row: Rows) -> Array | int:
+    """A row with no weight does not count in the average."""
+    if row.weights is None:
+        return 1
+    return jnp.sign(row.weights)
+
+
+def _dense_pass(model: Model, rows: Rows, run: _Run, rule: str, order: Array | None) -> tuple[_Run, Array]:
+    """The run after a visit to each row, and each row's θᵀx at the end."""
 
     def visit(run: _Run, row: Rows) -> tuple[_Run, None]:
-        change, x = mistake(run.theta, row)
+        x = with_intercept(row.X, len(run.theta))
+        change = _mistake(model, _folded_sum(x * run.theta), row)
+        # A NaN or infinity in x reaches θ through this product.
         run = run._replace(theta=run.theta + change * x, updates=run.updates + jnp.int32(change != 0))
         if rule == "averaged":
-            used = 1 if row.weights is None else jnp.sign(row.weights)
-            run = run._replace(kept=run.kept + used * run.theta, score=run.score + used)
+            run = run._replace(kept=run.kept + _visits(row) * run.theta, score=run.score + _visits(row))
         return run, None
 
-    if key is None:
-        new = jax.lax.scan(visit, run, rows)[0]
+    if order is None:
+        run = jax.lax.scan(visit, run, rows)[0]
     else:
+        run = jax.lax.scan(lambda run, i: visit(run, jax.tree.map(lambda a: a[i], rows)), run, order)[0]
+    return run, jax.vmap(lambda x: _folded_sum(with_intercept(x, len(run.theta)) * run.theta))(rows.X)
+
+
+def _sparse_pass(model: Model, rows: Rows, run: _Run, rule: str, order: Array | None) -> tuple[_Run, Array]:
+    """The same, in a time that grows with the stored entries alone.
+
+    The sum of θ over the visits is their number times the last θ, less each change times the number of visits
+    that came before it.
+    """
+    X = rows.X
+    targets = rows._replace(X=None)
+    intercept = len(run.theta) - X.shape[1]
+
+    def visit(run: _Run, i: Array) -> tuple[_Run, None]:
+        row = jax.tree.map(lambda a: a[i], targets)
+        first = X.starts[i]
+
+        def add_term(k: Array, z: Array) -> Array:
+            return z + X.values[k] * run.theta[intercept + X.columns[k]]
+
+        z = jax.lax.fori_loop(first, X.starts[i + 1], add_term, intercept * run.theta[0])
+        change = _mistake(model, z, row)
+        stop = jnp.where(change == 0, first, X.starts[i + 1])
+
+        def plus_x(vector: Array, times: Array) -> Array:
+            def add_entry(k: Array, vector: Array) -> Array:
+                return vector.at[intercept + X.columns[k]].add(times * X.values[k])
+
+            return jax.lax.fori_loop(first, stop, add_entry, vector.at[0].add(intercept * times))
+
+        run = run._replace(theta=plus_x(run.theta, change), updates=run.updates + jnp.int32(change != 0))
+        if rule == "averaged":
+            run = run._replace(kept=plus_x(run.kept, -run.score * change), score=run.score + _visits(row))
+        return run, None
+
+    if order is None:
+        order = jnp.arange(len(X))
+    if rule == "averaged":
+        before = run.score
+        run = jax.lax.scan(visit, run._replace(score=0 * before), order)[0]
+        run = run._replace(kept=run.kept + run.score * run.theta, score=before + run.score)
+    else:
+        run = jax.lax.scan(visit, run, order)[0]
+    run = run._replace(theta=run.theta + jnp.sum(0 * X.values))  # Any NaN or infinity must reach θ.
+    return run, X.whole() @ run.theta[intercept:] + intercept * run.theta[0]
+
+
+@jit(static_argnums=3)
+def _epoch(model: Model, rows: Rows, run: _Run, rule: str, key: Array | None) -> _Run:
+    order = None
+    if key is not None:
         order = jax.random.permutation(jax.random.fold_in(key, run.epochs), len(rows.y))
-        new = jax.lax.scan(lambda run, i: visit(run, jax.tree.map(lambda a: a[i], rows)), run, order)[0]
+    one_pass = _sparse_pass if isinstance(rows.X, SparseRows) else _dense_pass
+    new, z = one_pass(model, rows, run, rule, order)
     if rule == "pocket":
-        score = jnp.abs(jax.vmap(lambda row: mistake(new.theta, row)[0])(rows)).sum()
+        score = jnp.abs(jax.vmap(_mistake, (None, 0, 0))(model, z, rows._replace(X=None))).sum()
         new = new._replace(
             kept=jnp.where(score < run.score, new.theta, run.kept), score=jnp.minimum(score, run.score)
         )

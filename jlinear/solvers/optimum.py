@@ -29,7 +29,7 @@ from .frame import Frame, survey
 from .lasso import lasso
 from .least_squares import least_squares
 from .newton import Solution
-from .problem import Problem
+from .problem import Problem, holds_curvatures
 from .smooth import smooth
 
 
@@ -221,6 +221,7 @@ def _gradient(rows: Rows, model: Model, frame: Frame, point: Array) -> Totals:
     return Totals(chain_rule.gradient(Z, weigh(model.error, *shielded(model.loss, z, rows.y, rows.weights))))
 
 
+@holds_curvatures
 def _cost_and_gram(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array) -> Totals:
     Z = frame.transform(rows.X)
     each = shielded(model.loss, chain_rule.margins(Z, model.shaped(point), rows.offset), rows.y, rows.weights)

@@ -1,7 +1,9 @@
 """A fit in the solvers' coordinates, and the sums over rows that it needs."""
 
 import dataclasses
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from .._core import small
-from .._core.blocks import Rows, Source, Totals
+from .._core.blocks import Rows, Source, Totals, sum_blocks
 from .._core.kernels import reduce_rows, together
 from .._core.precision import matmul
 from ..models import chain_rule
@@ -72,6 +74,20 @@ class Problem:
         return Attempt(change, cost, reach)
 
 
+def holds_curvatures(measure: Callable[..., Totals]) -> Callable[..., Totals]:
+    """A measure that holds each row's matrix of curvatures. Where those are large, it gets fewer rows."""
+
+    @functools.wraps(measure)
+    def in_parts(rows: Rows, model: Model, *args: Any) -> Totals:
+        size = chain_rule.rows_at_once(model.outputs)
+        if model.width is None or len(rows.X) <= size:
+            return measure(rows, model, *args)
+        return sum_blocks(lambda part: measure(part, model, *args), rows, size)
+
+    return in_parts
+
+
+@holds_curvatures
 def _expansion(
     rows: Rows, model: Model, frame: Frame, point: Array | None, basis: Array | None, opening: Array | None
 ) -> Totals:
@@ -141,6 +157,7 @@ def _positive(model: Model, curvatures: Array, errors: Array, w: Array) -> tuple
     return jnp.maximum(curvatures, 0) if model.width is None else curvatures, false
 
 
+@holds_curvatures
 def _hessian(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array) -> Totals:
     Z, y, w, offset = frame.enter(rows)
     z = chain_rule.margins(Z, model.shaped(point), offset)

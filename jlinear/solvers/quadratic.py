@@ -80,10 +80,11 @@ def conjugate_gradients(
     face: Numbers,
     goal: Numbers,
     strays: Callable[[Numbers], Numbers] | None = None,
+    most: int = _MOST_PRODUCTS,
 ) -> Step:
     """−H⁻¹ slope among the coefficients of a face, to a residual whose size is within `goal`.
 
-    `strays` says whether a step has passed a corner.
+    `strays` says whether a step has passed a corner, and `most` limits the products.
     """
     xp = namespace(slope)
     quadratic = quadratic._replace(weights=xp.where(face, quadratic.weights, 0))
@@ -107,7 +108,7 @@ def conjugate_gradients(
         return _Conjugate(step, residual, direction, agreement, size, state.products + 1, curvature > least)
 
     def going(state: _Conjugate) -> Numbers:
-        unfinished = (state.size > goal) & state.curved & (state.products < _MOST_PRODUCTS)
+        unfinished = (state.size > goal) & state.curved & (state.products < most)
         if strays is None:
             return unfinished
         enough = (state.size <= _WRONG_FACE_SHARE * first_size) | (state.products >= _WRONG_FACE_PRODUCTS)

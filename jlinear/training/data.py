@@ -8,9 +8,11 @@ import numpy as np
 import optax
 from jax import Array
 
-from .._core.checks import as_array
+from .._core.checks import as_array, as_matrix
 from .._core.labels import check_indexes, unmasked
 from .._core.precision import Numbers, PyTree, namespace, narrow, rounded, working_dtype
+from .._core.sparse import is_sparse
+from .._core.sparse_rows import SparseRows
 from .descent import Data
 
 _AXES = 1, 2, 3, 4, 5  # how many an array of rows may have
@@ -25,18 +27,20 @@ def prepare(theta: PyTree, X: PyTree, y: PyTree, weights: Numbers) -> tuple[PyTr
     X, y = _as_tree(X, y), _as_tree(y, X)
     named = named_arrays("X", X) | named_arrays("y", y)
     check_indexes(**named, weights=weights)
-    arrays = {name: as_array(name, array, _AXES) for name, array in named.items()}
+    arrays = {name: as_matrix(name, array, _AXES) for name, array in named.items()}
     if weights is not None:
         arrays["weights"] = as_array("weights", weights, (1,))
     first, rows = next(iter(arrays.items()))
-    if not rows.size:
+    if 0 in rows.shape:
         raise ValueError(f"{first} is empty: its shape is {rows.shape}")
     for name, array in arrays.items():
-        if len(array) != len(rows):
-            raise ValueError(f"{name} has {len(array)} rows, but {first} has {len(rows)}")
+        if array.shape[0] != rows.shape[0]:
+            raise ValueError(f"{name} has {array.shape[0]} rows, but {first} has {rows.shape[0]}")
     dtype = working_dtype(*jax.tree.leaves(theta), *arrays.values())
 
-    def convert(name: str, array: Numbers) -> Array:
+    def convert(name: str, array: Numbers) -> Array | SparseRows:
+        if is_sparse(array):
+            return SparseRows.of(array, dtype)
         # Whole numbers stay whole, since a cost may index with them, unless JAX would wrap them.
         whole = not jnp.issubdtype(array.dtype, jnp.floating)
         if whole and (isinstance(array, jax.Array) or np.abs(array).max() <= np.iinfo(np.int32).max):
@@ -47,8 +51,13 @@ def prepare(theta: PyTree, X: PyTree, y: PyTree, weights: Numbers) -> tuple[PyTr
 
     theta = jax.tree.map(lambda leaf: jnp.asarray(unmasked("theta", leaf), dtype), theta)
     leaves = (convert(name, array) for name, array in arrays.items())
-    X, y = (jax.tree.map(lambda _: next(leaves), part, is_leaf=_is_listed) for part in (X, y))
+    X, y = (jax.tree.map(lambda _: next(leaves), part, is_leaf=_is_array) for part in (X, y))
     return theta, (X, y, *leaves)
+
+
+def _is_array(data: PyTree) -> bool:
+    """Whether it counts as one array, though JAX would take it for a pytree."""
+    return is_sparse(data) or _is_listed(data)
 
 
 def _as_tree(data: PyTree, other: PyTree) -> PyTree:
@@ -71,7 +80,7 @@ def _is_listed(data: PyTree) -> bool:
 
 def named_arrays(name: str, data: PyTree) -> dict[str, PyTree]:
     """Each array of a pytree, by its path."""
-    leaves = jax.tree.leaves_with_path(data, is_leaf=_is_listed)
+    leaves = jax.tree.leaves_with_path(data, is_leaf=_is_array)
     if not leaves:
         raise ValueError(f"{name} holds no array")
     return {name + jax.tree_util.keystr(path): leaf for path, leaf in leaves}

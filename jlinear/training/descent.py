@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.sharding import NamedSharding
 
 from .._core.fingerprint import fingerprint, trace
 from .._core.precision import Numbers, PyTree
+from .._core.sparse_rows import SparseRows
 from .._core.status import Status, first_status
 from ..models.linear import J_l
 from ..models.logistic import J_c
@@ -100,7 +102,12 @@ def begin(plan: Plan, inputs: Inputs, theta: PyTree, state: TrainState | None) -
         state = TrainState(memory, zero, zero, cost, jax.tree.map(abs, gradient), theta)
         if inputs.tolerance is not None:
             # A gradient may start at zero by symmetry. Every other row, taken twice, shows its natural size.
-            doubled = jax.tree.map(lambda array: jnp.repeat(array[::2], 2, axis=0)[: plan.rows], data)
+            twice = np.arange(plan.rows) // 2 * 2
+            doubled = each_array(
+                lambda array: jnp.repeat(array[::2], 2, axis=0)[: plan.rows],
+                lambda matrix: matrix.take(twice, copies=2),
+                _unpadded(plan, inputs.data),
+            )
             state = state._replace(scale=_larger(state.scale, evaluate(plan, theta, doubled)[1]))
     bad_weights: Array | bool = False
     if len(data) == 3:
@@ -205,7 +212,30 @@ def all_rows(plan: Plan, inputs: Inputs) -> Data:
 
 
 def _first_rows(plan: Plan, data: Data, count: int) -> Data:
-    return spread(plan, jax.tree.map(lambda array: array[:count], data))
+    first = each_array(lambda array: array[:count], lambda matrix: matrix.take(np.arange(count)), data)
+    return spread(plan, first)
+
+
+def _unpadded(plan: Plan, data: Data) -> Data:
+    """`all_rows`, with any sparse matrix left as it is stored."""
+    return spread(plan, each_array(lambda array: array[: plan.rows], lambda matrix: matrix, data))
+
+
+def each_array(
+    of_dense: Callable[[Array], Array], of_sparse: Callable[[SparseRows], PyTree], data: Data
+) -> Data:
+    """One function of each dense array in the data, and another of each sparse matrix."""
+
+    def apply(array: Array | SparseRows) -> PyTree:
+        if isinstance(array, SparseRows):
+            return of_sparse(array)
+        return of_dense(array)
+
+    return jax.tree.map(apply, data, is_leaf=is_sparse_rows)
+
+
+def is_sparse_rows(node: object) -> bool:
+    return isinstance(node, SparseRows)
 
 
 def spread(plan: Plan, data: Data) -> Data:
@@ -246,10 +276,14 @@ def _update(plan: Plan, point: Point, batch: Data, cost: Array, gradient: PyTree
 
 
 def _batch(plan: Plan, inputs: Inputs, order: Array | None, start: Numbers, size: int) -> Data:
-    if order is None and plan.sharding is None:
-        return jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, size), inputs.data)
     rows = start + jnp.arange(size) if order is None else jax.lax.dynamic_slice_in_dim(order, start, size)
-    return spread(plan, jax.tree.map(lambda array: array[rows], inputs.data))
+
+    def of_dense(array: Array) -> Array:
+        if order is None and plan.sharding is None:
+            return jax.lax.dynamic_slice_in_dim(array, start, size)
+        return array[rows]
+
+    return spread(plan, each_array(of_dense, lambda matrix: matrix.take(rows), inputs.data))
 
 
 def _larger(scale: PyTree, gradient: PyTree) -> PyTree:

@@ -22,6 +22,7 @@ from .._core.limits import check_memory
 from .._core.precision import PyTree, working_dtype
 from .._core.results import explanation, names_status
 from .._core.sharding import AnyMesh, find_mesh, shard
+from .._core.sparse_rows import SparseRows
 from .._core.status import Status, first_status, warn
 from . import descent, divergence
 from .data import named_arrays, prepare
@@ -111,8 +112,9 @@ def train(
     Args:
         cost: A scalar JAX function, such as `jl.logistic.cost`. It gets each batch's rows as they are.
         theta: The start: an array, or any pytree of arrays.
-        X, y: Arrays with one row each on their first axis, or pytrees of such arrays.
-        optimizer: object optax optimizer but `contrib.dpsgd`, which needs each row's gradient.
+        X, y: Arrays with one row each on their first axis, or pytrees of such arrays. The cost gets the
+            rows of a sparse matrix as a `BCOO`.
+        optimizer: Any optax optimizer but `contrib.dpsgd`, which needs each row's gradient.
         epochs: The most passes over the rows.
         batch_size: Rows in each update: None for all, 1 for stochastic descent. The last batch may be short.
         key: Shuffles the rows afresh in each epoch. Without one they are taken in order.
@@ -132,10 +134,13 @@ def train(
     theta, data = prepare(theta, X, y, weights)
     arrays = jax.tree.leaves(data)
     mesh = find_mesh(mesh, arrays[0])
+    parts = jax.tree.leaves(data, is_leaf=descent.is_sparse_rows)
+    if mesh is not None and any(map(descent.is_sparse_rows, parts)):
+        raise ValueError("a sparse matrix cannot be split over a mesh; train on one device")
     if is_concrete(theta, data) and all(len(array.devices()) == 1 for array in arrays):
         # Inside the loop y is traced, so this is the cost's one chance to refuse a label.
-        cost(theta, *data)
-    rows = len(arrays[0])
+        cost(theta, *_whole(data))
+    rows = len(parts[0])
     plan = Plan(cost, bool(has_aux), optimizer, rows, min(batch_size or rows, rows), record_path, None)
     inputs = Inputs(data, key, None)
     if tolerance is not None:
@@ -150,6 +155,11 @@ def train(
     if mesh.explicit_axes:
         run = jax.sharding.auto_axes(run, out_sharding=NamedSharding(mesh, P()))
     return run(inputs._replace(data=shard(data, mesh)), theta, state)
+
+
+def _whole(data: descent.Data) -> descent.Data:
+    """The data as a cost takes them."""
+    return descent.each_array(lambda array: array, SparseRows.whole, data)
 
 
 def _run(
@@ -172,7 +182,7 @@ def _run(
         return _result(plan, inputs, start, point, [jax.tree.map(lambda column: column[:epochs], log)])
 
     if not descent.is_running(start):
-        X, y, *weights = inputs.data
+        X, y, *weights = _whole(inputs.data)
         check_finite(**named_arrays("X", X), **named_arrays("y", y))
         if weights:
             check_weights(weights[0])

@@ -135,3 +135,14 @@ def test_formulas_with_no_predictor_an_offset_or_a_worked_out_class(cli, rows):
     assert_allclose(counts["prediction"], rows["t"] * rows["n"].sum() / rows["t"].sum())
     signs = scored("--formula I(y>0)~t --model probit")
     assert_allclose(signs["probability"], smf.probit("up ~ t", rows).fit(disp=0).predict(), rtol=1e-6)
+
+
+def test_a_formula_absorbs_categories_and_clusters_in_two_ways(cli, rows):
+    rows = rows.assign(unit=[f"u{i // 2}" for i in range(100)], spare=np.nan)
+    line = 'fit in.csv --formula "y ~ x | unit + group" --groups unit --groups group --json --predict in.csv'
+    report = json.loads(cli(line, rows.to_csv(index=False)).out)
+    model = jl.LinearRegression(formula="y ~ x | unit + group", errors="cluster")
+    model.fit(rows, groups=rows[["unit", "group"]])
+    assert report["absorbed"] == {"unit": 50, "group": 3}
+    assert [row["stderr"] for row in report["coefficients"]] == pytest.approx(model.stderr_)
+    assert [row["prediction"] for row in report["predictions"]] == pytest.approx(model.predict(rows))

@@ -63,7 +63,7 @@ def test_bad_input_is_named(estimator):
         ((np.where(X > 2, np.inf, X), y), "X (holds NaN or|contains) infinity"),
         ((X, y, -W), "sample_weight must not be negative"),
         ((X, y, 0 * W), "sample_weight are all zero"),
-        ((sparse.csr_array(X), y), "X is sparse"),
+        ((sparse.csr_array(np.where(X > 2, np.nan, X)), y), "X (holds NaN|is sparse)"),
         *[((X, [1] * 60), "one class")] * is_classifier(estimator),
         *[((X, np.arange(60) % 3), "y has 3 classes")] * isinstance(estimator, jl.Perceptron),
     ]:

@@ -145,3 +145,21 @@ def test_the_unit_of_a_rate_moves_only_the_intercept(size):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(*problem("softmax")[:2])
+
+
+@pytest.mark.slow
+def test_many_classes_keep_their_digits_and_have_statsmodels_errors():
+    rng = np.random.default_rng(0)
+    X = np.round(64 * rng.normal(size=(9000, 2))) / 64
+    y = np.argmax(X @ rng.normal(size=(2, 12)) / 2 + rng.gumbel(size=(9000, 12)), axis=1)
+    expected = sm.MNLogit(y, sm.add_constant(X)).fit(disp=0, tol=1e-12, cov_type="HC0")
+    nearly = np.array([[1, 1], [0, 2.0**-20]])  # The second column becomes almost the first.
+    model = jl.LogisticRegression(errors="HC0").fit(X @ nearly, y)
+    assert_allclose(model.coef_[1:] @ nearly.T, expected.params[1:].T, atol=1e-7)
+    assert_allclose(model.stderr_[:, 2] * 2.0**-20, expected.bse[2], rtol=1e-6)
+
+    row = np.array([[0.5, -1.0]])
+    lower, upper = model.predict_interval(row @ nearly)
+    plain = jl.LogisticRegression(errors="HC0").fit(X, y)
+    odds = plain.delta(lambda theta: jax.scipy.special.logit(jl.softmax.hypothesis(theta, np.append(1, row))))
+    assert_allclose([lower[0], upper[0]], special.expit([odds.lower, odds.upper]), rtol=1e-3)

@@ -5,6 +5,7 @@ import tracemalloc
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.experimental.sparse import BCOO, BCSR
 from numpy.testing import assert_allclose
@@ -193,3 +194,29 @@ def test_each_sparse_fit_under_vmap_has_its_own_status():
     fits = jax.jit(jax.vmap(fit, (None, 0, 0)))(BCSR.fromdense(DENSE), ys, np.array([1.0, -1, 1, 1]))
     assert [jl.Status(int(s)).name for s in fits.status] == ["OK", "INVALID_INPUT", "SEPARATED", "NON_FINITE"]
     assert_allclose(fits.theta[0], fit(DENSE, LABELS, 1.0).theta, atol=1e-7)
+
+
+@pytest.mark.slow
+def test_training_on_sparse_rows_takes_the_same_steps():
+    options = {"batch_size": 50, "key": jax.random.key(0), "tolerance": 1e-9}
+
+    def trained(X):
+        start = np.zeros(COLUMNS)
+        return jl.train(
+            jl.logistic.cost, start, X, LABELS, optimizer=optax.sgd(0.01), epochs=3, **options
+        ).theta
+
+    assert_allclose(trained(X), trained(DENSE))
+
+
+@pytest.mark.slow
+def test_training_on_a_traced_sparse_matrix_has_the_dense_gradient():
+    matrix = BCOO.fromdense(DENSE, nse=X.nnz + 3)
+
+    def score(entries, convert):
+        X = convert(BCOO((entries[::-1], matrix.indices[::-1]), shape=matrix.shape))
+        options = {"optimizer": optax.sgd(0.01), "epochs": 2, "batch_size": 60}
+        return jl.train(jl.logistic.cost, np.zeros(COLUMNS), X, LABELS, **options).theta.sum()
+
+    gradient = jax.jit(jax.grad(score), static_argnums=1)
+    assert_allclose(gradient(matrix.data, lambda X: X), gradient(matrix.data, BCOO.todense), atol=1e-12)

@@ -12,14 +12,11 @@ from ..._core.blocks import Rows
 from ..._core.compiled import jit
 from ..._core.flow import fetched
 from ..._core.precision import Numbers, namespace, product
-from ...models.chain_rule import weigh
+from ...models.chain_rule import map_curvatures, weigh
 from ...models.model import Model
 from ...models.priors import Prior
 from ..quadratic import Quadratic, dot
 from .design import Design
-
-# The curvatures of a vector z are taken for this many entries at a time.
-_CURVATURE_ENTRIES = 2**18
 
 
 class Derivatives(NamedTuple):
@@ -117,12 +114,7 @@ def _derivatives(model: Model, z: Array, targets: Rows) -> Derivatives:
 def _own_curvatures(model: Model, z: Array, y: Array, w: Array) -> Array:
     if model.width is None:
         return weigh(model.curvature, z, y, w)
-
-    def of_row(row: tuple[Array, Array, Array]) -> Array:
-        own = jnp.diagonal(model.curvature(row[0], row[1]))
-        return jnp.where(row[2] == 0, 0, row[2] * own)
-
-    return jax.lax.map(of_row, (z.T, y, w), batch_size=max(1, _CURVATURE_ENTRIES // model.width**2)).T
+    return map_curvatures(jnp.diagonal, model.curvature, z, y, w).T
 
 
 @jit
