@@ -1,17 +1,17 @@
 """Time jlinear beside its peers, and check every answer against an independent reference."""
 
 import argparse
-import json
 import sys
 import time
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import report
-from .definitions import Workload
-from .measure import Failed, Job, describe_machine, in_fresh_process
-from .run import run
+from jlinear.bench import report
+from jlinear.bench.definitions import Workload
+from jlinear.bench.measure import Failed, Job, describe_machine, in_fresh_process
+from jlinear.bench.run import run_and_report
+
 from .workloads import discover
 
 EXAMPLES = """examples:
@@ -20,8 +20,8 @@ EXAMPLES = """examples:
   python -m benchmarks everyday mapped     every workload of those modules
   python -m benchmarks dense --sizes 1000 10000 100000 --only jlinear PyKeOps
   python -m benchmarks --minutes 10        as much as the current device can do in that time
-  python -m benchmarks --headline          the GPU's table, in under 8 minutes
 
+`jlinear bench` runs the GPU's headline table.
 The exit status is 1 if a first contender fails or misses its bound on the error."""
 
 
@@ -50,8 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("workloads", nargs="*", metavar="WORKLOAD", help="default: all that suit the device")
     add("--list", action="store_true", help="describe the workloads and their contenders")
     add("--sizes", nargs="+", type=positive, metavar="N", help="default: each workload's own")
-    add("--dtype", choices=["float64", "float32"], help="default: float64")
-    add("--headline", action="store_true", help="the GPU's headline table: float32, and 7.5 minutes")
+    add("--dtype", choices=["float64", "float32"], default="float64", help="default: float64")
     add("--device", choices=["cpu", "gpu"], help="default: JAX's")
     add("--only", nargs="+", default=[], metavar="CONTENDER", help="run only these contenders")
     add("--repeats", type=positive, default=10, help="most warm calls; the best counts (default: 10)")
@@ -65,10 +64,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser()
     args = parser.parse_args(argv)
     known = discover()
-    if args.headline:
-        args.workloads = args.workloads or [name for name, (_, w) in known.items() if w.headline]
-        args.minutes, args.device = 7.5 if args.minutes is None else args.minutes, args.device or "gpu"
-    args.dtype = args.dtype or ("float32" if args.headline else "float64")
     args.workloads = [name for given in args.workloads for name in meant(given, known)]
     if unknown := [name for name in args.workloads if name not in known]:
         parser.error(f"no workload is called {unknown[0]}; choose from {', '.join(known)}")
@@ -82,7 +77,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             print("    " + ", ".join(contender.name for contender in workload.contenders))
         return 0
 
-    args.output.mkdir(parents=True, exist_ok=True)
     try:
         machine = in_fresh_process(describe_machine, args.dtype, device=args.device)
     except Failed as error:
@@ -94,18 +88,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         for size in dict.fromkeys(args.sizes or [workload.size])
     ]
     deadline = None if args.minutes is None else start + 60 * args.minutes
-    rows, targets, table = [], [], "nothing was measured"
-    for rows, targets in run(jobs, machine, args.only, args.repeats, deadline):  # A cut run keeps its rows.
-        results = {"machine": machine, "dtype": args.dtype, "rows": rows, "targets": targets}
-        table = report.table(results)
-        (args.output / "results.json").write_text(json.dumps(results, indent=1))
-        (args.output / "results.md").write_text(table + "\n", encoding="utf-8")
-    print(table)
+    rows, has_passed = run_and_report(jobs, machine, args.only, args.repeats, deadline, args.output)
     if args.sizes and len(args.sizes) > 1 and find_spec("matplotlib"):
         report.plot(rows, args.output / "scaling.png")
-    firsts = {(workload.name, workload.contenders[0].name) for _, workload in chosen}
-    broken = any("failed" in row and (row["workload"], row["contender"]) in firsts for row in rows)
-    return int(broken or any(t["what"] == "error" and not t["met"] for t in targets))
+    return int(not has_passed)
 
 
 if __name__ == "__main__":

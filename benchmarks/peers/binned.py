@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..definitions import Contender, Trial
-from ..local_problem import LocalProblem
+from jlinear.bench.definitions import Contender, Trial
+from jlinear.bench.local_problem import LocalProblem
 
 NODES = {1: 401, 2: 151, 3: 51}  # on each axis, by the count of predictors
 REACH = 5  # The kernel is cut off at this many bandwidths.

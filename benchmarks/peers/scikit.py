@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..definitions import Contender, Trial
+from jlinear.bench.definitions import Contender, Trial
+
 from ..global_problem import GlobalProblem, coefficients
 
 _NEWTON = {"solver": "newton-cholesky", "tol": 1e-8}

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from ..definitions import Contender, Trial
-from ..local_problem import LocalProblem
+from jlinear.bench.definitions import Contender, Trial
+from jlinear.bench.local_problem import LocalProblem
 
 _AS_IN_R = {"boundary_policy": "noboundary", "scaling_method": "mar", "parallel": True}
 

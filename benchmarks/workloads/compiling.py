@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from ..definitions import Contender, Target, Trial, Workload
-from ..local_problem import LocalProblem, uniform
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
+from jlinear.bench.local_problem import LocalProblem, uniform
+
 from .traced import SHAPES, gradient, maker, on_device, total
 
 

@@ -5,11 +5,10 @@ import numpy as np
 
 import jlinear as jl
 from jlinear._core import platforms
-
-from ..definitions import Contender, Target, Trial, Workload
-from ..local_problem import LocalProblem, reference, uniform
-from ..peers.keops import PYKEOPS, PYKEOPS_DEFAULT
-from ..peers.textbook import NUMPY_LOOP, PLAIN_VMAP, PYTORCH
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
+from jlinear.bench.keops import PYKEOPS, PYKEOPS_DEFAULT
+from jlinear.bench.local_problem import LocalProblem, flops, reference, uniform
+from jlinear.bench.textbook import NUMPY_LOOP, PLAIN_VMAP, PYTORCH
 
 
 def ours(problem: LocalProblem) -> Trial:
@@ -53,13 +52,6 @@ def slopes(problem: LocalProblem) -> np.ndarray:
     step = 1e-3 * np.eye(problem.X.shape[1])[0]
     values = [reference(problem._replace(queries=problem.queries + k * step)) for k in (-2, -1, 1, 2)]
     return np.array([1, -8, 8, -1]) @ values / (12 * step[0])
-
-
-def flops(problem: LocalProblem) -> float:
-    """For each pair: the distance, the weight, and a multiply-add for each moment."""
-    rows, d = problem.X.shape
-    moments = (d + 1) * (d + 2) // 2 + d + 1
-    return rows * len(problem.queries) * (3 * d + 4 + 2 * moments)
 
 
 def dense(name: str, rows: int, queries: int, predictors: int, tau: float, **options) -> Workload:

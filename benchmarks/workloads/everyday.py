@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import jlinear as jl
+from jlinear.bench import textbook
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
+from jlinear.bench.local_problem import LocalProblem, reference, uniform
 
-from ..definitions import Contender, Target, Trial, Workload
 from ..global_problem import GlobalProblem, correlated, newton
-from ..local_problem import LocalProblem, reference, uniform
-from ..peers import textbook
 from .traced import DIFFERENCED, differences, direction, on_device, values
 
 ROWS = (200, 1000, 4000)

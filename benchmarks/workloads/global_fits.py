@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 import jlinear as jl
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
 
-from ..definitions import Contender, Target, Trial, Workload
 from ..global_problem import GlobalProblem, coefficients, correlated, newton
 from ..peers import scikit
 

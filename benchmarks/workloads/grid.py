@@ -3,13 +3,13 @@
 import numpy as np
 
 import jlinear as jl
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
+from jlinear.bench.keops import PYKEOPS
+from jlinear.bench.local_problem import LocalProblem, clustered, reference, uniform
+from jlinear.bench.textbook import PLAIN_VMAP
 
-from ..definitions import Contender, Target, Trial, Workload
 from ..global_problem import GlobalProblem, newton
-from ..local_problem import LocalProblem, clustered, reference, uniform
 from ..peers.binned import BINNED
-from ..peers.keops import PYKEOPS
-from ..peers.textbook import PLAIN_VMAP
 
 
 def ours(problem: LocalProblem) -> Trial:

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jlinear as jl
-
-from ..definitions import Contender, Target, Trial, Workload
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
 
 RIDGE = 1.0
 CHECKED = 64  # queries of the first sequence, evenly spread

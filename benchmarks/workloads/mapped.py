@@ -5,10 +5,11 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from ..definitions import Contender, Target, Trial, Workload
-from ..local_problem import LocalProblem, reference, uniform
-from ..peers import textbook
-from .traced import on_device, values
+from jlinear.bench import textbook
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
+from jlinear.bench.local_problem import LocalProblem, on_device, reference, uniform
+
+from .traced import values
 
 ROWS = 100_000
 QUERIES = 128

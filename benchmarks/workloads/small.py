@@ -6,10 +6,10 @@ import sys
 import numpy as np
 
 import jlinear as jl
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
+from jlinear.bench.local_problem import LocalProblem, uniform
 
-from ..definitions import Contender, Target, Trial, Workload
 from ..global_problem import GlobalProblem, coefficients, correlated, newton
-from ..local_problem import LocalProblem, uniform
 from .smoothers import lowess, lowess_reference
 from .start_up import IMPORTS, ROOT
 

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import minimize
 
 import jlinear as jl
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
+from jlinear.bench.local_problem import CHECKED, LocalProblem, uniform
 
-from ..definitions import Contender, Target, Trial, Workload
-from ..local_problem import CHECKED, LocalProblem, uniform
 from ..peers.smoothers import FASTLOESS, FASTLOESS_DEFAULT, FASTLOWESS, FASTLOWESS_DEFAULT, STATSMODELS
 
 

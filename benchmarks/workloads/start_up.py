@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..definitions import Contender, Target, Trial, Workload
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
 
 ROOT = Path(__file__).parents[2]
 IMPORTS = "import jax, sklearn.linear_model"

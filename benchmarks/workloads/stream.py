@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import jlinear as jl
-
-from ..definitions import Contender, Target, Trial, Workload
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
 
 COLUMNS, CHUNK, IN_MEMORY = 32, 2**16, 2**21
 

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 import jlinear as jl
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
+from jlinear.bench.keops import PYKEOPS
+from jlinear.bench.local_problem import LocalProblem, clustered, on_device, reference, span_reference, uniform
 
-from ..definitions import Contender, Target, Trial, Workload
-from ..local_problem import LocalProblem, clustered, reference, span_reference, uniform
 from ..peers.binned import BINNED
-from ..peers.keops import PYKEOPS
 
 # By the count of predictors: the rows, which are as many as the queries, and τ.
 SHAPES = {1: (2**20, 0.05), 2: (2**20, 0.1), 3: (2**18, 0.2)}
@@ -26,10 +26,6 @@ def total(X, y, queries, tau, shares):
 
 
 gradient = jax.grad(total, (0, 3))
-
-
-def on_device(problem: LocalProblem, *others: np.ndarray) -> tuple:
-    return jax.device_put((*problem[:3], problem.X.dtype.type(problem.tau), *others))
 
 
 def maker(data: Callable, predictors: int) -> Callable:

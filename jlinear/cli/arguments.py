@@ -27,8 +27,13 @@ _GRADCHECK = """examples:
 
 _SELFTEST = """examples:
   jlinear selftest                                   on JAX's default device
-  JAX_PLATFORMS=cpu jlinear selftest --json          a report to paste into a bug report"""
+  jlinear selftest --device gpu --json               on the GPU or not at all, as JSON for a bug report"""
 
+_BENCH = """examples:
+  jlinear bench                                      the whole table, within 8 minutes
+  jlinear bench gpu-dense --size 65536               one row of it, with fewer rows of data"""
+
+_DEVICES = ("cpu", "gpu")
 _PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 # Names that would promise another format than the one written.
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", *_PICTURES)
@@ -296,6 +301,16 @@ def _add_gradcheck(parser: argparse.ArgumentParser) -> None:
 
 def _add_selftest(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--device", choices=_DEVICES, help="where to run (default: JAX's choice)")
+
+
+def _add_bench(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help="rows of the table (default: all)")
+    add("--device", choices=_DEVICES, help="where to run (default: JAX's choice)")
+    add("--size", type=_whole(64), help="rows of data (default: each workload's own, or 1/64 of it on a CPU)")
+    add("--minutes", type=_whole(1), default=8, help="end by then, leaving out the last peers (default: 8)")
+    add("--output", default="results", metavar="FOLDER", help="for the report (default: results)")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -311,6 +326,7 @@ def make_parser() -> argparse.ArgumentParser:
         ("fit", "fit a linear, logistic or other global model to a table", _FIT, _add_fit),
         ("gradcheck", "check gradients against finite differences", _GRADCHECK, _add_gradcheck),
         ("selftest", "check and time every cost, solver and local method here", _SELFTEST, _add_selftest),
+        ("bench", "time large fits here, beside their peers", _BENCH, _add_bench),
     ]:
         add_arguments(commands.add_parser(name, help=summary, description=summary, epilog=examples))
     return parser

@@ -7,7 +7,6 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from importlib import metadata
 from typing import Any
 
 import jax
@@ -15,8 +14,10 @@ import numpy as np
 
 from .._core import platforms
 from .._core.threads import usable_cores
+from .._core.versions import installed_version
 from ..selftest.cases import Case, cases
-from .terminal import working
+from ..selftest.devices import fused_obstacle, missing_gpu
+from .terminal import say, working
 
 # Of the largest answer. Products in TF32, a GPU's default, would miss the first by ten times or more.
 _TOLERANCES = {"float32": 3e-5, "float64": 1e-9}
@@ -24,15 +25,27 @@ _PACKAGES = "jlinear", "jax", "jaxlib", "numpy", "scipy", "optax", "scikit-learn
 
 
 def run(args: Namespace) -> int:
-    start, device, on_gpu = time.perf_counter(), jax.devices()[0], platforms.current().name == "gpu"
-    work = [(case, dtype) for dtype in _TOLERANCES for case in cases(fused=on_gpu and dtype == "float32")]
+    start = time.perf_counter()
+    if args.device == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    elif cause := missing_gpu(args.device):
+        say(f"error: {cause}")
+        if args.json:
+            print(json.dumps({"versions": _versions(), "problem": cause, "passed": False}, indent=1))
+        return 1
+    device = jax.devices()[0]
+    obstacle = fused_obstacle(device)
+    work = [(case, dtype) for dtype in _TOLERANCES for case in cases(not obstacle and dtype == "float32")]
     report: dict[str, Any] = {
         "device": f"{device.platform}: {device.device_kind}",
         "devices": jax.device_count(),
         "cores": usable_cores(),
         "system": platform.platform(),
-        "versions": {"python": platform.python_version()} | {name: _version(name) for name in _PACKAGES},
+        "versions": _versions(),
+        "skipped": {},
     }
+    if obstacle:
+        report["skipped"]["local: fused"] = obstacle
     if not args.json:
         print(f"{report['device']} × {report['devices']}, {report['cores']} host cores, {report['system']}")
         print(", ".join(f"{name} {version}" for name, version in report["versions"].items()), flush=True)
@@ -47,14 +60,14 @@ def run(args: Namespace) -> int:
         print(json.dumps(report, indent=1, allow_nan=False))
     else:
         print(f"\n{'check':<24}{'type':<9}{'error':>8}{'warm':>11}", *map(_line, checks), sep="\n")
+        for name, reason in report["skipped"].items():
+            print(f"{name:<24}skipped: {reason}")
         print(f"\n{len(checks) - failed} of {len(checks)} checks passed in {report['seconds']:.0f} s")
     return int(failed > 0)
 
 
-def _version(name: str) -> str | None:
-    with contextlib.suppress(metadata.PackageNotFoundError):  # A checkout can run without being installed.
-        return metadata.version(name)
-    return None
+def _versions() -> dict[str, str | None]:
+    return {"python": platform.python_version()} | {name: installed_version(name) for name in _PACKAGES}
 
 
 @contextlib.contextmanager

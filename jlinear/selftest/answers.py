@@ -85,3 +85,15 @@ def local(
         design = np.column_stack([np.ones(len(x)), x - query])
         values.append((logistic if likelihood else least_squares)(design, y, weights)[0])
     return np.array(values)
+
+
+def attention(query: np.ndarray, key: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Causal local linear attention, with a ridge of 1."""
+    features = key.shape[1]
+    penalty = np.diag([0] + [1] * features)
+    outputs = []
+    for count, at in enumerate(query, start=1):
+        design = np.column_stack([np.ones(count), key[:count] - at])
+        weighted = design.T * softmax(key[:count] @ at / np.sqrt(features))
+        outputs.append(np.linalg.solve(weighted @ design + penalty, weighted @ value[:count])[0])
+    return np.array(outputs)

@@ -49,6 +49,12 @@ def cases(fused: bool) -> Iterator[Case]:
     yield _local(
         "likelihood", x[:, :1], 1.0 * (curve + rng.logistic(size=len(x)) > 0), _CHECKED, model=jl.logistic
     )
+    yield Case("local: attention", _attention, tuple(draw(3, 256, 16)), answers.attention)
+
+
+def _attention(*arrays: jax.Array) -> jax.Array:
+    query, key, value = (array[:, None] for array in arrays)
+    return jl.local_attention(query, key, value, is_causal=True)[:, 0]
 
 
 def _cost(model: jl.Model) -> Callable[..., Any]:

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import local_problem, measure, report, run
-from benchmarks.definitions import Contender, Target, Trial, Workload, relative_error
-from benchmarks.peers import binned, textbook
+from benchmarks.peers import binned
 from benchmarks.workloads import compiling, discover, traced
+from jlinear.bench import local_problem, measure, report, run, textbook
+from jlinear.bench.definitions import Contender, Target, Trial, Workload, relative_error
 
 MACHINE = {"device": "cpu", "name": "toy", "cores": 1, "python": "3", "jax": "0"}
+MACHINE |= {"jlinear": "0", "platform": "cpu"}
 MACHINE |= {"flops_per_s": 1e9, "bytes_per_s": 1e9}
 
 

@@ -9,8 +9,8 @@ import optax
 import pytest
 
 import jlinear as jl
-from benchmarks.workloads import headline
 from jlinear._core.platforms import GPU
+from jlinear.bench import headline
 from tests.gpu.h100 import compile_for_h100
 
 pytestmark = pytest.mark.h100

@@ -33,6 +33,7 @@ class Contender:
     prepare: Callable[[Any], Trial]  # untimed: takes the problem, and does the imports
     needs: Sequence[str] = ()  # modules without which it is skipped
     compiles: bool = True  # if not, a slow first call stands for the warm time too
+    gpu_only: bool = False
     note: str = ""  # shown beside its row, such as "approximate"
 
 
@@ -64,4 +65,3 @@ class Workload:
     flops: Callable[[Any], float] | None = None  # problem -> operations that the first contender must do
     bytes_read: Callable[[Any], float] | None = None  # problem -> bytes that it must read
     devices: Sequence[str] = ("cpu", "gpu")  # where it runs without being asked for by name
-    headline: bool = False  # whether it belongs to the GPU's headline table

@@ -1,15 +1,45 @@
 """One run of the benchmark: which measurements are made, in what order, and what is derived from them."""
 
 import functools
+import json
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-from .definitions import Contender
+from .definitions import Contender, Target
 from .measure import Failed, Job, in_fresh_process, run_contender, run_reference
-from .report import Row, judge
+from .report import Row, judge, table
+
+
+def run_and_report(
+    jobs: Sequence[Job],
+    machine: dict[str, Any],
+    only: Sequence[str],
+    repeats: int,
+    deadline: float | None,
+    folder: Path,
+) -> tuple[list[Row], bool]:
+    """Print the table. Return its rows, and whether every first contender ran and met its bound on the error.
+
+    The folder's files are written after each measurement, so a run that is cut short keeps its rows.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    rows: list[Row] = []
+    targets: list[Row] = []
+    text = "nothing was measured"
+    for rows, targets in run(jobs, machine, only, repeats, deadline):
+        results = {"machine": machine, "dtype": jobs[0].dtype, "rows": rows, "targets": targets}
+        text = table(results)
+        (folder / "results.json").write_text(json.dumps(results, indent=1))
+        (folder / "results.md").write_text(text + "\n", encoding="utf-8")
+    print(text)
+    firsts = {(job.name, job.workload.contenders[0].name) for job in jobs}
+    has_failed = any("failed" in row and (row["workload"], row["contender"]) in firsts for row in rows)
+    is_wrong = any(target["what"] == "error" and not target["met"] for target in targets)
+    return rows, not (has_failed or is_wrong)
 
 
 def run(
@@ -50,6 +80,8 @@ def run(
         row["note"] = contender.note
         if missing := [module for module in contender.needs if not find_spec(module)]:
             row["skipped"] = f"skipped: needs {', '.join(missing)}"
+        elif contender.gpu_only and machine["device"] != "gpu":
+            row["skipped"] = "skipped: needs a GPU"
         elif deadline is not None and time.monotonic() > deadline - 10:
             row["skipped"] = "skipped: out of time"
         else:
@@ -69,6 +101,9 @@ def _so_far(jobs: Sequence[Job], entries: list[tuple]) -> tuple[list[Row], list[
         if rows and rows[0]["contender"] == job.workload.contenders[0].name:
             for row in rows:
                 row["ratio"] = row["warm_s"] / rows[0]["warm_s"]
-            if job.size == job.workload.size and job.dtype == job.workload.target.dtype:
-                targets += judge(job.workload.target, rows[0], rows)
+            target = job.workload.target
+            if job.size != job.workload.size:  # Only the bound on the error holds at other sizes.
+                target = Target(error=target.error, dtype=target.dtype)
+            if job.dtype == target.dtype:
+                targets += judge(target, rows[0], rows)
     return [row for *_, row in entries if "note" in row], targets

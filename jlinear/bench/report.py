@@ -94,7 +94,8 @@ def table(results: dict[str, Any]) -> str:
     machine = results["machine"]
     parts = [
         f"{machine['name']} ({machine['device']}, {machine['cores']} host cores), {results['dtype']}, "
-        f"Python {machine['python']}, jax {machine['jax']}. Measured ceilings: "
+        f"jlinear {machine['jlinear']}, Python {machine['python']}, "
+        f"jax {machine['jax']} ({machine['platform']}). Measured ceilings: "
         f"{machine['flops_per_s'] / 1e9:,.0f} GFLOP/s and {machine['bytes_per_s'] / 1e9:,.0f} GB/s.\n"
         "The ratio is a contender's warm time over the first contender's; under 1, the first one loses.",
         _markdown(COLUMNS, [_cells(row) for row in results["rows"]]),

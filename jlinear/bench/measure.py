@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import joblib
 import numpy as np
 
+from .._core.versions import installed_version
 from .definitions import Workload
 
 # A first call this long is not repeated without need, and warm calls stop once they have taken that long.
@@ -167,6 +168,8 @@ def describe_machine(dtype: str) -> dict[str, Any]:
         "cores": joblib.cpu_count(),
         "python": platform.python_version(),
         "jax": jax.__version__,
+        "jlinear": installed_version("jlinear"),
+        "platform": " ".join(jax.devices()[0].client.platform_version.split()),
         "numpy": metadata.version("numpy"),
         "flops_per_s": 2 * n**3 / min(best_time(call, 6) for call in products),
         "bytes_per_s": long.nbytes / min(best_time(call, 6) for call in reads),

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 
@@ -41,6 +42,17 @@ def clustered(rows: int, queries: int, predictors: int, tau: float, dtype: np.dt
     at[:CHECKED:2] = rng.uniform(-1, 1, at[:CHECKED:2].shape)
     y = np.sin(3 * X).sum(axis=1) + 0.1 * rng.standard_normal(rows)
     return LocalProblem(X.astype(dtype), y.astype(dtype), at.astype(dtype), tau)
+
+
+def on_device(problem: LocalProblem, *others: np.ndarray) -> tuple:
+    return jax.device_put((*problem[:3], problem.X.dtype.type(problem.tau), *others))
+
+
+def flops(problem: LocalProblem) -> float:
+    """For each pair: the distance, the weight, and a multiply-add for each moment."""
+    rows, d = problem.X.shape
+    moments = (d + 1) * (d + 2) // 2 + d + 1
+    return rows * len(problem.queries) * (3 * d + 4 + 2 * moments)
 
 
 def reference(problem: LocalProblem, weights: np.ndarray | float = 1.0) -> np.ndarray:

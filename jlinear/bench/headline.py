@@ -1,5 +1,6 @@
 """The GPU's headline table, most important rows first. Each row is one compiled program on device arrays."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,49 +8,55 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 import jlinear as jl
 
-from ..definitions import Contender, Target, Trial, Workload
-from ..local_problem import LocalProblem, reference, uniform
-from ..peers.keops import PYKEOPS
-from ..peers.textbook import PLAIN_VMAP, PYTORCH
-from .dense import flops
-from .traced import on_device
+from .definitions import Contender, Target, Trial, Workload
+from .keops import PYKEOPS
+from .local_problem import LocalProblem, flops, on_device, reference, uniform
+from .textbook import PLAIN_VMAP, PYTORCH
 
 COLUMNS = 64
-ON_A_GPU = {"devices": ["gpu"], "headline": True}
+MILLION = 2**20
 
 
-def values(X, y, queries, tau, method="auto"):
+def values(X: Array, y: Array, queries: Array, tau: Array, method: str = "auto") -> Array:
     return jl.lwr(X, y, queries, tau=tau, method=method).value
 
 
-def gradient(X, y, queries, tau, method="auto"):
-    return jax.grad(lambda *args: values(*args, method).sum(), (0, 3))(X, y, queries, tau)
+def gradient(X: Array, y: Array, queries: Array, tau: Array, method: str = "auto") -> tuple[Array, Array]:
+    def total(X: Array, tau: Array) -> Array:
+        return values(X, y, queries, tau, method).sum()
+
+    return jax.grad(total, (0, 1))(X, tau)
 
 
-def theta(model, X, y):
+def theta(model: jl.Model, X: Array, y: Array) -> Array:
     return jl.fit(model, X, y, intercept=True).theta
 
 
 def jitted(name: str, function: Callable, method: str = "auto") -> Contender:
     def prepare(problem: LocalProblem) -> Trial:
-        call, arguments = jax.jit(functools.partial(function, method=method)), on_device(problem)
-        return Trial(lambda: call(*arguments), np.asarray if function is values else lambda _: None)
+        call = jax.jit(functools.partial(function, method=method))
+        arguments = on_device(problem)
+        if function is gradient:
+            return Trial(lambda: call(*arguments), answer=lambda _: None)
+        return Trial(lambda: call(*arguments))
 
-    return Contender(name, prepare)
+    return Contender(name, prepare, gpu_only=method == "fused")
 
 
-def local(name: str, predictors: int, tau: float, *contenders: Contender, **options) -> Workload:
+def local(name: str, predictors: int, tau: float, contenders: list[Contender], target: Target) -> Workload:
     return Workload(
         name,
-        f"lwr under jit, {predictors} predictors, tau {tau}, a query a row" + options.pop("also", ""),
-        options.pop("size", 2**20),
+        f"lwr under jit, {predictors} predictors, tau {tau}, a query a row",
+        MILLION,
         lambda size, dtype: uniform(size, size, predictors, tau, dtype),
         contenders,
-        options.pop("reference", reference),
-        **options | ON_A_GPU,
+        reference,
+        target=target,
+        devices=["gpu"],
     )
 
 
@@ -60,7 +67,7 @@ class Tall(NamedTuple):
     dtype: np.dtype
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
-    def draw(self, logistic: bool) -> tuple[jax.Array, jax.Array]:
+    def draw(self, logistic: bool) -> tuple[Array, Array]:
         rng, (first, second) = np.random.default_rng(0), jax.random.split(jax.random.key(0))
         mixing, true = np.eye(COLUMNS) + 0.3 * rng.normal(size=(COLUMNS, COLUMNS)), rng.normal(size=COLUMNS)
         X = jax.random.normal(first, (self.rows, COLUMNS), self.dtype) @ mixing.astype(self.dtype)
@@ -69,17 +76,18 @@ class Tall(NamedTuple):
         return X, (noisy > 0).astype(self.dtype) if logistic else noisy
 
 
-def distance_to_optimum(logistic: bool, X: jax.Array, y: jax.Array, theta: jax.Array) -> float:
+def distance_to_optimum(logistic: bool, X: Array, y: Array, found: Array) -> float:
     """The size of a plain Newton step from θ in float64, over θ's."""
 
     @jax.jit
-    def sums(X, y, theta):
+    def sums(X: Array, y: Array, theta: Array) -> tuple[Array, Array]:
         design = jnp.column_stack([jnp.ones(len(X)), X.astype(float)])
         z = design @ theta
         h, slope = (p := jax.nn.sigmoid(z), p * (1 - p)) if logistic else (z, jnp.ones_like(z))
         return (h - y.astype(float)) @ design, (design.T * slope[None]) @ design
 
-    theta, step = np.asarray(theta, float), 2**21
+    theta = np.asarray(found, float)
+    step = 2**21
     with jax.enable_x64(True):
         parts = [
             jax.device_get(sums(X[i : i + step], y[i : i + step], theta)) for i in range(0, len(X), step)
@@ -105,30 +113,34 @@ def tall(name: str, model: jl.Model, target: Target) -> Workload:
         lambda distance, _: distance,
         target,
         bytes_read=lambda problem: problem.rows * COLUMNS * problem.dtype.itemsize,
-        **ON_A_GPU,
+        devices=["gpu"],
     )
 
 
-def target(seconds: float | None = None, **others) -> Target:
-    return Target(error=1e-3, seconds=seconds, dtype="float32", **others)
+def within(seconds: float | None = None) -> Target:
+    return Target(error=1e-3, seconds=seconds, dtype="float32")
 
 
-OURS, FUSED = jitted("jlinear", values), jitted("jlinear, fused", values, "fused")
-DENSE = target(2, against=["plain vmap"], ratio=10)
+OURS = jitted("jlinear", values)
+DENSE = local(
+    "gpu-dense",
+    4,
+    0.3,
+    [OURS, jitted("jlinear, fused", values, "fused"), PLAIN_VMAP, PYTORCH, PYKEOPS],
+    dataclasses.replace(within(2), against=["plain vmap"], ratio=10),
+)
 WORKLOADS = [
-    local("gpu-dense", 4, 0.3, OURS, FUSED, PLAIN_VMAP, PYTORCH, PYKEOPS, target=DENSE, flops=flops),
-    local("gpu-jit-1", 1, 0.05, OURS, target=target(0.01)),
-    local("gpu-jit-2", 2, 0.1, OURS, target=target(0.03)),
-    tall("gpu-logistic", jl.logistic, target(0.05)),
-    tall("gpu-least-squares", jl.linear, target()),
-    local(
+    dataclasses.replace(DENSE, flops=flops),
+    local("gpu-jit-1", 1, 0.05, [OURS], within(0.01)),
+    local("gpu-jit-2", 2, 0.1, [OURS], within(0.03)),
+    tall("gpu-logistic", jl.logistic, within(0.05)),
+    tall("gpu-least-squares", jl.linear, within()),
+    Workload(
         "gpu-dense-gradient",
-        4,
-        0.3,
-        jitted("jlinear", gradient),
-        jitted("jlinear, fused", gradient, "fused"),
-        also="; the gradient in X and tau",
-        size=2**18,
-        reference=None,
+        f"{DENSE.description}; the gradient in X and tau",
+        2**18,
+        DENSE.make,
+        [jitted("jlinear", gradient), jitted("jlinear, fused", gradient, "fused")],
+        devices=["gpu"],
     ),
 ]

@@ -1,14 +1,17 @@
 """Gaussian LWR as most people first write it: one weighted least-squares fit for each query."""
 
+from types import ModuleType
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..definitions import Contender, Trial
-from ..local_problem import LocalProblem
+from .._core.precision import Numbers
+from .definitions import Contender, Trial
+from .local_problem import LocalProblem
 
 
-def fit_one(xp, design, y, tau, query):
+def fit_one(xp: ModuleType, design: Numbers, y: Numbers, tau: Numbers, query: Numbers) -> Numbers:
     """The lectures' fit at one query, in the array library `xp`. `design` has a leading column of ones."""
     weights = xp.exp(-((design[:, 1:] - query[None, :]) ** 2).sum(1) / (2 * tau**2))
     weighted = design.T * weights[None, :]
@@ -16,7 +19,7 @@ def fit_one(xp, design, y, tau, query):
     return theta[0] + (theta[1:] * query).sum()
 
 
-def vmapped(X, y, queries, tau):
+def vmapped(X: jax.Array, y: jax.Array, queries: jax.Array, tau: jax.Array) -> jax.Array:
     """That fit at all the queries at once, in JAX."""
     design = jnp.column_stack([jnp.ones_like(y), X])
     return jax.vmap(lambda query: fit_one(jnp, design, y, tau, query))(queries)
@@ -47,7 +50,7 @@ def plain_vmap(problem: LocalProblem) -> Trial:
     queries, scale = problem.first_queries(pairs)
 
     @jax.jit
-    def fit_all(design, y, queries):
+    def fit_all(design: jax.Array, y: jax.Array, queries: jax.Array) -> jax.Array:
         with jax.default_matmul_precision("highest"):
             return jax.lax.map(lambda query: fit_one(jnp, design, y, tau, query), queries, batch_size=batch)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from ..definitions import Contender, Trial
-from ..local_problem import LocalProblem
+from .definitions import Contender, Trial
+from .local_problem import LocalProblem
 
 
 def prepare(problem: LocalProblem, native: bool = True) -> Trial:
