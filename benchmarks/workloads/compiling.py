@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from jlinear.bench.definitions import Contender, Target, Trial, Workload
-from jlinear.bench.local_problem import LocalProblem, uniform
+from jlinear.bench.local_problem import LocalProblem, on_device, uniform
 
-from .traced import SHAPES, gradient, maker, on_device, total
+from .traced import SHAPES, gradient, maker, total
 
 
 @contextlib.contextmanager

@@ -14,10 +14,10 @@ import numpy as np
 import jlinear as jl
 from jlinear.bench import textbook
 from jlinear.bench.definitions import Contender, Target, Trial, Workload
-from jlinear.bench.local_problem import LocalProblem, reference, uniform
+from jlinear.bench.local_problem import LocalProblem, on_device, reference, uniform
 
 from ..global_problem import GlobalProblem, correlated, newton
-from .traced import DIFFERENCED, differences, direction, on_device, values
+from .traced import DIFFERENCED, differences, direction, values
 
 ROWS = (200, 1000, 4000)
 TAU = {1: 0.1, 2: 0.3, 6: 1.0}  # by the count of predictors

@@ -1,1 +1,1 @@
-"""The benchmark's harness and its headline table, which `jlinear bench` runs. A checkout has more workloads."""
+"""The benchmark's harness and its headline table, which `jlinear bench` runs."""

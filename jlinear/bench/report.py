@@ -23,7 +23,7 @@ COLUMNS = [
 def judge(target: Target, ours: Row, rows: list[Row]) -> list[Row]:
     """Each part of a target that this run measured, and whether it was met."""
     rivals = [row for row in rows if row["contender"] in target.against and "warm_s" in row]
-    parts = []
+    parts: list[tuple[str, float | None, str, float | None]] = []
     if target.ratio is not None and rivals:
         fastest = min(rivals, key=lambda row: row["warm_s"])
         parts.append((f"ratio to {fastest['contender']}", fastest["ratio"], "at least", target.ratio))

@@ -35,13 +35,13 @@ def missing_gpu(asked: str | None) -> str | None:
 
     has_card = has_nvidia_card()
     plugins = cuda_plugins()
-    # JAX_PLATFORMS is the user's own choice of a device.
-    is_expected = not jax.config.jax_platforms and (has_card or plugins)
+    chosen = jax.config.values["jax_platforms"]  # by the user, who then means it
+    is_expected = not chosen and (has_card or plugins)
     if asked != "gpu" and not is_expected:
         return None
     causes = [_cause(record) for record in logged.buffer if record.exc_info]
-    if jax.config.jax_platforms:
-        causes.append(f"JAX_PLATFORMS is {jax.config.jax_platforms}")
+    if chosen:
+        causes.append(f"JAX_PLATFORMS is {chosen}")
     elif not plugins:
         causes.append('no CUDA plugin is installed; install "jlinear[cuda]" or "jlinear[cuda12]"')
     elif not has_card:
@@ -52,7 +52,7 @@ def missing_gpu(asked: str | None) -> str | None:
 
 
 def _cause(record: logging.LogRecord) -> str:
-    assert record.exc_info is not None
+    assert isinstance(record.exc_info, tuple)
     return " ".join(str(record.exc_info[1]).split()).rstrip(".")
 
 
@@ -85,7 +85,5 @@ def fused_obstacle(device: jax.Device) -> str | None:
     except (AttributeError, ValueError):
         return "it needs an NVIDIA card"
     if capability < least:
-        return (
-            f"with jax {jax.__version__} it needs compute capability {least}, and this card has {capability}"
-        )
+        return f"it needs compute capability {least} with this JAX, and the card has {capability}"
     return None

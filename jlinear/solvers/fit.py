@@ -15,6 +15,7 @@ from .._core.limits import check_memory
 from .._core.precision import working_dtype
 from .._core.progress import shown
 from .._core.pure import pure
+from .._core.serial import serially
 from .._core.sharding import AnyMesh, find_mesh, shard
 from .._core.sparse_rows import SparseRows
 from .._core.status import Status
@@ -93,9 +94,12 @@ def fit(
             )
         if prior is not None or curvature:
             raise ValueError("the perceptron has no prior and no curvature; use jl.logistic")
-        rows = inputs.read_any_rows(X, y, weights, offset)
-        with shown(progress):
+
+        def by_rule(rows: Rows, start: ArrayLike | None, key: Array | None) -> Fit | RecordedFit:
             return _with_path(*_perceptron(model, rows, intercept, start, rule, max_steps, key, record_path))
+
+        with shown(progress):
+            return serially(by_rule, inputs.read_any_rows(X, y, weights, offset), start, key)
     if rule != "last" or key is not None:
         raise ValueError(f"rule and key are for jl.perceptron; {model!r} is fitted by Newton's method")
 
