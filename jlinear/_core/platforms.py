@@ -33,6 +33,7 @@ CPU = Platform("cpu", True, 2**17, 2**13, 2**20, (512, 256), 1, 2**22)
 GPU = Platform("gpu", False, 2**26, 2**26, 2**24, (16384, 4096), 32, 2**26)
 # The interpreter of small programs is quick only on whole arrays.
 NUMPY = CPU._replace(name="numpy", serial=False)
+_H100_MEMORY = 60 * 10**9  # JAX takes three quarters of its 80 GB.
 
 # `with assuming(platform):` fixes the choice. JAX keeps compiled code apart by it.
 assuming = jax.make_user_context(None)
@@ -51,6 +52,13 @@ def current(*arrays: object) -> Platform:
     if name == "cpu":
         return CPU
     return GPU
+
+
+def card_memory(platform: Platform) -> int:
+    """The bytes that JAX may use on a GPU. A machine without one compiles as for an H100."""
+    if platform.emulated:
+        return 0
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _H100_MEMORY)
 
 
 def by_platform(choose: Callable[[Platform], Choice], use: Callable[[Choice], Result]) -> Result:

@@ -25,7 +25,7 @@ _MOST_PRODUCTS = {1: 256, 2: 256, 3: 16}  # A product has one sum, where a respo
 _TILES = Tiling()
 # What a fast method leaves is scattered, and a small tile reaches fewer rows.
 _SCATTERED = Tiling(narrower=4)
-_FUSED = Tiling(fused.product, longer=4)  # Its weights take no memory.
+_FUSED = fused.Fusing()
 
 
 class Columns(NamedTuple):

@@ -26,7 +26,6 @@ from .fallback import fit_exactly
 from .geometry import Geometry, Queries, Sample
 from .methods import varying
 from .methods.method import Method, Moments, Prepare
-from .methods.tiled import Tiled
 from .ordering import find_twins
 from .problem import Problem
 from .solve import DOUBTFUL, Polynomials, from_moments, solve_if_trusted
@@ -54,7 +53,7 @@ def fit_local(
 
     tiles, order, wanted, twin = _arrange_if_any(strategy, geometry, rows, queries, wanted)
     if strategy.tiling is not None:
-        fit = _add_trusted(Tiled(tiles, strategy.tiling), problem, rows, queries, order, fit)
+        fit = _add_trusted(strategy.tiling.method(tiles), problem, rows, queries, order, fit)
         order = Order.of(_doubtful(fit, wanted))
     fit = _add_exact(strategy, problem, InMemory(rows, None, tiles), queries, order, fit)
     return fit if twin is None else take(fit, twin)

@@ -1,5 +1,6 @@
 """The rows cut into compact tiles, so that a query can pass over those that are too far away to matter."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from .geometry import Geometry, Sample
 from .ordering import spatial_order
 
 _WIDEST = 8.0  # bandwidths. Cutting a tile that is narrower than this would spare no work.
+_GPU_STEPS = 128  # pairs of tiles in a batch. Each is about ten launches, so beyond this the tiles grow.
+_SHARE_OF_CARD = 1 / 8  # for one tile's weights. A derivative holds a few such arrays.
 
 
 class Tiles(NamedTuple):
@@ -53,6 +56,24 @@ def tile_sizes(terms: int, platform: platforms.Platform) -> tuple[int, int]:
     most = 4 * platform.room // power_of_two(terms**2)
     rows, queries = platform.tile
     return min(rows, most), min(queries, most)
+
+
+def grown(tile: tuple[int, int], whole: tuple[int, int], terms: int, dtype: np.dtype) -> tuple[int, int]:
+    """On a GPU, a large fit has larger tiles, as far as memory allows. Sizes are of rows and queries."""
+    platform = platforms.current()
+    if platform.name != "gpu":
+        return tile
+    room = int(_SHARE_OF_CARD * platforms.card_memory(platform)) // dtype.itemsize
+    pairs = min(math.prod(whole) // _GPU_STEPS, room, np.iinfo(np.int32).max)
+    rows, queries = tile
+    while pairs >= 2 * rows * 2 * queries and whole[1] % (2 * queries) == 0:
+        rows *= 2
+        queries *= 2
+    rows = max(pairs // max(queries, terms**2), tile[0])
+    # The rows are shared evenly, in whole tiles of a CPU's size.
+    count = -(-whole[0] // rows)
+    step = tile_sizes(terms, platforms.CPU)[0]
+    return -(-whole[0] // (count * step)) * step, queries
 
 
 def compact_order(geometry: Geometry, at: Array, wanted: Array | None, tile: int, spanned: bool) -> Order:

@@ -1,7 +1,6 @@
 """Compiles for an H100 on a machine that has none, and reads what the optimised program would do."""
 
 import re
-import time
 from typing import NamedTuple
 
 import jax
@@ -15,7 +14,6 @@ COMPUTATION = re.compile(r"^(ENTRY )?%([\w.\-]+) [^\n]*\{\n(.*?)^\}", re.MULTILI
 class Compiled(NamedTuple):
     text: str
     temporary_bytes: int
-    cpu_seconds: float
 
     def launches(self, trips):
         """Kernel launches in a call. `trips` has a count for each loop whose count XLA does not know.
@@ -70,10 +68,9 @@ def scope(line):
 
 def compile_for_h100(description, function, shapes):
     topology = topologies.get_topology_desc("h100", "cuda", topology="1x1x1", target_config=description)
-    there, start = jax.sharding.SingleDeviceSharding(topology.devices[0]), time.process_time()
+    there = jax.sharding.SingleDeviceSharding(topology.devices[0])
     given = [jax.ShapeDtypeStruct(shape, "float32", sharding=there) for shape in shapes]
     card = jax.sharding.AbstractDevice("NVIDIA H100", None, "cuda")  # Pallas asks for this.
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=card)):
         compiled = jax.jit(function).trace(*given).lower().compile()
-    seconds = time.process_time() - start
-    return Compiled(compiled.as_text(), compiled.memory_analysis().temp_size_in_bytes, seconds)
+    return Compiled(compiled.as_text(), compiled.memory_analysis().temp_size_in_bytes)

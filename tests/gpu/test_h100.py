@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import jlinear as jl
-from jlinear._core.platforms import GPU
+from jlinear._core import platforms
 from jlinear.bench import headline
 from tests.gpu.h100 import compile_for_h100
 
@@ -29,23 +29,16 @@ def local(function, d, rows=MILLION, method="auto"):
     return functools.partial(function, method=method), [(rows, d), (rows,), (rows, d), ()]
 
 
-def dense(rows, method="tiled"):
-    """No tile is skipped, and no query is left to the exact method."""
-    (tile_rows, tile_queries), batch = GPU.tile, 4096 * GPU.width
-    return {
-        f"{method}-batches": rows // batch,
-        "query-tiles": batch // tile_queries,
-        "row-tiles": rows // tile_rows // (4 if method == "fused" else 1),
-        "levels": 6,
-        "when": 1,
-        "exact-batches": 0,
-    }
+def dense(batches=1, query_tiles=0, row_tiles=0):
+    """No tile is skipped, and no query is left to the exact fit."""
+    tiles = {"trusted_batch": batches, "query-tiles": query_tiles, "row-tiles": row_tiles}
+    return tiles | {"levels": 6, "when": 1, "exact_batch": 0}
 
 
 def grid(chunks):
     """The grid settles every query, so the later methods are passed over."""
-    later = dict.fromkeys(["when", "levels", "tiled-batches", "query-tiles", "row-tiles", "exact-batches"], 0)
-    return later | {"grid-batches": 1, "chunks": chunks}
+    later = dict.fromkeys(["when", "levels", "query-tiles", "row-tiles", "exact_batch"], 0)
+    return later | {"trusted_batch": 1, "chunks": chunks}
 
 
 def spanned(X, y, queries, _, method):
@@ -61,27 +54,31 @@ def resampled(X, y):
     return jl.bootstrap(jax.random.key(0), jl.logistic, X, y, replicates=10_000, intercept=True).theta
 
 
+def attention_step(*arrays):
+    # A machine with a card would choose this by itself.
+    with platforms.assuming(platforms.GPU):
+        return jax.grad(lambda arrays: (jl.local_attention(*arrays, is_causal=True) ** 2).sum())(arrays)
+
+
+ATTENTION = {"conjugate-gradients": 15, "refinements": 0, "doubtful-queries": 0}
 TALL_SHAPES = [(TALL, 64), (TALL,)]
 # A well-conditioned fit: three steps on a sample, six cheap ones, and at most three on all the rows.
 NEWTON = {"iterate": 3, "try_step": 1, "advance": 6, "correct": 2, "when": 1}
 NEWTON |= dict.fromkeys(["read_again", "dependent", "restart", "suspect"], 0)
 CALLS = {
-    "gpu-dense": Call(*local(headline.values, 4), dense(MILLION), 800, 220_000),
-    "gpu-dense, fused": Call(
-        *local(headline.values, 4, method="fused"), dense(MILLION, "fused"), 800, 60_000
-    ),
-    "gpu-dense-gradient": Call(*local(headline.gradient, 4, 2**18), dense(2**18), 800, 66_000),
-    "gpu-dense-gradient, fused": Call(
-        *local(headline.gradient, 4, 2**18, "fused"), dense(2**18, "fused"), 800, 20_000
-    ),
+    "gpu-dense": Call(*local(headline.values, 4), dense(2, 32, 10), 7500, 10_000),
+    "gpu-dense, fused": Call(*local(headline.values, 4, method="fused"), dense(2), 800, 500),
+    "gpu-dense-gradient": Call(*local(headline.gradient, 4, 2**18), dense(1, 32, 4), 7500, 10_000),
+    "gpu-dense-gradient, fused": Call(*local(headline.gradient, 4, 2**18, "fused"), dense(), 800, 500),
     "gpu-jit-1": Call(*local(headline.values, 1), grid(1), 1200, 250),
     "gpu-jit-2": Call(*local(headline.values, 2), grid(2), 1000, 350),
     "gpu-logistic": Call(functools.partial(headline.theta, jl.logistic), TALL_SHAPES, NEWTON, 700, 5000),
     "gpu-least-squares": Call(functools.partial(headline.theta, jl.linear), TALL_SHAPES, NEWTON, 700, 2000),
     "jit-2's gradient": Call(*local(headline.gradient, 2), grid(2), 1200, 700),
-    "a span": Call(*local(spanned, 1), grid(0) | {"when": 1, "tree-batches": 8, "leaves": 2}, 1200, 1700),
+    "a span": Call(*local(spanned, 1), grid(0) | {"when": 1, "leaves": 2}, 1200, 1700),
     "train": Call(trained, [(64,), *TALL_SHAPES], {}, 400, 24_000),
     "bootstrap": Call(resampled, [(100_000, 10), (100_000,)], NEWTON | {"when": 0}, 1600, 20_000),
+    "local_attention": Call(attention_step, [(4, 4096, 8, 64)] * 3, ATTENTION, 2000, 20_000),
 }
 # Compiling takes time in proportion to this count, which unlike a time is the same on every machine.
 MOST_KERNELS = 1000
@@ -93,7 +90,7 @@ def test_the_optimised_program(reference, name):
     with jax.enable_x64(False):
         program = compile_for_h100((reference / "h100.txt").read_text(), call.function, call.shapes)
     megabytes, launches = program.temporary_bytes // 10**6, program.launches(call.trips)
-    print(f"| {name} | {megabytes:,} MB | {launches:,} | {program.kernels} | {program.cpu_seconds:.0f} s |")
+    print(f"| {name} | {megabytes:,} MB | {launches:,} | {program.kernels} |")
     assert megabytes <= call.megabytes
     assert launches <= call.launches
     assert program.kernels <= MOST_KERNELS
@@ -101,6 +98,15 @@ def test_the_optimised_program(reference, name):
     assert program.products or name == "train"  # whose products with a vector become plain sums
     assert not program.rounded_products
     assert ("fused" in name) == bool(re.search(r'custom_call_target="[^"]*(triton|mosaic)', program.text))
+
+
+def test_the_fused_kernel_on_mosaic(reference, monkeypatch):
+    """As on a JAX that has no Triton. Small shapes compile the same kernels, and less around them."""
+    monkeypatch.setattr("jlinear.local.methods.pairwise._TRITON", "absent")
+    function, shapes = local(headline.gradient, 4, 4096, "fused")
+    with jax.enable_x64(False):
+        program = compile_for_h100((reference / "h100.txt").read_text(), function, shapes)
+    assert re.search(r'custom_call_target="mosaic', program.text)
 
 
 def test_every_row_of_the_headline_table_is_compiled():

@@ -19,12 +19,12 @@ from .. import polynomial
 from ..batches import Order, split, take
 from ..distances import expanded_distances, squared_distances
 from ..geometry import Geometry, Queries, Sample
-from ..tiles import Tiles, compact_order, each_flagged, tile_sizes
-from .method import Moments, Sums, columns, for_each_term
+from ..tiles import Tiles, compact_order, each_flagged, grown, tile_sizes
+from .method import Method, Moments, Sums, columns, for_each_term
 
 _NEGLIGIBLE = 1e-4  # A tile is skipped if its kernel weight is below this many ε.
 _REACH = 10  # SDs of a Gaussian at which its weight is about that small
-_GPU_ROUNDING = 6.0  # A GPU's thread adds hundreds of terms one after another.
+GPU_ROUNDING = 6.0  # A GPU's thread adds hundreds of terms one after another.
 
 
 class QueryTile(NamedTuple):
@@ -36,7 +36,7 @@ class QueryTile(NamedTuple):
     unit: Array
 
 
-def product(geometry: Geometry, rows: Sample, tile: QueryTile, plain: Array, squared: Array) -> tuple:
+def _product(geometry: Geometry, rows: Sample, tile: QueryTile, plain: Array, squared: Array) -> tuple:
     """The plain columns (count, rows) times the weights, and the squared ones times the weights' squares."""
     # The Gaussian has no edge for rounding to move a row across, so it can take a CPU's quicker distances.
     distances = squared_distances
@@ -52,15 +52,17 @@ def product(geometry: Geometry, rows: Sample, tile: QueryTile, plain: Array, squ
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Tiling:
-    """How tiles are multiplied, and how their sizes compare with the platform's."""
+    """How the tiles' sizes compare with the platform's."""
 
-    product: Callable[..., tuple[Array, ...]] = product
-    longer: int = 1  # how many times as many rows
     narrower: int = 1  # how many times fewer queries
 
     def sizes(self, geometry: Geometry, platform: platforms.Platform) -> tuple[int, int]:
         rows, queries = tile_sizes(geometry.terms, platform)
-        return rows * self.longer, queries // self.narrower
+        return rows, queries // self.narrower
+
+    def method(self, tiles: Tiles | None) -> Method:
+        """The method for rows that have been cut into these tiles."""
+        return Tiled(tiles, self)
 
     @jit
     def order(self, geometry: Geometry, queries: Queries, wanted: Array | None) -> Order:
@@ -84,35 +86,38 @@ class Tiled:
     def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
         tile_rows, size = self.tiling.sizes(geometry, platforms.current())
         size = min(size, len(real))
+        if self.tiling.narrower == 1:
+            tile_rows, size = grown((tile_rows, size), (len(rows.x), len(real)), geometry.terms, rows.x.dtype)
         groups, low, high = jax.vmap(functools.partial(_survey, geometry))(split(batch, size))
-        walk: Callable = _needed_tiles
+        walk: Callable = _each_needed_tile
         plan: tuple = ()
         if self.tiles is None:
             walk = functools.partial(_every_tile, len(rows.x), min(tile_rows, len(rows.x)), len(low))
             skipped = jnp.zeros_like(low[:, 0])
         else:
             tiles = self.tiles.merged(tile_rows, len(rows.x))
-            needed, skipped = jax.vmap(functools.partial(_needed, geometry, tiles))(groups.queries, low, high)
+            needed, skipped = jax.vmap(functools.partial(tiles_needed, geometry, tiles))(
+                groups.queries, low, high
+            )
             plan = tiles.rows, needed & real[::size, None]
 
         powers = polynomial.count_terms(batch.x.shape[1], 2 * geometry.degree)
         lengths = powers + geometry.terms * rows.y.shape[1], powers * rows.noise.shape[1]
         start = tuple(jnp.zeros((len(low), length, size), rows.x.dtype) for length in lengths)
-        term = functools.partial(_tile_sums, self.tiling)
         inputs = {"geometry": geometry, "tile": groups, "rows": rows}
-        found = sweep(walk, plan, term, inputs, {"sums": start})["sums"]
+        found = sweep(walk, plan, _tile_sums, inputs, {"sums": start})["sums"]
 
         plain, squared = (jax.lax.collapse(part.swapaxes(0, 1), 1, 3) for part in found)
         squared = squared.reshape(powers, rows.noise.shape[1], len(real))
         each = jax.tree.map(lambda leaf: jnp.repeat(leaf, size, axis=0).T, (groups[1:], skipped))
         (middle, centre, unit), skipped = each
-        error = _error(geometry, batch, middle, centre, unit, skipped, plain[0])
+        error = error_bound(geometry, batch, middle, centre, unit, skipped, plain[0])
         sums = Sums(
             jnp.concatenate([plain[:powers, None], squared], axis=1),
             plain[powers:].reshape(geometry.terms, -1, len(real)),
             jnp.pad(error[:, None], ((0, 0), (0, squared.shape[1]), (0, 0))),
         )
-        return Moments(sums, centre, unit, _GPU_ROUNDING if platforms.current().name == "gpu" else 1.0)
+        return Moments(sums, centre, unit, GPU_ROUNDING if platforms.current().name == "gpu" else 1.0)
 
 
 def _survey(geometry: Geometry, queries: Queries) -> tuple[QueryTile, Array, Array]:
@@ -129,7 +134,7 @@ def _survey(geometry: Geometry, queries: Queries) -> tuple[QueryTile, Array, Arr
     )
 
 
-def _needed(
+def tiles_needed(
     geometry: Geometry, tiles: Tiles, queries: Queries, low: Array, high: Array
 ) -> tuple[Array, Array]:
     """The tiles of rows that the queries in a box need, and a bound on the weight of the others."""
@@ -148,7 +153,7 @@ def _places(query_tile: Array, rows: Array) -> dict:
     return {"geometry": WHOLE, "tile": own, "sums": own, "rows": entries(rows)}
 
 
-def _needed_tiles(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
+def _each_needed_tile(plan: tuple[Array, Array], visit: Callable, totals: list) -> list:
     rows, needed = plan
 
     def query_tile(i: Array, totals: list) -> list:
@@ -168,17 +173,17 @@ def _every_tile(rows: int, size: int, query_tiles: int, _: tuple, visit: Callabl
     return jax.lax.fori_loop(jnp.int32(0), jnp.int32(-(-rows // size) * query_tiles), pair_of_tiles, totals)
 
 
-def _tile_sums(tiling: Tiling, _: None, geometry: Geometry, tile: QueryTile, rows: Sample) -> dict:
+def _tile_sums(_: None, geometry: Geometry, tile: QueryTile, rows: Sample) -> dict:
     centre, unit = jax.lax.stop_gradient((tile.centre, tile.unit))
     u = polynomial.bounded((rows.x.T - centre[:, None]) / unit[:, None], geometry.degree)
     powers = polynomial.monomials(u, 2 * geometry.degree)[:, None]
     w, wy, noise = columns(rows)
     parts = powers * w.T[None], powers[: geometry.terms] * wy.T[None], powers * noise.T[None]
     plain, rhs, squared = (jax.lax.collapse(part, 0, 2) for part in parts)
-    return {"sums": tiling.product(geometry, rows, tile, jnp.vstack([plain, rhs]), squared)}
+    return {"sums": _product(geometry, rows, tile, jnp.vstack([plain, rhs]), squared)}
 
 
-def _error(
+def error_bound(
     geometry: Geometry, batch: Queries, middle: Array, centre: Array, unit: Array, skipped: Array, mass: Array
 ) -> Array:
     """How far Σ w, Σ w u² and Σ w u⁴ may be off, as (terms, q)."""
