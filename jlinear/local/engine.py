@@ -192,7 +192,9 @@ def _add_trusted(
     q, terms, responses = fit.coefficients.shape
     threads = _in_threads(rows, queries)
     size = functools.partial(batch_size, method.batch, terms, responses, q, threads)
-    return in_batches(_trusted_batch, (InMemory(rows, method), problem), queries, size, fit, order, threads)
+    shared = InMemory(rows, method), problem
+    with flow.named_loop(type(method).__name__.lower()):
+        return in_batches(_trusted_batch, shared, queries, size, fit, order, threads)
 
 
 def _add_exact(

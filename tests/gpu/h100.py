@@ -63,7 +63,8 @@ class Compiled(NamedTuple):
 
 
 def scope(line):
-    return re.findall(r"loop:([\w-]+)", line)[-1]
+    """Every method has the same loop over batches, which goes by the method's name."""
+    return [name for name in re.findall(r"loop:([\w-]+)", line) if name != "trusted_batch"][-1]
 
 
 def compile_for_h100(description, function, shapes):

@@ -31,14 +31,14 @@ def local(function, d, rows=MILLION, method="auto"):
 
 def dense(batches=1, query_tiles=0, row_tiles=0):
     """No tile is skipped, and no query is left to the exact fit."""
-    tiles = {"trusted_batch": batches, "query-tiles": query_tiles, "row-tiles": row_tiles}
+    tiles = {"tiled": batches, "fused": batches, "query-tiles": query_tiles, "row-tiles": row_tiles}
     return tiles | {"levels": 6, "when": 1, "exact_batch": 0}
 
 
 def grid(chunks):
     """The grid settles every query, so the later methods are passed over."""
-    later = dict.fromkeys(["when", "levels", "query-tiles", "row-tiles", "exact_batch"], 0)
-    return later | {"trusted_batch": 1, "chunks": chunks}
+    later = dict.fromkeys(["when", "levels", "tiled", "query-tiles", "row-tiles", "exact_batch"], 0)
+    return later | {"grid": 1, "chunks": chunks}
 
 
 def spanned(X, y, queries, _, method):
@@ -75,7 +75,7 @@ CALLS = {
     "gpu-logistic": Call(functools.partial(headline.theta, jl.logistic), TALL_SHAPES, NEWTON, 700, 5000),
     "gpu-least-squares": Call(functools.partial(headline.theta, jl.linear), TALL_SHAPES, NEWTON, 700, 2000),
     "jit-2's gradient": Call(*local(headline.gradient, 2), grid(2), 1200, 700),
-    "a span": Call(*local(spanned, 1), grid(0) | {"when": 1, "leaves": 2}, 1200, 1700),
+    "a span": Call(*local(spanned, 1), grid(0) | {"when": 1, "tree": 8, "leaves": 2}, 1200, 1700),
     "train": Call(trained, [(64,), *TALL_SHAPES], {}, 400, 24_000),
     "bootstrap": Call(resampled, [(100_000, 10), (100_000,)], NEWTON | {"when": 0}, 1600, 20_000),
     "local_attention": Call(attention_step, [(4, 4096, 8, 64)] * 3, ATTENTION, 2000, 20_000),
