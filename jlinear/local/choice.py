@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from .geometry import Geometry, Queries
+from .matrix_free.lines import count_solves
 from .methods import fused, grid, tree, varying
 from .methods.method import Prepare
 from .methods.tiled import Tiling
@@ -18,6 +19,7 @@ MANY_PAIRS = 2**28
 # Python compiles no step that it can skip, so there each method repays its cost this many times sooner.
 _SOONER_FROM_PYTHON = 4
 _GRID_OF_THREE_PAIRS = 2**30
+_PREDICTORS_A_SOLVE = 16
 # A fast method holds the sums of all the columns at once. These are the most, by the count of axes.
 _MOST_COLUMNS = {1: 32, 2: 32, 3: 3}
 _MOST_PRODUCTS = {1: 256, 2: 256, 3: 16}  # A product has one sum, where a response has one for each term.
@@ -42,6 +44,7 @@ class Strategy(NamedTuple):
     tiling: Tiling | None
     # Whether to sort the rows and to fit tied queries once. Both save time, but cost a second to compile.
     sorts: bool
+    matrix_free: bool = False  # whether the attention layer's solver takes the place of the tiled method
 
     @property
     def keeps_heavy_apart(self) -> bool:
@@ -61,6 +64,8 @@ class Request:
         """A method that the user names can serve the call."""
         if self.method == "fused" and queries.x.dtype != np.float32:
             raise ValueError(f"method='fused' needs float32, not {queries.x.dtype}; use method='auto'")
+        if self.method == "fused" and geometry.kernel.is_traced:
+            raise ValueError("method='fused' takes no kernel with traced parameters; use method='auto'")
         if self.method in ("grid", "tree") and (need := _obstacle(self.method, geometry, queries)):
             raise ValueError(f"method={self.method!r} needs {need}; use method='auto'")
 
@@ -83,6 +88,8 @@ class Request:
             return Strategy(None, None, False)
         if self.method == "exact":
             return Strategy(None, None, True)
+        if self.method != "tiled" and _has_many_predictors(geometry, rows, columns):
+            return Strategy(None, None, False, matrix_free=True)
 
         repays = pairs >= (_GRID_OF_THREE_PAIRS if d == 3 else MANY_PAIRS // sooner)
         if self.method == "auto" and repays and _fits_in_memory(geometry, columns, queries):
@@ -91,6 +98,13 @@ class Request:
             if not _obstacle("tree", geometry, queries):
                 return Strategy(tree.prepare, _SCATTERED, True)
         return Strategy(None, _TILES, sorts)
+
+
+def _has_many_predictors(geometry: Geometry, rows: int, columns: Columns) -> bool:
+    """Whether a few solves by conjugate gradients are quicker than each query's matrix."""
+    if geometry.degree != 1 or geometry.axes or geometry.least_spread:
+        return False
+    return len(geometry.low) >= _PREDICTORS_A_SOLVE * count_solves(geometry, columns.responses)
 
 
 def _fits_in_memory(geometry: Geometry, columns: Columns, queries: Queries) -> bool:

@@ -26,6 +26,20 @@ def plain_distances(rows: Array, queries: Array, sharpness: Array) -> Array:
     return clipped(u2, None, float(jnp.finfo(rows.dtype).max) ** 0.9)
 
 
+def excess_distances(rows: Array, other: Array, query: Array, sharpness: Array) -> Array:
+    """For one query, the u² of each row (R, e) less that of another row (e,), as (a − b)(a + b).
+
+    Rows that tie get exactly 0, and so does its derivative in the bandwidth, however large their u² is.
+    """
+    far = float(jnp.finfo(rows.dtype).max) ** 0.45
+    difference = (rows - other[None, :]) * sharpness[None, :]
+    total = ((rows - query[None, :]) + (other - query)[None, :]) * sharpness[None, :]
+    each = clipped(difference, -far, far) * clipped(total, -far, far)
+    if len(query) <= _SHORT_SUM:
+        return functools.reduce(jnp.add, each.T)
+    return each.sum(axis=1)
+
+
 def expand(rows: Array, queries: Array, sharpness: Array, middle: Array) -> tuple[Array, Array]:
     """Two matrices, of which `left.T @ right` is u². It is s²a² − 2 s²ab + s²b², about a `middle` (e,)."""
     far = float(jnp.finfo(rows.dtype).max) ** 0.24

@@ -24,6 +24,7 @@ from .batches import Order, empty_totals, in_batches, power_of_two, take
 from .choice import Strategy
 from .fallback import fit_exactly
 from .geometry import Geometry, Queries, Sample
+from .matrix_free import lines
 from .methods import varying
 from .methods.method import Method, Moments, Prepare
 from .ordering import find_twins
@@ -54,6 +55,9 @@ def fit_local(
     tiles, order, wanted, twin = _arrange_if_any(strategy, geometry, rows, queries, wanted)
     if strategy.tiling is not None:
         fit = _add_trusted(strategy.tiling.method(tiles), problem, rows, queries, order, fit)
+        order = Order.of(_doubtful(fit, wanted))
+    if strategy.matrix_free:
+        fit = _add_lines(problem, rows, queries, order, fit)
         order = Order.of(_doubtful(fit, wanted))
     fit = _add_exact(strategy, problem, InMemory(rows, None, tiles), queries, order, fit)
     return fit if twin is None else take(fit, twin)
@@ -100,6 +104,7 @@ def exact_batch(shared: tuple[Source, Problem], batch: Queries, real: Array) -> 
 
 _trusted_batch = jit(trusted_batch, hot=True)
 _exact_batch = jit(exact_batch)
+_fit_lines = jit(lines.fit_lines, hot=True)
 
 
 def shapes_of_fit(geometry: Geometry, rows: Sample, queries: Queries) -> Polynomials:
@@ -195,6 +200,14 @@ def _add_trusted(
     shared = InMemory(rows, method), problem
     with flow.named_loop(type(method).__name__.lower()):
         return in_batches(_trusted_batch, shared, queries, size, fit, order, threads)
+
+
+def _add_lines(
+    problem: Problem, rows: Sample, queries: Queries, order: Order, fit: Polynomials
+) -> Polynomials:
+    size = functools.partial(lines.batch_size, problem.geometry, *rows.y.shape, len(queries.x))
+    shared = InMemory(rows), problem, lines.can_serve(rows)
+    return in_batches(_fit_lines, shared, queries, size, fit, order, _in_threads(rows, queries))
 
 
 def _add_exact(

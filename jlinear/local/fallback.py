@@ -45,7 +45,7 @@ def fit_exactly(source: Source, geometry: Geometry, query: Queries, real: Array)
     # From this far away, rounding makes different rows look equally near.
     blurred = (jnp.finfo(floor.dtype).eps * heaviest.u2 > 1) & (geometry.degree > 0)
     status = jnp.where(blurred & (fit.status == Status.OK.value), Status.RANK_DEFICIENT.value, fit.status)
-    return fit._replace(influence=fit.influence * heaviest.gain(geometry), status=status)
+    return fit._replace(influence=fit.influence * heaviest.gain(geometry, query), status=status)
 
 
 def _to_query(geometry: Geometry, query: Queries, heaviest: Heaviest, basis: Array) -> Array:
@@ -66,7 +66,7 @@ def _equations(
     equations = sum_nearby(source, _sums, geometry, query, heaviest, basis)
     bandwidth = geometry.bandwidth(query) / geometry.unit(query)
     to_query = _to_query(geometry, query, heaviest, basis)
-    return with_ridge(geometry, equations, to_query, bandwidth, heaviest.gain(geometry))
+    return with_ridge(geometry, equations, to_query, bandwidth, heaviest.gain(geometry, query))
 
 
 @jax.custom_jvp

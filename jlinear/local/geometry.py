@@ -61,8 +61,8 @@ class Queries(NamedTuple):
 
 @functools.partial(
     jax.tree_util.register_dataclass,
-    data_fields=["tau", "low", "high", "ridge"],
-    meta_fields=["least_spread", "degree", "kernel", "leave_out", "causal", "axes", "targets"],
+    data_fields=["tau", "low", "high", "ridge", "kernel"],
+    meta_fields=["least_spread", "degree", "leave_out", "causal", "axes", "targets"],
 )
 @dataclasses.dataclass(frozen=True)
 class Geometry:

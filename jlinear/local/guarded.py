@@ -4,18 +4,22 @@ Values cannot raise here. Bad ones are replaced, so that no NaN spreads, and the
 """
 
 import functools
+from collections.abc import Callable
 from typing import cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core.compiled import jit
+from .._core.precision import Numbers
 from .._core.reductions import any_of
 from .._core.sharding import AnyMesh, map_shards, reduce_shards
 from .._core.status import Status, first_status
-from .geometry import Queries
+from .geometry import Queries, sees
 from .inputs import Asked, Data, Smoothing
+from .kernels import Kernel
 from .likelihood import fit_likelihood
 from .problem import bounds
 from .regression import LocalFit, Regression, blank, describe
@@ -33,7 +37,8 @@ def fit_data(
 ) -> LocalFit:
     """The fit at each query, from values that are known to be good."""
     scale = column_scales(data.points.at, data.weights, settings.scale)
-    smoother = Smoother.of(data.points, settings, scale, *smoothing, axes, data.number)
+    tau, ridge, parameters = smoothing
+    smoother = Smoother.of(data.points, settings, scale, tau, ridge, axes, data.number, parameters)
     if settings.model is not None:
         fits = fit_likelihood(settings.model, smoother, data.y, data.weights, asked.queries)
         return describe(*fits, asked.x, asked.x.shape[1], settings.degree)
@@ -88,23 +93,16 @@ def _fit(
 ) -> LocalFit:
     # XLA would otherwise work on a caller's constants while it compiles, and slowly.
     data, (queries, x) = jax.tree.map(jax.lax.optimization_barrier, (data, asked))
-    weights = jnp.ones(len(data.y), data.y.dtype) if data.weights is None else data.weights
+    smoothing, invalid = _guard_smoothing(smoothing, settings.kernel, data.y.dtype)
+    # Without `causal`, a column's scale and the noise are measured on every row.
+    if settings.causal or (settings.leave_out and not (stderr or settings.scale)):
+        data, broken, sees_invalid = _guard_each_row(data, queries.number, settings, axes)
+        invalid |= sees_invalid
+    else:
+        data, broken, invalid = _guard_all_rows(data, invalid, settings, axes)
+    points = data.points
 
-    # The responses are guarded apart, so that under `vmap` they share one set of rows.
-    broken_y = _is_broken(data.y, axes)
-    broken = _is_broken((data.points, data.weights), axes)
-    smoothing, invalid = _guard_smoothing(smoothing)
-    if data.weights is not None:
-        lightest, heaviest = bounds(weights, axes)
-        invalid |= (lightest < 0) | (heaviest <= 0)
-    if settings.model is not None:
-        invalid |= any_of((weights > 0) & ~settings.model.valid(data.y[:, 0]))
-    points, y = jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, 0), (data.points, data.y))
-    if axes:
-        points, y = jax.tree.map(functools.partial(_tuck_padding, data.number, axes), (points, y))
-    data = Data(points, y, jnp.where(broken | invalid, 0, weights), data.number)
-
-    lost = ~_finite(queries[:2])
+    lost = ~_each_entry(jnp.isfinite, queries[:2])
     corner = jax.tree.map(lambda rows: bounds(rows, axes)[0][None, :], tuple(points))
     places = jax.tree.map(lambda query, corner: jnp.where(lost[:, None], corner, query), queries[:2], corner)
     radius = queries.radius
@@ -117,14 +115,65 @@ def _fit(
     )
 
     fit = fit_data(data, asked, smoothing, settings, stderr, axes)
-    fault = first_status((broken | broken_y | lost, Status.NON_FINITE), (invalid, Status.INVALID_INPUT))
+    fault = first_status((broken | lost, Status.NON_FINITE), (invalid, Status.INVALID_INPUT))
     return blank(fit, fault > 0)._replace(status=jnp.where(fault > 0, fault, fit.status))
 
 
-def _guard_smoothing(smoothing: Smoothing) -> tuple[Smoothing, Array]:
-    """τ and the ridge with 1 for any that is out of range, and whether one was."""
-    tau, ridge = smoothing
+def _guard_all_rows(
+    data: Data, invalid: Array, settings: Settings, axes: tuple[str, ...]
+) -> tuple[Data, Array, Array]:
+    """Rows that are safe to fit, whether any was not finite, and whether anything is out of range."""
+    weights = jnp.ones(len(data.y), data.y.dtype) if data.weights is None else data.weights
+    # The responses are guarded apart, so that under `vmap` they share one set of rows.
+    broken_y = _is_broken(data.y, axes)
+    broken = _is_broken((data.points, data.weights), axes)
+    if data.weights is not None:
+        lightest, heaviest = bounds(weights, axes)
+        invalid |= (lightest < 0) | (heaviest <= 0)
+    if settings.model is not None:
+        invalid |= any_of((weights > 0) & ~settings.model.valid(data.y[:, 0]))
+    points, y = jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, 0), (data.points, data.y))
+    if axes:
+        is_real = data.number[:, None] >= 0
+        points, y = jax.tree.map(lambda leaf: _tucked(leaf, is_real, axes), (points, y))
+    return Data(points, y, jnp.where(broken | invalid, 0, weights), data.number), broken | broken_y, invalid
+
+
+def _guard_each_row(
+    data: Data, queries: Array, settings: Settings, axes: tuple[str, ...]
+) -> tuple[Data, Array, Array]:
+    """The same with flags for each query, given its number, since a bad row spoils only those that see it."""
+    weights = jnp.ones(len(data.y), data.y.dtype) if data.weights is None else data.weights
+    broken_y = ~_each_entry(is_tame, data.y)
+    broken = ~_each_entry(is_tame, (data.points, weights))
+    invalid = weights < 0
+    if settings.model is not None:
+        invalid |= (weights > 0) & ~settings.model.valid(data.y[:, 0])
+
+    def sees_any(flags: Array) -> Array:
+        """A query that sees any flagged row sees the first or the last of them."""
+        first, _ = bounds(jnp.where(flags, data.number, jnp.iinfo(jnp.int32).max), axes)
+        _, last = bounds(jnp.where(flags, data.number, -1), axes)
+        masks = settings.leave_out, settings.causal
+        return (last >= 0) & (sees(queries, first, *masks) | sees(queries, last, *masks))
+
+    is_real = data.number[:, None] >= 0
+    points, y = jax.tree.map(lambda leaf: _tucked(leaf, is_real & is_tame(leaf), axes), (data.points, data.y))
+    safe = Data(points, y, jnp.where(broken | invalid, 0, weights), data.number)
+    return safe, sees_any(broken | broken_y), sees_any(invalid)
+
+
+def is_tame(numbers: Numbers) -> Numbers:
+    """Whether each is small enough for a weight of 0 to hide it. Its products must not overflow."""
+    return abs(numbers) <= float(jnp.finfo(numbers.dtype).max) ** 0.45
+
+
+def _guard_smoothing(smoothing: Smoothing, kernel: Kernel, dtype: np.dtype) -> tuple[Smoothing, Array]:
+    """τ and the ridge with 1 for any that is out of range, and whether they or the kernel were."""
+    tau, ridge, parameters = smoothing
     invalid = jnp.array(False)
+    if kernel.is_traced:
+        invalid |= ~kernel.with_parameters(parameters).is_valid(dtype)
     if tau is not None:
         usable = jnp.isfinite(tau) & (tau > 0)
         tau = jnp.where(usable, tau, 1)
@@ -133,14 +182,13 @@ def _guard_smoothing(smoothing: Smoothing) -> tuple[Smoothing, Array]:
         usable = jnp.isfinite(ridge) & (ridge >= 0)
         ridge = jnp.where(usable, ridge, 1)
         invalid |= ~usable
-    return Smoothing(tau, ridge), invalid
+    return Smoothing(tau, ridge, parameters), invalid
 
 
-def _tuck_padding(number: Array, axes: tuple[str, ...], leaf: Array) -> Array:
-    """Move the rows that only pad a shard to a corner of the others' box, where they stretch nothing."""
-    counted = number[:, None] >= 0
-    _, corner = bounds(jnp.where(counted, leaf, -jnp.inf), axes)
-    return jnp.where(counted, leaf, corner[None, :])
+def _tucked(leaf: Array, is_kept: Array, axes: tuple[str, ...]) -> Array:
+    """Move the other entries to a corner of the kept ones' box, where they stretch nothing."""
+    _, corner = bounds(jnp.where(is_kept, jax.lax.stop_gradient(leaf), -jnp.inf), axes)
+    return jnp.where(is_kept, leaf, jnp.where(corner > -jnp.inf, corner, 0)[None, :])
 
 
 def _is_broken(tree: object, axes: tuple[str, ...]) -> Array:
@@ -149,7 +197,7 @@ def _is_broken(tree: object, axes: tuple[str, ...]) -> Array:
     return jax.lax.psum(sum(counts), axes) > 0
 
 
-def _finite(tree: object) -> Array:
-    """For each entry of the leading axis, whether all its numbers are finite."""
-    flags = (jnp.isfinite(leaf).reshape(len(leaf), -1).all(axis=1) for leaf in jax.tree.leaves(tree))
+def _each_entry(test: Callable[[Array], Array], tree: object) -> Array:
+    """For each entry of the leading axis, whether all its numbers pass the test."""
+    flags = (test(leaf).reshape(len(leaf), -1).all(axis=1) for leaf in jax.tree.leaves(tree))
     return functools.reduce(jnp.logical_and, flags)

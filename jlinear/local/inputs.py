@@ -44,6 +44,7 @@ class Smoothing(NamedTuple):
 
     tau: Numbers | None
     ridge: Numbers | None
+    parameters: tuple[Numbers, ...] = ()  # of the kernel
 
 
 def columns(array: Any) -> Any:

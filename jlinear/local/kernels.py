@@ -1,5 +1,6 @@
 """Kernels: a row's weight as a function of its distance u, in bandwidths, from the query."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -9,20 +10,40 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Jaxpr
 
 from .._core import platforms
 from .._core.checks import check_choice, positive_number
 from .._core.compiled import jit
 from .._core.exponential import exp2
 from .._core.fingerprint import fingerprint, trace
+from .._core.precision import Numbers
+
+_WEIGHTLESS = 1e-6  # at the edge of the support
+_NOT_ENTRYWISE = "kernel must act on each entry of an array of distances, and keep its shape"
 
 
+@dataclasses.dataclass(frozen=True)
+class _Closure:
+    """A function of one u² that closed over traced values. It now takes those as arguments."""
+
+    program: Jaxpr = dataclasses.field(compare=False)  # `Kernel._seen` tells it from another.
+
+    def __call__(self, u2: Array, parameters: Sequence[Array] = ()) -> Array:
+        def of_one(u2: Array) -> Array:
+            return jax.core.eval_jaxpr(self.program, parameters, u2)[0]
+
+        return jnp.vectorize(of_one)(u2.astype(float)).astype(u2.dtype)
+
+
+@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True)
 class Kernel:
     """A weight function, with the facts that let a local fit be quick. A false one is refused.
 
     Args:
-        weight: A JAX function of the distance u ≥ 0, in bandwidths. By default, the polynomial.
+        weight: A JAX function of the distance u ≥ 0, in bandwidths. By default, the polynomial. It may close
+            over traced values, so its shape can be learned.
         support: The weight is 0 beyond this distance, so farther rows are skipped.
         polynomial: The weight's coefficients of 1, u, u², … within a finite support. With one predictor,
             such a kernel gets the tree.
@@ -39,6 +60,8 @@ class Kernel:
     squared: bool = False
     # Compiled code is reused for an equal kernel, and a function can change with what it closes over.
     _seen: bytes = dataclasses.field(default=b"", init=False, repr=False)
+    # What a traced weight closed over.
+    parameters: tuple[Array, ...] = dataclasses.field(default=(), init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.support != math.inf:
@@ -50,6 +73,30 @@ class Kernel:
         if not (callable(self.weight) or (self.weight is None and self.polynomial)):
             raise ValueError("a Kernel needs a weight, which is a function of the distance, or a polynomial")
 
+    def tree_flatten(self) -> tuple[tuple[Array, ...], "Kernel"]:
+        return self.parameters, self.with_parameters(())
+
+    @classmethod
+    def tree_unflatten(cls, kernel: "Kernel", parameters: Sequence[Array]) -> "Kernel":
+        return kernel.with_parameters(parameters)
+
+    def with_parameters(self, parameters: Sequence[Array]) -> "Kernel":
+        """The kernel with other values for what it closed over. With none, it can be a static argument."""
+        if not self.is_traced:
+            return self
+        kernel = copy.copy(self)
+        object.__setattr__(kernel, "parameters", tuple(parameters))
+        return kernel
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether the weights are known only when the program runs."""
+        return isinstance(self.weight, _Closure)
+
+    def is_valid(self, dtype: np.dtype) -> Array:
+        """Whether a traced kernel passes the test of its weights that any other has passed already."""
+        return _are_weights(self._formula(jnp.asarray(_probed_distances(self) ** 2, dtype)))
+
     def of_square(self, u2: Array) -> Array:
         """The weight at squared distances."""
         if self.support == math.inf:
@@ -60,10 +107,15 @@ class Kernel:
     def reaches(self, u2: Array) -> Array:
         """Whether u² is within the support. A row within rounding of the edge lies on it."""
         slack = 16 * float(jnp.finfo(u2.dtype).eps)
+        if self.is_traced and self.support < math.inf:
+            at_edge = self._formula(jnp.asarray(self.support**2, u2.dtype))
+            return u2 <= self.support**2 * jnp.where(at_edge < _WEIGHTLESS, 1 - slack, 1 + slack)
         return u2 <= self.support**2 * (1 - slack if self.weightless_edge else 1 + slack)
 
-    def peak(self, dtype: np.dtype) -> float:
+    def peak(self, dtype: np.dtype) -> float | Array:
         """The weight at the query."""
+        if self.is_traced:
+            return self._formula(jnp.zeros((), dtype))
         return _first_weights(self, dtype)[0]
 
     def rate(self, dtype: np.dtype) -> float:
@@ -73,14 +125,18 @@ class Kernel:
 
     @functools.cached_property
     def weightless_edge(self) -> bool:
-        """Whether the weight has fallen to 0 at the edge of its support."""
+        """Whether the weight is known to have fallen to 0 at the edge of its support."""
         if self.polynomial:
             return bool(
                 abs(np.polyval(self.polynomial[::-1], self.support)) < 1e-12 * np.abs(self.polynomial).max()
             )
-        return self.support < math.inf and _probe(self._formula, np.array([self.support**2]))[0] < 1e-6
+        if self.support == math.inf or self.is_traced:
+            return False
+        return _probe(self._formula, np.array([self.support**2]))[0] < _WEIGHTLESS
 
     def _formula(self, u2: Array) -> Array:
+        if isinstance(self.weight, _Closure):
+            return self.weight(u2, self.parameters)
         if self.weight is None:
             u = safe_sqrt(u2)
             return functools.reduce(lambda value, c: value * u + c, (self.polynomial or ())[::-1], 0 * u)
@@ -126,11 +182,40 @@ LOWESS = Kernel(_lowess, support=0.999, polynomial=_TRICUBE)
 def _probe(function: Callable[[Array], Array], u2: np.ndarray) -> np.ndarray:
     with jax.ensure_compile_time_eval():
         weights = function(jnp.asarray(u2))
-    if isinstance(weights, jax.core.Tracer):
-        raise ValueError("kernel must not close over traced values; put what varies into tau or coordinates")
     if weights.shape != u2.shape:
-        raise ValueError("kernel must act on each entry of an array of distances, and keep its shape")
+        raise ValueError(_NOT_ENTRYWISE)
     return np.asarray(weights)
+
+
+def _probed_distances(kernel: Kernel) -> np.ndarray:
+    far = np.concatenate([np.linspace(0, 2, 201), np.geomspace(2, 1e4, 55)])
+    if kernel.support == math.inf:
+        return far
+    return np.linspace(0, 0.999 * kernel.support, len(far))
+
+
+def _rounding(weights: Numbers) -> Numbers:
+    return 64 * np.finfo(weights.dtype).eps * abs(weights).max()
+
+
+def _are_weights(weights: Numbers) -> Numbers:
+    return (abs(weights) < np.inf).all() & (weights >= -_rounding(weights)).all() & (weights > 0).any()
+
+
+def _with_traced_parameters(kernel: Kernel) -> Kernel:
+    """The same kernel as a pytree, whose leaves are what its weight closed over."""
+    if kernel.polynomial or kernel.separable:
+        raise ValueError(
+            "a kernel with traced parameters takes neither polynomial nor separable; leave them out"
+        )
+    closed, result = trace(kernel._formula, np.ones(()))
+    if result.shape:
+        raise ValueError(_NOT_ENTRYWISE)
+    closure = _Closure(closed.jaxpr)
+    kernel = Kernel(closure, support=kernel.support, squared=True)
+    arguments = np.ones(()), tuple(closed.consts)
+    object.__setattr__(kernel, "_seen", fingerprint(trace(jax.value_and_grad(closure), *arguments)))
+    return kernel.with_parameters(closed.consts)
 
 
 def find_kernel(kernel: str | Kernel | Callable[[Array], Array]) -> Kernel:
@@ -145,11 +230,12 @@ def find_kernel(kernel: str | Kernel | Callable[[Array], Array]) -> Kernel:
         raise ValueError(
             "kernel must be written with jax.numpy, and with jnp.where in place of `if`"
         ) from None
-    far = np.concatenate([np.linspace(0, 2, 201), np.geomspace(2, 1e4, 55)])
-    u = far if kernel.support == math.inf else np.linspace(0, 0.999 * kernel.support, len(far))
+    if any(isinstance(constant, jax.core.Tracer) for constant in traced.program.consts):
+        return _with_traced_parameters(kernel)
+    u = _probed_distances(kernel)
     weights = _probe(kernel._formula, u.reshape(16, 16) ** 2).ravel()
-    rounding = 64 * np.finfo(weights.dtype).eps * np.abs(weights).max()
-    if not (np.all(np.isfinite(weights)) and np.all(weights >= -rounding) and np.any(weights > 0)):
+    rounding = _rounding(weights)
+    if not _are_weights(weights):
         raise ValueError("kernel must give a finite weight, at least 0, for every distance, and some above 0")
     if kernel.polynomial:
         claimed, size = (np.polyval(c[::-1], u) for c in (kernel.polynomial, np.abs(kernel.polynomial)))

@@ -21,8 +21,8 @@ from .._core.streams import is_stream
 from ..models.model import Model
 from . import inputs
 from .geometry import Points
-from .guarded import fit_data, fit_guarded
-from .kernels import Kernel
+from .guarded import fit_data, fit_guarded, is_tame
+from .kernels import Kernel, find_kernel
 from .regression import LocalFit
 from .settings import Settings, check_settings
 from .streamed import fit_streamed
@@ -67,7 +67,8 @@ def lwr(
         span: In place of `tau`, the share of rows in each neighbourhood, as in R's loess.
         degree: 0, 1 or 2.
         kernel: "gaussian" (the default with `tau`), "tricube" (the default with `span`), "epanechnikov",
-            "triangular", "uniform", a `Kernel`, or a JAX function of the distance in bandwidths.
+            "triangular", "uniform", a `Kernel`, or a JAX function of the distance in bandwidths. That may
+            close over traced values.
         weights: Row weights, which multiply the kernel. For standard errors they are precisions.
         scale: Divide each column by its SD ("std"), or by R's trimmed SD ("trimmed"), for distances.
         robust_passes: How many times to refit with outliers weighted down. R's "symmetric" family is 3.
@@ -116,6 +117,7 @@ def lwr(
     )
 
     if is_stream(X, y):
+        traced_kernel = kernel is not None and find_kernel(kernel).is_traced
         needs_arrays = {
             "span": span is not None,
             "scale": scale is not None,
@@ -127,7 +129,7 @@ def lwr(
             "causal": causal,
             "model": model is not None,
             f"method={method!r}": method in ("grid", "tree", "fused"),
-            "JAX transform": not is_concrete(queries, tau, ridge),
+            "JAX transform": traced_kernel or not is_concrete(queries, tau, ridge),
         }
         refused = [name for name, is_given in needs_arrays.items() if is_given]
         if not refused:
@@ -177,7 +179,8 @@ def _fit_arrays(
     fitted = max(len(points.x), rows if stderr else 0)
     settings.check_size(fitted // (mesh.size if mesh else 1), predictors, given.y.shape[1], dtype)
 
-    on_host = mesh is None and is_concrete(given, points, tau, ridge) and not _on_gpu((given, points))
+    on_host = mesh is None and is_concrete(given, points, tau, ridge, settings.kernel)
+    on_host = on_host and not _on_gpu((given, points))
     if on_host:
         given, points = inputs.to_host((given, points))
     data, moved = inputs.convert(given, points, dtype)
@@ -187,6 +190,7 @@ def _fit_arrays(
             "robust_passes and stderr fit the rows too, so they need one tau for all queries, or a span"
         )
     if settings.leave_out or settings.causal:
+        on_host = on_host and all(is_tame(leaf).all() for leaf in jax.tree.leaves(data))
         data = data._replace(number=np.arange(rows, dtype=np.int32))
         asked = asked._replace(queries=asked.queries._replace(number=data.number))
 
@@ -198,6 +202,8 @@ def _fit_arrays(
         narrowed = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), fit._replace(status=None))
         return narrowed._replace(status=fit.status)
     if not on_host:
+        smoothing = smoothing._replace(parameters=settings.kernel.parameters)
+        settings = dataclasses.replace(settings, kernel=settings.kernel.with_parameters(()))
         return fit_guarded(data, asked, smoothing, settings, stderr, mesh, split_rows)
     if data.weights is None:
         data = data._replace(weights=np.ones(rows, dtype))

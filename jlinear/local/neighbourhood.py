@@ -17,7 +17,7 @@ from .._core.compiled import jit
 from .._core.precision import clipped
 from .._core.sweep import WHOLE, entries, sweep, zeros
 from .batches import take
-from .distances import plain_distances
+from .distances import excess_distances, plain_distances
 from .geometry import Geometry, Queries, Sample
 from .sources import Source
 from .tiles import Tiles, each_flagged
@@ -30,11 +30,15 @@ class Heaviest(NamedTuple):
 
     log_weight: Array  # −∞ if no row has weight
     x: Array
+    at: Array  # its coordinates, or the query's if no row has weight
     u2: Array  # its squared distance for a Gaussian, whose weights are divided by its own, and otherwise 0
 
-    def gain(self, geometry: Geometry) -> Array:
-        """What that division multiplies the weights by."""
-        return _capped_exp(_rate(geometry) / 2 * self.u2)
+    def gain(self, geometry: Geometry, query: Queries) -> Array:
+        """What that division multiplies the weights by, with its derivative."""
+        if not geometry.kernel.separable:
+            return jnp.ones_like(self.u2)
+        u2 = plain_distances(self.at[:, None], query.at[:, None], geometry.sharpness(query)[:, None])
+        return _capped_exp(_rate(geometry) / 2 * u2[0, 0])
 
     def weight(self, geometry: Geometry) -> Array:
         """Its own weight after that."""
@@ -54,10 +58,7 @@ def relative_weights(geometry: Geometry, rows: Sample, query: Queries, heaviest:
     u2, seen = _distances(geometry, rows, query)
     if not geometry.kernel.separable:
         return jnp.where(seen, rows.weights * geometry.kernel.of_square(u2), 0)
-    excess = u2 - heaviest.u2
-    # XLA may round the heaviest row's own distance differently here, and a huge u² would magnify that.
-    is_rounding = jnp.abs(excess) < 4 * jnp.finfo(u2.dtype).eps * heaviest.u2
-    excess -= jax.lax.stop_gradient(jnp.where(is_rounding, excess, 0))
+    excess = excess_distances(rows.at, heaviest.at, query.at, geometry.sharpness(query))
     # A row without weight may be far nearer than the heaviest, where its kernel would overflow.
     kernel = geometry.kernel.peak(u2.dtype) * _capped_exp(-_rate(geometry) / 2 * excess)
     return jnp.where(seen, rows.weights * kernel, 0)
@@ -98,7 +99,7 @@ def _walks(tiles: Tiles | None) -> bool:
 @jit
 def _search(geometry: Geometry, rows: Sample, tiles: Tiles | None, query: Queries, real: Array) -> Heaviest:
     """Try the tiles, most promising first, until none can hold a much heavier row."""
-    x = rows.x
+    x, at, query_at = rows.x, rows.at, query.at
     geometry, rows, query = jax.lax.stop_gradient((geometry, rows, query))
     kernel = geometry.kernel
 
@@ -135,7 +136,9 @@ def _search(geometry: Geometry, rows: Sample, tiles: Tiles | None, query: Querie
 
     u2 = _distances(geometry, take(rows, row[None]), query)[0][0]
     # The origin follows its row in a derivative, or a huge weight would multiply a rounding error.
-    return Heaviest(log_weight, take(x, row), jnp.where((log_weight > -jnp.inf) & kernel.separable, u2, 0))
+    exists = log_weight > -jnp.inf
+    at = jnp.where(exists, take(at, row), query_at)
+    return Heaviest(log_weight, take(x, row), at, jnp.where(exists & kernel.separable, u2, 0))
 
 
 @jit

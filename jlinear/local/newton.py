@@ -150,7 +150,7 @@ def _precision(model: Model, near: _Neighbours) -> Array:
     """The user's ridge, which bears on the terms about the query."""
     geometry, query = near.geometry, near.query
     ridge = penalties(
-        geometry, geometry.bandwidth(query) / geometry.unit(query), near.heaviest.gain(geometry)
+        geometry, geometry.bandwidth(query) / geometry.unit(query), near.heaviest.gain(geometry, query)
     )
     to_query = _to_query(near)
     return _for_each_entry(model, matmul(to_query.T, ridge[:, None] * to_query))

@@ -16,7 +16,7 @@ from .kernels import safe_sqrt
 from .remedies import remedies
 from .robust import robust_weights
 from .smoother import Smoother
-from .uncertainty import Noise, measure_noise, noise_columns
+from .uncertainty import Noise, for_each, measure_noise, noise_columns
 
 
 @names_status
@@ -67,12 +67,12 @@ class LocalFit(NamedTuple):
 
 def describe(coefficients: Numbers, status: Numbers, x: Numbers | None, d: int, degree: int) -> LocalFit:
     """The polynomials in the terms that a user sees. θ is found only if the queries x are given."""
-    return _describe((coefficients, status, x, None, None), None, d, degree)
+    return _describe((coefficients, status, x, None, None, None), d, degree)
 
 
-@for_each_row(static=(2, 3))
-def _describe(queries: tuple, scale: Array | None, d: int, degree: int) -> LocalFit:
-    coefficients, status, x, variance, size = queries
+@for_each_row(static=(1, 2))
+def _describe(queries: tuple, d: int, degree: int) -> LocalFit:
+    coefficients, status, x, variance, size, scale = queries
     slope = coefficients[:, 1 : 1 + d] if degree else jnp.repeat(0 * coefficients, d, axis=1)
     theta = None
     if x is not None:
@@ -80,10 +80,12 @@ def _describe(queries: tuple, scale: Array | None, d: int, degree: int) -> Local
     fit = LocalFit(coefficients[:, 0], slope, status, theta, coefficients)
     if scale is not None:
         per_unit = variance[:, :, 1:2]  # each target's variance, if the noise at unit weight had variance 1
-        noise = jnp.broadcast_to(scale[None, None, :], (*per_unit.shape[:2], len(scale)))
-        if variance.shape[2] > 2:  # The rows' own variances replace the common one, unless that is NaN.
-            noise = 0 * noise + safe_sqrt(variance[:, :, 2:] / jnp.where(per_unit > 0, per_unit, 1))
-        stderr = noise * safe_sqrt(per_unit)
+        is_known = ~jnp.isnan(scale)[:, None, :]
+        noise = jnp.where(is_known, scale[:, None, :], 0)
+        if variance.shape[2] > 2:  # The rows' own variances replace the common one.
+            noise = safe_sqrt(variance[:, :, 2:] / jnp.where(per_unit > 0, per_unit, 1))
+        stderr = jnp.where(is_known, noise * safe_sqrt(per_unit), jnp.nan)
+        noise = jnp.where(is_known, noise, jnp.nan)
         fit = fit._replace(stderr=stderr[:, 0], noise=noise[:, 0], effective_size=size[:, 0])
         if stderr.shape[1] > 1:
             fit = fit._replace(slope_stderr=stderr[:, 1:])
@@ -118,7 +120,7 @@ class Regression(NamedTuple):
 
     def noise(self) -> Noise:
         """The leverages and the scale of the residuals."""
-        return measure_noise(self.smoother.unmasked().for_term(0), self.y, self.weights, self.robust)
+        return measure_noise(self.smoother.for_term(0), self.y, self.weights, self.robust)
 
     def at(
         self,
@@ -137,8 +139,8 @@ class Regression(NamedTuple):
         columns = scale = None
         if variance:
             noise = noise or self.noise()
-            scale = noise.scale
+            scale = for_each(noise.scale, queries.x)
             columns = noise_columns((self.weights, noise.variances if variance == "robust" else None))
         fit = smoother.fit(located, self.y, weights, columns)
-        found = fit.coefficients, fit.status, x, fit.variance, fit.size
-        return _describe(found, scale, queries.x.shape[1], smoother.settings.degree)
+        found = fit.coefficients, fit.status, x, fit.variance, fit.size, scale
+        return _describe(found, queries.x.shape[1], smoother.settings.degree)

@@ -102,7 +102,7 @@ class Passes:
             return self.known[key]
         weights = self.weights * robust
         fit = self.smoother.fit(self.own, self.y, weights)
-        peak = self.smoother.settings.kernel.peak(weights.dtype)
+        peak = self.smoother.geometry.kernel.peak(weights.dtype)
         found = _residuals_of((self.y, fit, weights, self.alone), peak)
         if key is not None and len(self.known) < _REMEMBERED:
             self.known[key] = found

@@ -19,7 +19,7 @@ from .polynomial import count_terms
 
 METHODS = ("auto", "direct", "exact", "tiled", "grid", "tree", "fused")
 MAX_COLUMNS = 1000
-MAX_TERMS = 256
+MAX_TERMS = 257  # a line in 256 predictors
 MAX_PASSES = 10_000
 
 

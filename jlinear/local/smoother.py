@@ -45,6 +45,7 @@ class Smoother(NamedTuple):
         ridge: Numbers | None = None,
         axes: tuple[str, ...] = (),
         number: Numbers | None = None,
+        parameters: tuple[Numbers, ...] = (),
     ) -> "Smoother":
         """Each coordinate's bandwidth is `scale` times `tau`, or else is set by `settings.neighbours`."""
         probes = None
@@ -58,12 +59,16 @@ class Smoother(NamedTuple):
             least_spread=settings.least_spread,
             ridge=ridge,
             degree=settings.degree,
-            kernel=settings.kernel,
+            kernel=settings.kernel.with_parameters(parameters),
             leave_out=settings.leave_out,
             causal=settings.causal,
             axes=axes,
         )
         return cls(points, settings, geometry, number)
+
+    def with_own_rows(self) -> "Smoother":
+        """The smoother whose queries see their own rows, but still no later ones if it is causal."""
+        return self._replace(geometry=dataclasses.replace(self.geometry, leave_out=False))
 
     def unmasked(self) -> "Smoother":
         """The smoother whose queries see every row."""

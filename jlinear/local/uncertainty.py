@@ -3,6 +3,7 @@
 L is the smoother matrix without robust weights, and M = (I − L)(I − L)ᵀ. Rows of weight zero take no part.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from .._core.compiled import jit
-from .._core.precision import Numbers, matmul
+from .._core.precision import Numbers, matmul, namespace
 from .._core.status import Status
 from . import polynomial
 from .batches import for_each_row, over_all_rows, padded, split
@@ -30,7 +31,7 @@ class Noise(NamedTuple):
 
     leverage: Numbers  # (m,) the diagonal of L
     delta1: Numbers  # tr M
-    scale: Numbers  # (r,) the SD of the noise at unit weight, if that is constant
+    scale: Numbers  # (r,), or (m, r) if causal: the SD of the noise at unit weight, if that is constant
     variances: Numbers  # (m, r) each row's own estimate of its variance
     influence: Numbers  # (m, terms) from which any row of L can be rebuilt
 
@@ -43,16 +44,31 @@ def noise_columns(rows: tuple[Array, Array | None]) -> Array:
     return columns if variances is None else jnp.hstack([columns, variances])
 
 
+def for_each(scale: Numbers, rows: Numbers) -> Numbers:
+    """A `Noise.scale` with an entry for each of these rows or queries."""
+    return namespace(scale).broadcast_to(scale, (len(rows), scale.shape[-1]))
+
+
 def measure_noise(smoother: Smoother, y: Numbers, weights: Numbers, robust: Numbers | None) -> Noise:
-    """Fit the rows themselves, and estimate the noise as R's loess does."""
-    own = smoother.locate(smoother.points)
+    """Fit the rows themselves, and estimate the noise as R's loess does.
+
+    With `causal`, each row is fitted from its past, and a query's estimate is from the rows that it sees.
+    """
+    leave_out = smoother.geometry.leave_out
+    smoother = smoother.with_own_rows()
+    causal = smoother.geometry.causal
+    own = smoother.locate(Queries(*smoother.points, number=smoother.number if causal else None))
     scaled_errors = None
     if robust is not None:
         y, scaled_errors = _pseudo_values((y, smoother.fit(own, y, weights * robust), weights, robust))
     fit = smoother.fit(own, y, weights, noise_columns((weights, None)))
-    peak = smoother.settings.kernel.peak(weights.dtype)
+    peak = smoother.geometry.kernel.peak(weights.dtype)
+    if causal:
+        deltas, scale, earlier = _running_noise((y, fit, weights), peak)
+        leverage, variances = _own_noise((y, fit, weights, None, scale), peak)
+        return Noise(leverage, deltas[-1], earlier if leave_out else scale, variances, fit.influence)
     delta1, scale = _common_noise((y, fit, weights), peak)
-    leverage, variances = _own_noise((y, fit, weights, scaled_errors), peak, scale)
+    leverage, variances = _own_noise((y, fit, weights, scaled_errors, for_each(scale, y)), peak)
     return Noise(leverage, delta1, scale, variances, fit.influence)
 
 
@@ -73,26 +89,41 @@ def _residual_share(fit: Polynomials, weights: Array, leverage: Array, passed: A
     return jnp.where(fitted, 1 - 2 * leverage + passed, 0)
 
 
-@over_all_rows()
-def _common_noise(rows: tuple[Array, Polynomials, Array], peak: float) -> tuple[Array, Array]:
+def _pooled(rows: tuple[Array, Polynomials, Array], peak: float, total: Callable) -> tuple[Array, Array]:
     """δ₁, and the SD of the noise, which is NaN if no residual is left."""
     y, fit, weights = rows
-    delta1 = _residual_share(fit, weights, weights * fit.influence[:, 0] * peak, fit.variance[:, 0, 0]).sum()
-    least = jnp.finfo(y.dtype).eps ** 0.5 * jnp.sum(weights > 0, dtype=y.dtype)
-    squares = jnp.sum(weights[:, None] * residuals(y, fit) ** 2, axis=0)
-    return delta1, safe_sqrt(squares / jnp.where(delta1 > least, delta1, jnp.nan))
+    shares = _residual_share(fit, weights, weights * fit.influence[:, 0] * peak, fit.variance[:, 0, 0])
+    delta1 = total(shares, axis=0)
+    least = jnp.finfo(y.dtype).eps ** 0.5 * total((weights > 0).astype(y.dtype), axis=0)
+    squares = total(weights[:, None] * residuals(y, fit) ** 2, axis=0)
+    is_known = (delta1 > least)[..., None]
+    return delta1, jnp.where(
+        is_known, safe_sqrt(squares / jnp.where(is_known, delta1[..., None], 1)), jnp.nan
+    )
+
+
+@over_all_rows()
+def _common_noise(rows: tuple[Array, Polynomials, Array], peak: float) -> tuple[Array, Array]:
+    return _pooled(rows, peak, jnp.sum)
 
 
 @for_each_row()
-def _own_noise(rows: tuple, peak: float, scale: Array) -> tuple[Array, Array]:
+def _running_noise(rows: tuple[Array, Polynomials, Array], peak: float) -> tuple[Array, Array, Array]:
+    """The same from the rows up to each, and the SD from those before it."""
+    delta1, scale = _pooled(rows, peak, jnp.cumsum)
+    return delta1, scale, jnp.concatenate([jnp.full_like(scale[:1], jnp.nan), scale[:-1]])
+
+
+@for_each_row()
+def _own_noise(rows: tuple, peak: float) -> tuple[Array, Array]:
     """Each row's leverage, and its own estimate of its variance."""
-    y, fit, weights, errors = rows
+    y, fit, weights, errors, scale = rows
     if errors is None:
         errors = residuals(y, fit)
     leverage = weights * fit.influence[:, 0] * peak
     share = _residual_share(fit, weights, leverage, weights * fit.variance[:, 0, 1])[:, None]
     # A row that fits itself has no residual to go by, and borrows the common scale.
-    borrowed = jnp.nan_to_num(scale**2)[None, :] / jnp.where(weights > 0, weights, 1)[:, None]
+    borrowed = jnp.nan_to_num(scale) ** 2 / jnp.where(weights > 0, weights, 1)[:, None]
     tiny = jnp.finfo(y.dtype).eps ** 0.5
     return leverage, jnp.where(share > tiny, errors**2 / jnp.maximum(share, tiny), borrowed)
 

@@ -70,6 +70,51 @@ def test_a_false_description_is_refused(weight, description, message):
         jl.lwr(X, Y, QUERIES, tau=0.4, kernel=jl.Kernel(weight, **description))
 
 
-def test_a_kernel_may_not_close_over_a_traced_value():
-    with pytest.raises(ValueError, match="must not close over traced values"):
-        jax.jit(lambda rate: jl.lwr(X, Y, QUERIES, tau=0.4, kernel=lambda u: jnp.exp(-rate * u)))(1.0)
+def learned(shape, xp=jnp):
+    """A small network of the distance, whose parameters are not all single numbers."""
+
+    def weight(u):
+        hidden = xp.tanh(xp.tensordot(u, shape["inner"], 0))
+        return xp.exp(-shape["rate"] * u) * (1 + hidden**2).sum(-1)
+
+    return weight
+
+
+@pytest.mark.parametrize("method", ["exact", pytest.param("tiled", marks=pytest.mark.slow)])
+def test_a_kernel_with_traced_parameters_has_their_gradient(method):
+    shape = {"rate": np.float64(1.5), "inner": np.array([0.5, 2.0])}
+    move = {"rate": 1.0, "inner": np.array([-1.0, 2.0])}
+
+    def total(shape):
+        return jl.lwr(X, Y, QUERIES, tau=0.4, kernel=learned(shape), method=method).value.sum()
+
+    def expected(t):
+        moved = jax.tree.map(lambda start, step: start + t * step, shape, move)
+        return textbook.values(X, Y, QUERIES, tau=0.4, kernel=learned(moved, np)).sum()
+
+    value, gradient = jax.jit(jax.value_and_grad(total))(shape)
+    slope = sum(np.sum(gradient[name] * move[name]) for name in shape)
+    assert_allclose([value, slope], [expected(0), textbook.derivative(expected, 1e-3)], rtol=1e-7)
+
+
+@pytest.mark.slow
+def test_a_traced_kernel_is_the_kernel_of_each_value_and_a_bad_value_gets_a_status():
+    def fit(height):
+        kernel = jl.Kernel(lambda u: height - u**2, support=1)  # At a height of 1 its edge has no weight.
+        return jl.lwr(X, Y, QUERIES, span=0.3, kernel=kernel, stderr="robust")
+
+    mapped = jax.vmap(fit)(np.array([1.0, 2.0, -1.0]))
+    for k, height in enumerate([1.0, 2.0]):
+        assert_allclose(mapped.value[k], fit(height).value, atol=1e-9)
+        assert_allclose(mapped.stderr[k], fit(height).stderr, atol=1e-9)
+    assert (np.asarray(mapped.status[2]) == jl.Status.INVALID_INPUT).all()
+
+
+def test_a_traced_kernel_cannot_claim_to_be_separable():
+    def fit(rate):
+        return jl.lwr(
+            X, Y, QUERIES, tau=0.4, kernel=jl.Kernel(lambda u: jnp.exp(-rate * u**2), separable=True)
+        )
+
+    with pytest.raises(ValueError, match="neither polynomial nor separable"):
+        jax.jit(fit)(1.0)

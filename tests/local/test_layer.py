@@ -1,5 +1,7 @@
 """`leave_out`, `causal`, `ridge` and a τ for each query. Each must equal a refit on the rows that it sees."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,6 +90,72 @@ def test_a_layer_has_the_refits_gradient_even_where_a_query_sees_no_row(options)
             return np.sum(oracle(*given[:i], given[i] + t * move, *given[i + 1 :]) ** 2)
 
         assert_allclose(np.sum(gradient * move), textbook.derivative(moved, 1e-7), rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"causal": True, "method": "exact"},
+        pytest.param({"causal": True, "method": "tiled", "stderr": "constant"}, marks=pytest.mark.slow),
+        pytest.param({"causal": True, "leave_out": True, "stderr": "robust"}, marks=pytest.mark.slow),
+        pytest.param({"leave_out": True, "method": "tiled"}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_changing_hidden_rows_changes_no_output_and_no_gradient(options):
+    X, y, _ = textbook.sample(60, 2)
+    rows = X, y + 100, np.linspace(0.5, 2, 60)
+    numbers = np.arange(60)
+
+    @jax.jit
+    def at(query, rows, queries, tau):
+        def total(rows, queries, tau):
+            fit = jl.lwr(*rows[:2], queries, weights=rows[2], tau=tau, ridge=0.01, **options)
+            own = jax.tree.map(lambda leaf: leaf[query], fit)
+            return sum(leaf.sum() for leaf in jax.tree.leaves(own._replace(status=None))), (own, fit.status)
+
+        gradient, (own, statuses) = jax.grad(total, (0, 1, 2), has_aux=True)(rows, queries, tau)
+        return jax.tree.leaves((own, gradient)), statuses
+
+    rng = np.random.default_rng(0)
+    for query in 8, 31, 58:
+        hidden = (numbers == query) & options.get("leave_out", False)
+        hidden |= (numbers > query) & options.get("causal", False)
+        expected, _ = at(query, rows, X, 0.7)
+        assert all(np.isfinite(leaf).all() for leaf in expected)
+        for part, new in itertools.product(range(3), [np.nan, np.inf, 1e300, -1e6, 1e6, 0.0, 3.0]):
+            changed = [array.copy() for array in rows]
+            changed[part][hidden] = new * rng.uniform(0.5, 1, changed[part][hidden].shape)
+            queries = np.where((numbers > query)[:, None], changed[0], X)
+            found, statuses = at(query, tuple(changed), queries, 0.7)
+            for ours, theirs in zip(found, expected, strict=True):
+                assert_allclose(ours, theirs, rtol=1e-7, atol=1e-7, err_msg=f"{new} in part {part}")
+            if np.isnan(new):
+                assert statuses[-1] == jl.Status.NON_FINITE
+
+
+@pytest.mark.parametrize("leave_out", [False, True])
+def test_causal_noise_is_pooled_over_the_past(leave_out):
+    X, y, _ = textbook.sample(50, 1)
+    smoother = np.eye(50)
+    for i in range(2, 50):
+        smoother[i, : i + 1] = textbook.smoother_matrix(X[: i + 1], X[i : i + 1], tau=0.5)
+    left = np.eye(50) - smoother
+    pooled = np.sqrt(np.cumsum((left @ y) ** 2)[2:] / np.cumsum((left**2).sum(axis=1))[2:])
+    fit = jl.lwr(X, y, X, tau=0.5, causal=True, leave_out=leave_out, stderr="constant")
+    assert np.isnan(fit.noise[: 2 + leave_out]).all()
+    assert_allclose(fit.noise[2 + leave_out :], pooled[: 48 - leave_out], rtol=1e-8)
+
+
+def test_where_weights_underflow_the_gradient_in_tau_is_0():
+    x, y = np.float32([0, 0, 1, 1, 2, 3, 3, 4]), np.float32([1, 2, 0, 3, 5, 4, 7, 6])
+
+    def values(log_tau):
+        return jl.lwr(x, y, np.float32([0.4, 1.5]), tau=jnp.exp(log_tau), degree=0).value
+
+    slopes = jax.jit(jax.jacrev(values))
+    for log_tau in np.float32([-4, -8, -12, -20]):
+        assert_allclose(slopes(log_tau), 0, atol=1e-6)
 
 
 @pytest.mark.parametrize(

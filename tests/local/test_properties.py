@@ -143,7 +143,7 @@ def test_one_row():
         ({"degree": 3}, "degree must be one of"),
         ({"kernel": lambda u: 1 - u}, "kernel must give"),
         ({"weights": -np.ones(100)}, "weights must not be negative"),
-        ({"X": np.zeros((100, 30)), "queries": np.zeros((1, 30)), "degree": 2}, "at most 256"),
+        ({"X": np.zeros((100, 30)), "queries": np.zeros((1, 30)), "degree": 2}, "at most 257"),
     ],
 )
 def test_bad_input_is_named(change, message):
