@@ -205,7 +205,8 @@ def _add_trusted(
 def _add_lines(
     problem: Problem, rows: Sample, queries: Queries, order: Order, fit: Polynomials
 ) -> Polynomials:
-    size = functools.partial(lines.batch_size, problem.geometry, *rows.y.shape, len(queries.x))
+    m, responses = rows.y.shape
+    size = functools.partial(lines.batch_size, problem.geometry, m, responses, len(queries.x))
     shared = InMemory(rows), problem, lines.can_serve(rows)
     return in_batches(_fit_lines, shared, queries, size, fit, order, _in_threads(rows, queries))
 

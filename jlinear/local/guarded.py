@@ -134,16 +134,17 @@ def _guard_all_rows(
         invalid |= any_of((weights > 0) & ~settings.model.valid(data.y[:, 0]))
     points, y = jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, 0), (data.points, data.y))
     if axes:
-        is_real = data.number[:, None] >= 0
+        is_real = cast(Array, data.number)[:, None] >= 0
         points, y = jax.tree.map(lambda leaf: _tucked(leaf, is_real, axes), (points, y))
     return Data(points, y, jnp.where(broken | invalid, 0, weights), data.number), broken | broken_y, invalid
 
 
 def _guard_each_row(
-    data: Data, queries: Array, settings: Settings, axes: tuple[str, ...]
+    data: Data, queries: Numbers, settings: Settings, axes: tuple[str, ...]
 ) -> tuple[Data, Array, Array]:
     """The same with flags for each query, given its number, since a bad row spoils only those that see it."""
     weights = jnp.ones(len(data.y), data.y.dtype) if data.weights is None else data.weights
+    number = cast(Array, data.number)
     broken_y = ~_each_entry(is_tame, data.y)
     broken = ~_each_entry(is_tame, (data.points, weights))
     invalid = weights < 0
@@ -152,12 +153,12 @@ def _guard_each_row(
 
     def sees_any(flags: Array) -> Array:
         """A query that sees any flagged row sees the first or the last of them."""
-        first, _ = bounds(jnp.where(flags, data.number, jnp.iinfo(jnp.int32).max), axes)
-        _, last = bounds(jnp.where(flags, data.number, -1), axes)
+        first, _ = bounds(jnp.where(flags, number, jnp.iinfo(jnp.int32).max), axes)
+        _, last = bounds(jnp.where(flags, number, -1), axes)
         masks = settings.leave_out, settings.causal
         return (last >= 0) & (sees(queries, first, *masks) | sees(queries, last, *masks))
 
-    is_real = data.number[:, None] >= 0
+    is_real = number[:, None] >= 0
     points, y = jax.tree.map(lambda leaf: _tucked(leaf, is_real & is_tame(leaf), axes), (data.points, data.y))
     safe = Data(points, y, jnp.where(broken | invalid, 0, weights), data.number)
     return safe, sees_any(broken | broken_y), sees_any(invalid)

@@ -54,7 +54,7 @@ def cases(fused: bool) -> Iterator[Case]:
 
 def _attention(*arrays: jax.Array) -> jax.Array:
     query, key, value = (array[:, None] for array in arrays)
-    return jl.local_attention(query, key, value, is_causal=True)[:, 0]
+    return jax.numpy.asarray(jl.local_attention(query, key, value, is_causal=True))[:, 0]
 
 
 def _cost(model: jl.Model) -> Callable[..., Any]:

@@ -95,7 +95,7 @@ def fit(
         if prior is not None or curvature:
             raise ValueError("the perceptron has no prior and no curvature; use jl.logistic")
 
-        def by_rule(rows: Rows, start: ArrayLike | None, key: Array | None) -> Fit | RecordedFit:
+        def by_rule(rows: Rows, start: object, key: Array | None) -> Fit | RecordedFit:
             return _with_path(*_perceptron(model, rows, intercept, start, rule, max_steps, key, record_path))
 
         with shown(progress):

@@ -154,7 +154,7 @@ def _launch(needed: Array, *operands: Array, total: _Sum, interpret: bool) -> li
     return results
 
 
-def _lower(interpret: bool, context: mlir.LoweringRuleContext, *operands: object, total: _Sum) -> object:
+def _lower(interpret: bool, context: mlir.LoweringRuleContext, *operands: object, total: _Sum) -> Sequence:
     if interpret and not total.emulated:
         raise ValueError(NO_GPU)
     launch = functools.partial(_launch, total=total, interpret=interpret)
