@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..definitions import Contender, Trial
+from jlinear.bench.definitions import Contender, Trial
+
 from ..wide_problem import LassoPath, Penalised
 
 

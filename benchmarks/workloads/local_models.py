@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 import jlinear as jl
+from jlinear.bench.definitions import Contender, Target, Trial, Workload
+from jlinear.bench.local_problem import CHECKED, LocalProblem, uniform
 
-from ..definitions import Contender, Target, Trial, Workload
 from ..global_problem import GlobalProblem, newton
-from ..local_problem import CHECKED, LocalProblem, uniform
 
 REGRESSORS = 5
 TAU = 0.1
