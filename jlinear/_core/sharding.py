@@ -77,8 +77,19 @@ def distribute(
     Processes may hold different numbers of rows, or none. Shorter shares are padded with rows of weight
     zero, and no row leaves its process.
 
+    Args:
+        mesh: The devices of all the processes.
+        X: This process's rows, (m, n).
+        y, weights, offset: An entry for each of those rows, (m,).
+
     Returns:
         X, y, weights and any offset by name, for `jl.fit(model, **arrays)`.
+
+    Examples:
+        >>> mesh = jax.sharding.Mesh(jax.devices()[:1], ("rows",))
+        >>> arrays = jl.distribute(mesh, np.ones((8, 2)), np.zeros(8))
+        >>> arrays["X"].shape
+        (8, 2)
     """
     check_indexes(X=X, y=y, weights=weights, offset=offset)
     X = as_array("X", X, (2,))

@@ -14,7 +14,15 @@ from .types import Numbers
 
 
 class Status(enum.IntEnum):
-    """The outcome of one fit or query. Results hold it as an int32 array; `Status(int(s))` names it."""
+    """The outcome of one fit or query. Results hold it as an int32 array; `Status(int(s))` names it.
+
+    A single fit's status has the shape (). A local fit has one for each query, (q,). A printed result shows
+    them by name, and its `explain()` gives the cause and the remedy.
+
+    Examples:
+        >>> print(jl.Status(4).name, jl.Status.OK.message, sep="; ")
+        SEPARATED; the fit succeeded
+    """
 
     OK = 0
     MAX_STEPS = 1
@@ -52,7 +60,15 @@ _MESSAGES = {
 
 
 class FitWarning(UserWarning):
-    """A result is doubtful. The text gives the cause and the remedy."""
+    """A result is doubtful. The text gives the cause and the remedy.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     _ = jl.LinearRegression().fit([[1, 0], [1, 1], [1, 2]], [1, 3, 5])  # a column of ones
+        >>> caught[0].category is jl.FitWarning
+        True
+    """
 
 
 def warn(text: str) -> None:

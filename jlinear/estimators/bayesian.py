@@ -29,6 +29,8 @@ _IMPROPER = (
 class BayesianLinearRegression(Regressor, LinearEstimator):
     """Conjugate Bayesian linear regression. The intercept has a flat prior, and weights are precisions.
 
+    `fit` takes X (m, n) and y (m,). Then `coef_` is (n,), and `covariance_` is (n + 1, n + 1).
+
     Args:
         prior: A Gaussian `Prior` on the coefficients. By default it is centred on 0, with one precision for
             all of them, which is chosen by the evidence.
@@ -38,6 +40,12 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
     Attributes:
         prior_, noise_variance_, log_evidence_: The prior in use, σ² or its estimate, and log p(y).
         stderr_, covariance_: The posterior's SDs and covariance, the intercept first.
+
+    Examples:
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+        >>> model = jl.BayesianLinearRegression(prior=jl.Prior(5.0), noise_variance=1.0).fit(X, y)
+        >>> print(model.coef_.round(3))  # The prior pulls a slope of 2 towards 0.
+        [1.]
     """
 
     _model = linear

@@ -48,9 +48,9 @@ def compare(
         >>> print(jl.compare({"short": short, "long": long}, beneath=None))  # doctest: +ELLIPSIS
                             short       long
         ------------------------------------
-        intercept            1.06     0.9679
-        x                    2.05      2.029
-        z                             0.2250
+        intercept           1.060     0.9618
+        x                   2.050      2.025
+        z                             0.2455
         ...
     """
     check_choice("format", format, tuple(WRITERS))

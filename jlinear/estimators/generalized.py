@@ -29,6 +29,8 @@ from .linear_base import WANTS_OFFSET
 class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
     """The fit of any smooth `Model`, with standard errors, tests and intervals. Weights are counts.
 
+    `fit` takes X (m, n) and y (m,). Then `coef_` is (n,), and `stderr_` is (n + 1,) with the intercept first.
+
     Args:
         model: `jl.poisson` (the default), `jl.probit`, or any other `Model` but the perceptron.
         fit_intercept: Whether to add a constant term, on which no prior bears.
@@ -36,6 +38,11 @@ class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
         errors, lags, formula: As in `LinearRegression`. A loss that is no likelihood gets a sandwich.
         start: The first θ, with the intercept first. A loss that is not convex may need one.
         absorb, drop_missing: As in `LinearRegression`. Only `jl.poisson` and `jl.linear` absorb categories.
+
+    Examples:
+        >>> X, counts = [[0.0], [1.0], [2.0]], [1, 2, 4]
+        >>> print(jl.GeneralizedLinearRegression(jl.poisson).fit(X, counts).predict([[3.0]]).round(3))
+        [8.]
     """
 
     __metadata_request__fit = __metadata_request__score = __metadata_request__predict = WANTS_OFFSET

@@ -27,6 +27,9 @@ from .dropping import on_complete_rows
 class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
     """Least squares, with standard errors, tests and intervals. Weights are precisions.
 
+    `fit` takes X (m, n) and y (m,). Then `coef_` is (n,), and `stderr_` is (n + 1,) with the intercept first.
+    For r responses, y is (m, r) and `coef_` is (r, n).
+
     Args:
         fit_intercept: Whether to add a constant term, on which no prior bears.
         prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
@@ -40,6 +43,12 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
         absorb: Names or positions of columns of X to absorb. Each level of each gets an effect, in
             `effects_`.
         drop_missing: Leave out the rows that have a missing entry, and count them in `n_dropped_`.
+
+    Examples:
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+        >>> model = jl.LinearRegression().fit(X, y)
+        >>> print(model.coef_.round(3), model.predict([[4.0]]).round(3))
+        [2.] [9.]
     """
 
     _model = linear

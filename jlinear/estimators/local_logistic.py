@@ -23,9 +23,16 @@ class LocalLogisticRegression(Classifier, BandedEstimator):
     The arguments are those of `LocalRegression`. A bandwidth that is not given is chosen as for a local
     least-squares fit to the labels. The work is done in float64.
 
+    `fit` takes X (m, d) and two classes in y (m,). `predict_proba` takes queries (q, d), and returns (q, 2).
+
     Args:
         ridge: The penalty on ‖θ‖² / 2, beside the neighbours' mean loss. It keeps the probability finite
             where the neighbours are of one class or separated.
+
+    Examples:
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "yes", "no", "yes"]
+        >>> print(jl.LocalLogisticRegression(tau=2.0).fit(X, y).predict_proba([[1.5]]).round(3))
+        [[0.5 0.5]]
     """
 
     def __init__(

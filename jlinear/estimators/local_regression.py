@@ -35,6 +35,8 @@ _SQUARED_SHARE = 0.7
 class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
     """Locally weighted regression, which with a `span` is R's `loess(surface="direct")`.
 
+    `fit` takes X (m, d), and y (m,) or (m, r). `predict` takes queries (q, d), and returns (q,) or (q, r).
+
     Args:
         tau: A fixed bandwidth: one number, or one for each column. Dates count days. "each" tunes one
             for each predictor. With neither `tau` nor `span`, one τ is chosen by the criterion.
@@ -60,9 +62,10 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
 
     `status_`, `leverage_`, `effective_df_`, `residual_df_` and `residual_scale_` are computed when read.
 
-    >>> x = np.linspace(0, 1, 50)[:, None]
-    >>> print(LocalRegression(tau=0.1).fit(x, 2 * x[:, 0]).predict([[0.25]]).round(3))
-    [0.5]
+    Examples:
+        >>> x = np.linspace(0, 1, 50)
+        >>> print(jl.LocalRegression(tau=0.1).fit(x[:, None], 2 * x).predict([[0.25]]).round(3))
+        [0.5]
     """
 
     __metadata_request__fit = __metadata_request__score = __metadata_request__predict = WANTS_OFFSET

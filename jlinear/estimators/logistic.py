@@ -28,6 +28,8 @@ class LogisticRegression(Classifier, DerivingEstimator):
     y holds labels, or proportions from 0 to 1. Weights are counts. Unlike scikit-learn's, it has no penalty
     unless it is given a prior.
 
+    `fit` takes X (m, n) and y (m,). Then `coef_` is (1, n) for two classes, and (k, n) for k above two.
+
     Args:
         fit_intercept: Whether to add a constant term, on which no prior bears.
         firth: Apply Firth's correction, which keeps the fit finite when two classes are separated.
@@ -35,6 +37,11 @@ class LogisticRegression(Classifier, DerivingEstimator):
         class_weight: A dictionary of factors on the weights of each class's rows, or "balanced" to give every
             class the same total weight.
         errors, lags, formula, drop_missing: As in `LinearRegression`.
+
+    Examples:
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "yes", "no", "yes"]
+        >>> print(jl.LogisticRegression().fit(X, y).predict_proba([[1.5]]).round(3))
+        [[0.5 0.5]]
     """
 
     _many_classes = True

@@ -26,11 +26,19 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
     Where a huge y would defeat R's robust passes, they start without it, as in `LocalRegression`.
 
     Args:
-        x: One predictor, in any order. It may hold dates or durations.
-        y: The response.
-        queries: Where to evaluate the smooth. By default, at x.
+        x: One predictor, (m,), in any order. It may hold dates or durations.
+        y: The response, (m,).
+        queries: Where to evaluate the smooth, (q,). By default, at x.
         frac: The share of rows in each neighbourhood.
         iterations: How many times to refit with outliers weighted down.
+
+    Returns:
+        The smooth at each query, (q,).
+
+    Examples:
+        >>> x = np.linspace(0, 1, 50)
+        >>> print(jl.lowess(x, 2 * x, [0.25, 0.5], iterations=0).round(3))
+        [0.5 1. ]
     """
     single = getattr(x, "dtype", None) == getattr(y, "dtype", None) == np.dtype(np.float32)
     check_indexes(x=x, y=y)

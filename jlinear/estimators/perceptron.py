@@ -21,6 +21,8 @@ from .summary import Summary, tabulate
 class Perceptron(Classifier, LinearEstimator):
     """The lectures' rule θ ← θ + α w (y − h) x, row by row from θ = 0, until a pass makes no mistake.
 
+    `fit` takes X (m, n) and y (m,). y holds two classes, and `coef_` is (1, n).
+
     Args:
         shuffle: Take the rows in a new order in each epoch, drawn from `random_state`.
         rule: What to keep if no pass is clean: the "last" θ, the "averaged" θ, or the "pocket" θ that made
@@ -30,6 +32,11 @@ class Perceptron(Classifier, LinearEstimator):
 
     Attributes:
         n_iter_, updates_: The number of epochs, the clean one included, and of changes to θ.
+
+    Examples:
+        >>> model = jl.Perceptron().fit([[-2.0], [-1.0], [1.0], [2.0]], ["no", "no", "yes", "yes"])
+        >>> print(model.predict([[-3.0], [3.0]]))
+        ['no' 'yes']
     """
 
     _model = perceptron

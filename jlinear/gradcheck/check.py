@@ -45,6 +45,11 @@ def check_gradient(
 
     Returns:
         A `Report`, whose `verdict` is "pass", "fail", "kink" or "inconclusive". Print it.
+
+    Examples:
+        >>> theta = np.array([1.0, 2.0])
+        >>> jl.check_gradient(lambda t: jnp.sum(t**2), theta, gradient=lambda t: 2 * t).verdict
+        'pass'
     """
     if all(hasattr(f, name) for name in ("cost", "gradient", "hessian")):
         gradient = f.gradient if gradient is None else gradient
@@ -70,7 +75,11 @@ def check_gradient(
 
 
 def assert_gradient(f: Any, theta: Any, *args: Any, **options: Any) -> Report:
-    """`check_gradient`, raising AssertionError unless it passes, or is consistent with a kink."""
+    """`check_gradient`, raising AssertionError unless it passes, or is consistent with a kink.
+
+    Examples:
+        >>> _ = jl.assert_gradient(lambda t: jnp.sum(t**2), np.array([1.0, 2.0]), gradient=lambda t: 2 * t)
+    """
     report = check_gradient(f, theta, *args, **options)
     if not report:
         raise AssertionError(str(report))

@@ -128,6 +128,15 @@ def posterior(
         prior: A Gaussian prior. The default is flat.
         noise_variance: A linear model's σ², if it is known. Otherwise p(σ²) ∝ 1 / σ², and θ's prior has the
             precision `prior.precision / σ²`.
+
+    Returns:
+        A `Posterior`. Where X is (m, n) and y is (m,), its `theta` is (n,) and its `covariance` is (n, n).
+
+    Examples:
+        >>> X, y = np.ones((3, 1)), [1.0, 2.0, 3.0]
+        >>> belief = jl.posterior(jl.linear, X, y, prior=jl.Prior(1.0), noise_variance=1.0)
+        >>> print(np.array(belief.theta).round(3), np.array(belief.covariance).round(3))
+        [1.5] [[0.25]]
     """
     check_model(model, "posterior")
     rows = read_any_rows(X, y, weights, offset)

@@ -42,10 +42,17 @@ def decide(
     A tie goes to the later action, as the lectures call z = 0 a 1, and never to rejection.
 
     Args:
-        probability: P(y = 1) for each row, or a matrix with one column for each class.
-        loss: A row for each true class and a column for each action, laid out like a confusion matrix.
-            By default a mistake costs 1.
+        probability: P(y = 1) for each row, (m,), or a column for each of k classes, (m, k).
+        loss: A row for each true class and a column for each action, (k, actions), laid out like a
+            confusion matrix. By default a mistake costs 1.
         reject: The loss of declining to decide, if that is allowed.
+
+    Returns:
+        A `Decision`, whose fields are (m,).
+
+    Examples:
+        >>> print(jl.decide([0.1, 0.3, 0.9], loss=[[0, 1], [5, 0]]).action)  # A missed 1 costs 5.
+        [0 1 1]
     """
     probability = as_array("probability", probability, (1, 2))
     dtype = working_dtype(probability)

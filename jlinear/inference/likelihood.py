@@ -174,6 +174,16 @@ def infer(
             between nearby rows. "classical", "HC0" to "HC3" and "CR1" are the usual formulas of those names.
         groups: Each row's label, or two columns of labels for clusters in two ways.
         lags: Gives Newey and West's errors with so many lags. By default HAC chooses them from the data.
+
+    Returns:
+        An `Inference`. Where X is (m, n) and y is (m,), its `theta`, `stderr` and `p_value` are (n,).
+        An intercept adds a first entry to each.
+
+    Examples:
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.5, 4.5, 7.0]
+        >>> found = jl.infer(jl.linear, X, y, intercept=True, errors="classical")
+        >>> print(f"the slope is {found.theta[1]:.2f} ± {found.stderr[1]:.2f}")
+        the slope is 1.90 ± 0.21
     """
     check_model(model, "infer")
     rows = read_rows(X, y, weights, offset)

@@ -97,6 +97,15 @@ def path(
 
     `jl.Prior(l1=1.0)` gives the lasso's path. Each of its fits starts from the last, so falling strengths are
     the quickest. The other arguments are those of `fit`.
+
+    Returns:
+        A `Path`. Where X is (m, n) and y is (m,), and `strengths` is (s,), its `theta` is (s, n).
+
+    Examples:
+        >>> X, y = np.ones((3, 1)), [1.0, 2.0, 3.0]
+        >>> print(np.array(jl.path(jl.linear, X, y, [1.0, 3.0]).theta).round(3))
+        [[1.5]
+         [1. ]]
     """
     check_model(model, "path")
     strengths = as_array("strengths", strengths, (1,))
@@ -140,7 +149,18 @@ def best_strength(
     offset: Any = None,
     intercept: bool = False,
 ) -> Strength:
-    """The multiple of a Gaussian prior's precision at which `posterior` has the most evidence."""
+    """The multiple of a Gaussian prior's precision at which `posterior` has the most evidence.
+
+    X is (m, n) and y is (m,). The arguments are those of `posterior`.
+
+    Returns:
+        A `Strength`, whose fields are single numbers.
+
+    Examples:
+        >>> X, y = np.ones((3, 1)), [1.0, 2.0, 3.0]
+        >>> print(f"{jl.best_strength(jl.linear, X, y, noise_variance=1.0).strength:.2f}")
+        0.27
+    """
     check_model(model, "best_strength")
     noise = check_noise(model, prior, noise_variance)
     given = read_any_rows(X, y, weights, offset)

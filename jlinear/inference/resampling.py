@@ -127,6 +127,15 @@ def fit_many(model: Model, X: Any, y: Any, *, weights: Any = None, **options: An
 
     `options` are `offset`, `prior`, `intercept`, `firth`, `start` and `mesh`, as for `fit`. A mesh splits
     the fits.
+
+    Returns:
+        `Fits`. Where X is (m, n), and y or the weights are (m, r), its `theta` is (r, n).
+
+    Examples:
+        >>> fits = jl.fit_many(jl.linear, np.ones((2, 1)), [[1.0, 10.0], [3.0, 30.0]])
+        >>> print(np.array(fits.theta).round(3))
+        [[ 2.]
+         [20.]]
     """
     given = read_rows(X, y, weights, options.pop("offset", None), axes=(1, 2))
     counts = {a.shape[1] for a in (given.y, given.weights) if a is not None and a.ndim == 2}
@@ -158,6 +167,15 @@ def bootstrap(
 
     With a label for each row in `groups`, whole groups are drawn. `options` are those of `fit_many`.
     Replicate i depends on the key and on i alone.
+
+    Returns:
+        `Fits`. Where X is (m, n) and y is (m,), its `theta` is (replicates, n).
+
+    Examples:
+        >>> X, y = jl.add_intercept(np.arange(20.0)), np.arange(20.0) + np.cos(np.arange(20.0))
+        >>> fits = jl.bootstrap(jax.random.key(0), jl.linear, X, y, replicates=50)
+        >>> fits.theta.shape, fits.summary().stderr.shape
+        ((50, 2), (2,))
     """
     check_indexes(X=X, y=y, weights=weights, offset=options.get("offset"), groups=groups)
     given = read_rows(X, y, weights, options.pop("offset", None))
@@ -175,7 +193,18 @@ def bootstrap(
 def permutation_test(
     key: Array, model: Model, X: Any, y: Any, *, replicates: int, weights: Any = None, **options: Any
 ) -> Permutations:
-    """Test whether y depends on X at all, by refitting with y and its weights shuffled."""
+    """Test whether y depends on X at all, by refitting with y and its weights shuffled.
+
+    X is (m, n) and y is (m,). `options` are those of `fit_many`.
+
+    Returns:
+        `Permutations`, with one `p_value`, and `costs` of the shape (replicates,).
+
+    Examples:
+        >>> X, y = jl.add_intercept(np.arange(20.0)), np.arange(20.0) + np.cos(np.arange(20.0))
+        >>> print(f"{jl.permutation_test(jax.random.key(0), jl.linear, X, y, replicates=49).p_value:.2f}")
+        0.02
+    """
     if options.pop("offset", None) is not None:
         raise ValueError("with an offset the rows are not exchangeable, so they cannot be shuffled")
     given = no_derivatives("a permutation test has no derivatives", read_rows(X, y, weights, None))
@@ -198,7 +227,18 @@ def permutation_test(
 def cross_validate(
     key: Array | None, model: Model, X: Any, y: Any, *, folds: int = 10, weights: Any = None, **options: Any
 ) -> Folds:
-    """k-fold cross-validation. Without a key, the folds are runs of consecutive rows."""
+    """k-fold cross-validation. Without a key, the folds are runs of consecutive rows.
+
+    X is (m, n) and y is (m,). `options` are those of `fit_many`.
+
+    Returns:
+        `Folds`, with one `loss`, and `losses` of the shape (folds,).
+
+    Examples:
+        >>> X, y = jl.add_intercept(np.arange(20.0)), np.arange(20.0) + np.cos(np.arange(20.0))
+        >>> jl.cross_validate(None, jl.linear, X, y, folds=4).losses.shape
+        (4,)
+    """
     given = read_rows(X, y, weights, options.pop("offset", None))
     m = len(given.X)
     check_count("folds", folds, least=2)

@@ -89,11 +89,11 @@ def local_attention(
         The output, (batch, queries, heads, value features), in the inputs' float type. Sums are made in
         float32 or wider.
 
-    >>> import jax.numpy as jnp, jlinear as jl
-    >>> key = jnp.arange(4.0).reshape(4, 1, 1)
-    >>> query = jnp.full((1, 1, 1), 5.0)
-    >>> round(jl.local_attention(query, key, 2 * key, ridge=0.0).item(), 2)  # beyond every value
-    10.0
+    Examples:
+        >>> key = jnp.arange(4.0).reshape(4, 1, 1)
+        >>> query = jnp.full((1, 1, 1), 5.0)
+        >>> round(jl.local_attention(query, key, 2 * key, ridge=0.0).item(), 2)  # beyond every value
+        10.0
     """
     query = as_array("query", query, (3, 4))
     key = as_array("key", key, (query.ndim,))

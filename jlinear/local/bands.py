@@ -29,6 +29,13 @@ class Band(NamedTuple):
         centre: The estimate, which by default is corrected for the bias of smoothing.
         stderr: Its standard error.
         lower, upper: The ends of the band.
+
+    Examples:
+        >>> x = np.linspace(0, 1, 50)
+        >>> X, y = x[:, None], np.sin(6 * x) + 0.1 * np.random.default_rng(0).normal(size=50)
+        >>> band = jl.LocalRegression(tau=0.1).fit(X, y).band([[0.25]])
+        >>> print(band.lower < band.centre, band.centre < band.upper)
+        [ True] [ True]
     """
 
     centre: np.ndarray

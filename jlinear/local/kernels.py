@@ -50,6 +50,12 @@ class Kernel:
         separable: Whether the weight is a product over the axes, as only a · exp(−b u²) is. With up to three
             predictors, such a kernel gets the grid.
         squared: Whether `weight` takes u², which saves a square root. It must then be smooth in u² at 0.
+
+    Examples:
+        >>> biweight = jl.Kernel(support=1, polynomial=(1, 0, -2, 0, 1))  # (1 − u²)²
+        >>> x = np.linspace(0, 1, 50)
+        >>> print(np.array(jl.lwr(x, 2 * x, [0.5], tau=0.3, kernel=biweight).value).round(3))
+        [1.]
     """
 
     weight: Callable[[Array], Array] | None = None

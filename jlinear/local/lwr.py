@@ -90,10 +90,11 @@ def lwr(
     Returns:
         A `LocalFit`, with a value, a slope and a status for each query.
 
-    >>> x = np.linspace(0, 1, 100)
-    >>> fit = lwr(x, 2 * x + 1, np.array([0.25, 0.5]), tau=0.1)
-    >>> print(fit.value.round(3), fit.slope.round(3))
-    [1.5 2. ] [2. 2.]
+    Examples:
+        >>> x = np.linspace(0, 1, 50)
+        >>> fit = jl.lwr(x, 2 * x + 1, np.array([0.25, 0.5]), tau=0.1)
+        >>> print(np.array(fit.value).round(3), np.array(fit.slope).round(3))
+        [1.5 2. ] [2. 2.]
     """
     if tau is None and span is None:
         raise ValueError(

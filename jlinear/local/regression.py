@@ -36,6 +36,12 @@ class LocalFit(NamedTuple):
         noise: (q,)* the SD of a new observation of unit weight around the true curve.
         effective_size: (q,) the neighbourhood's effective sample size, (Σ w)² / Σ w².
         slope_stderr: The standard errors of `slope`. They come with `stderr` if there are coordinates.
+
+    Examples:
+        >>> x = np.linspace(0, 1, 50)
+        >>> fit = jl.lwr(x, 2 * x + 1, np.array([0.25, 0.5]), tau=0.1)
+        >>> print(np.array(fit.theta[0]).round(3), fit.explain())
+        [1. 2.] OK: all 2 queries succeeded
     """
 
     value: Numbers

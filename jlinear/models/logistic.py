@@ -2,6 +2,12 @@
 
 1 − h(z) is always written h(−z), because the subtraction loses every digit in the tail. For the same
 reason h and log h carry their own derivative rules.
+
+X is (m, n) and θ is (n,). y is (m,), and holds 0, 1 or a proportion. The model's `cost` is −J_c.
+
+Examples:
+    >>> print(jl.logistic.hypothesis([1.0, -1.0], [[2.0, 2.0]]))
+    [0.5]
 """
 
 import jax
@@ -10,7 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .binomial import BINOMIAL
-from .model import Model
+from .model import Model, document
 
 
 @jax.custom_jvp
@@ -41,8 +47,20 @@ def curvature(z: Array) -> Array:
 
 
 logistic = Model("logistic", h, loss, error, curvature, firth=lambda z: h(z) - 0.5, **BINOMIAL)
+document(logistic, __doc__)
 
 
 def J_c(theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None) -> Array:
-    """The log-likelihood Σ wᵢ [yᵢ log hᵢ + (1 − yᵢ) log(1 − hᵢ)], which is to be maximised."""
+    """The log-likelihood Σ wᵢ [yᵢ log hᵢ + (1 − yᵢ) log(1 − hᵢ)], which is to be maximised.
+
+    Args:
+        theta: The coefficients, (n,).
+        X: The design matrix, (m, n). `add_intercept` gives it a column of ones.
+        y: Labels of 0 and 1, or proportions, (m,).
+        weights: Row weights, (m,). By default each is 1.
+
+    Examples:
+        >>> print(f"{jl.J_c([0.0], [[1.0], [2.0]], [0, 1]):.3f}")  # 2 log ½
+        -1.386
+    """
     return -logistic.cost(theta, X, y, weights)

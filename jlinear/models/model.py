@@ -66,6 +66,8 @@ def _finite(y: Numbers) -> Numbers:
 class Model:
     """A hypothesis h(θᵀx), and the loss of one row. The rest is optional. It passes through `jit` and `vmap`.
 
+    The methods take θ (n,), X (m, n), y (m,) and weights (m,). With a `width` of k, θ is (n, k).
+
     Attributes:
         name: What the model is called.
         h: The hypothesis, from z.
@@ -86,6 +88,12 @@ class Model:
         firth: From z, what a unit of leverage adds to the error under Firth's correction.
         shares: For a classifier, from z and y, each class's share of the row. A local fit then stays finite
             where its neighbours are of one class, or separated.
+
+    Examples:
+        >>> waiting = jl.Model("exponential", h=jnp.exp, loss=lambda z, y: z + y * jnp.exp(-z))
+        >>> fit = jl.fit(waiting, np.ones((3, 1)), [1.0, 2.0, 6.0])
+        >>> print(f"{waiting.h(fit.theta[0]):.2f}")  # the mean
+        3.00
     """
 
     name: str
@@ -285,6 +293,11 @@ class Model:
         return X, *shielded(self.loss, z, y, rounded(weights, dtype))
 
 
+def document(model: Model, text: str | None) -> None:
+    """Give a model that ships a docstring of its own, for `help` to show."""
+    object.__setattr__(model, "__doc__", text)
+
+
 def _margins(theta: Any, X: Any, dtype: np.dtype) -> tuple[Array, Array]:
     """X in the working type, and z = Xθ."""
     if theta.shape[0] != X.shape[-1]:
@@ -297,7 +310,19 @@ def _margins(theta: Any, X: Any, dtype: np.dtype) -> tuple[Array, Array]:
 
 
 def add_intercept(X: ArrayLike) -> Float[Array, "m n+1"]:
-    """X with a leading column of ones. A one-dimensional X is taken as one column."""
+    """X with a leading column of ones. A one-dimensional X is taken as one column.
+
+    Args:
+        X: The predictors, (m, n) or (m,).
+
+    Returns:
+        The design matrix, (m, n + 1).
+
+    Examples:
+        >>> print(jl.add_intercept([5.0, 7.0]))
+        [[1. 5.]
+         [1. 7.]]
+    """
     X = as_array("X", X, (1, 2))
     columns = narrow("X", X[:, None] if X.ndim == 1 else X, working_dtype(X))
     return chain_rule.with_intercept(columns, columns.shape[1] + 1)

@@ -1,10 +1,18 @@
-"""Poisson regression, for counts: h = eᶻ, and the loss is h − y log h."""
+"""Poisson regression, for counts: h = eᶻ, and the loss is h − y log h.
+
+X is (m, n) and θ is (n,). y is (m,), and holds counts or rates of at least 0.
+
+Examples:
+    >>> fit = jl.fit(jl.poisson, np.ones((3, 1)), [1, 2, 6])
+    >>> print(f"{np.exp(fit.theta[0]):.2f}")  # the mean count
+    3.00
+"""
 
 import jax.numpy as jnp
 from jax import Array
 
 from .._core.precision import Numbers, namespace, special
-from .model import Model
+from .model import Model, document
 
 
 def h(z: Array) -> Array:
@@ -54,3 +62,4 @@ poisson = Model(
     null=lambda y, w: w.sum() * saturated((w * y).sum() / w.sum()),
     harm=lambda move, y: jnp.where(y > 0, jnp.abs(move), move),
 )
+document(poisson, __doc__)

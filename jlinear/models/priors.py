@@ -20,6 +20,7 @@ class Prior(NamedTuple):
     """The penalty ½ (θ − mean)ᵀ precision (θ − mean) + Σ l1 |θ − mean|, which is minus the log prior.
 
     It has an entry for each column of X, and is added to the summed cost. Zeros leave a coefficient free.
+    For n columns, each field is one number or has the shape (n,). The precision may also be (n, n).
 
     Attributes:
         precision: The Gaussian part (ridge): a number, one for each coefficient, or a positive
@@ -29,8 +30,9 @@ class Prior(NamedTuple):
         lower, upper: Bounds on θ, beyond which the penalty is infinite: a number, or one for each
             coefficient. `lower=0.0` keeps the coefficients from being negative.
 
-    >>> float(Prior(2.0, l1=1.0).cost([1.0, -2.0]))
-    8.0
+    Examples:
+        >>> print(jl.Prior(2.0, l1=1.0).cost([1.0, -2.0]))
+        8.0
     """
 
     precision: Any = 0.0

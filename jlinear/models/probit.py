@@ -2,6 +2,12 @@
 
 The error is not h − y, since this link is not the canonical one. It is built from the ratio φ / Φ, whose two
 parts both underflow in the tail. So the ratio has a formula of its own, and is the derivative rule of log Φ.
+
+X is (m, n) and θ is (n,). y is (m,), and holds 0, 1 or a proportion.
+
+Examples:
+    >>> print(f"{jl.probit.hypothesis([1.96], [1.0]):.3f}")
+    0.975
 """
 
 import math
@@ -12,7 +18,7 @@ from jax import Array
 from jax.scipy.special import erfc
 
 from .binomial import BINOMIAL
-from .model import Model
+from .model import Model, document
 
 # Below this z, the continued fraction has every digit, and above it the plain formulas lose few.
 _TAIL, _TERMS = -7.0, 18
@@ -72,3 +78,4 @@ def curvature(z: Array, y: Array) -> Array:
 
 
 probit = Model("probit", h, loss, error, curvature, **BINOMIAL)
+document(probit, __doc__)

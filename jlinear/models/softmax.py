@@ -2,6 +2,12 @@
 
 Only differences between the classes' scores matter, so class 0 scores 0, and z has the others' log-odds
 against it. 1 − h_j is always the sum of the other probabilities, which keeps its digits in the tail.
+
+With k classes, X is (m, n) and θ is (n, k − 1). y is (m,), and h is (m, k).
+
+Examples:
+    >>> print(jl.softmax.hypothesis(np.zeros((1, 3)), [[1.0]]))
+    [[0.25 0.25 0.25 0.25]]
 """
 
 import dataclasses
@@ -17,7 +23,7 @@ from jax.typing import ArrayLike
 from .._core.checks import as_array, check_count
 from .._core.precision import Numbers, namespace, special
 from .logistic import log_h
-from .model import Model
+from .model import Model, document
 
 _MOST_CLASSES = 1000
 
@@ -118,3 +124,4 @@ softmax = Softmax(
     harm=harm,
     shares=_is_class,
 )
+document(softmax, __doc__)

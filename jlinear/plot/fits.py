@@ -36,10 +36,16 @@ def smooth(
     """The rows, and a fitted estimator's curve over its one predictor. A classifier shows its probability.
 
     Args:
+        X, y: The rows of the fit, (m, 1) and (m,).
         band: "confidence", "prediction" or None. "auto" is a confidence band if the model has one.
         shown: What the axis shows for each row in place of X, such as the dates that X counts in days.
         interval: Arguments of the model's `predict_interval`. If `correct_bias=True` is among them, the
             curve is the band's centre. With `derivative` it is the slope.
+
+    Examples:
+        >>> x = np.linspace(0, 1, 50)
+        >>> X, y = x[:, None], np.sin(6 * x) + 0.1 * np.random.default_rng(0).normal(size=50)
+        >>> ax = jl.plot.smooth(jl.LocalRegression(tau=0.1).fit(X, y), X, y)
     """
     check_choice("band", band, ("auto", "confidence", "prediction", None))
     if not hasattr(model, "predict_interval") and band in ("confidence", "prediction"):
@@ -135,7 +141,13 @@ def surface(
     """A fitted estimator's values over its two predictors, with the rows in the same colours if y is given.
 
     Args:
+        X, y: The rows of the fit, (m, 2) and (m,).
         shown: What the axes show in place of X's two columns, as in `smooth`.
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(30, 2))
+        >>> y = X[:, 0] - X[:, 1]
+        >>> ax = jl.plot.surface(jl.LinearRegression().fit(X, y), X, y)
     """
     across, up = read_predictors(model, X, 2, shown)
     target = None
@@ -162,7 +174,13 @@ def surface(
 
 
 def bandwidth_curve(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
-    """The score of each τ or span that a fitted `LocalRegression` tried, with its choice marked."""
+    """The score of each τ or span that a fitted `LocalRegression` tried, with its choice marked.
+
+    Examples:
+        >>> x = np.linspace(0, 1, 50)
+        >>> X, y = x[:, None], np.sin(6 * x) + 0.1 * np.random.default_rng(0).normal(size=50)
+        >>> ax = jl.plot.bandwidth_curve(jl.LocalRegression().fit(X, y))
+    """
     curve = getattr(model, "curve_", None)
     if curve is None:
         raise ValueError('model has no bandwidth curve; fit a LocalRegression with tau=None or span="auto"')
@@ -189,7 +207,15 @@ def bandwidth_curve(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
 def decision_boundary(
     model: BaseEstimator, X: TableLike, y: ColumnLike, *, shown: TableLike = None, ax: Axes | None = None
 ) -> Axes:
-    """The rows by class, and a fitted classifier's boundary, shaded by its probability if it has one."""
+    """The rows by class, and a fitted classifier's boundary, shaded by its probability if it has one.
+
+    X is (m, 2) and y is (m,).
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(30, 2))
+        >>> y = X[:, 0] > 0
+        >>> ax = jl.plot.decision_boundary(jl.Perceptron().fit(X, y), X, y)
+    """
     if len(getattr(model, "classes_", ())) != 2:
         raise ValueError("model must be a fitted classifier of two classes")
     across, up = read_predictors(model, X, 2, shown)
@@ -223,7 +249,14 @@ def decision_boundary(
 def residuals(
     model: BaseEstimator, X: TableLike, y: ColumnLike, *, against: ColumnLike = None, ax: Axes | None = None
 ) -> Axes:
-    """y minus the fit, against the fit or against any one column, such as dates."""
+    """y minus the fit, against the fit or against any one column, such as dates.
+
+    X is (m, n) and y is (m,).
+
+    Examples:
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.5, 4.5, 7.0]
+        >>> ax = jl.plot.residuals(jl.LinearRegression().fit(X, y), X, y)
+    """
     check_indexes(X=X, y=y, against=against)
     target = read_target(model, y, X)
     fitted = _predict(model, X)
@@ -239,7 +272,12 @@ def residuals(
 
 
 def coefficients(source: Any, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """A global estimator's coefficients but the intercept, or a frame of marginal effects, with intervals."""
+    """A global estimator's coefficients but the intercept, or a frame of marginal effects, with intervals.
+
+    Examples:
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.5, 4.5, 7.0]
+        >>> ax = jl.plot.coefficients(jl.LinearRegression(errors="classical").fit(X, y))
+    """
     if hasattr(source, "iloc"):
         rows = source.reset_index(names="name").to_dict("records")
         label = "average marginal effect"

@@ -19,6 +19,11 @@ def training_curves(runs: Any, *, floor: float | None = None, ax: Axes | None = 
     Args:
         runs: A result that was mapped with `vmap` gives one curve for each run.
         floor: The least possible cost. The curves then show the excess over it, on a log scale.
+
+    Examples:
+        >>> X, y = jl.add_intercept([0.0, 1.0, 2.0]), np.array([1.0, 3.0, 5.0])
+        >>> run = jl.train(jl.J_l, np.zeros(2), X, y, optimizer=optax.sgd(0.1), epochs=20, record_path=True)
+        >>> ax = jl.plot.training_curves(run)
     """
     histories = {label: np.asarray(run.history, float) for label, run in _labelled(runs).items()}
     ax = axes(ax)
@@ -49,7 +54,12 @@ def descent_path(cost: Callable[..., Any], runs: Any, *args: Any, ax: Axes | Non
     """The path of a two-parameter θ over the contours of `cost(theta, *args)`.
 
     Args:
-        runs: A result of `train(..., record_path=True)`, or a dict of them by label.
+        runs: A result of `train(..., record_path=True)`, or a dict of them by label. θ is (2,).
+
+    Examples:
+        >>> X, y = jl.add_intercept([0.0, 1.0, 2.0]), np.array([1.0, 3.0, 5.0])
+        >>> run = jl.train(jl.J_l, np.zeros(2), X, y, optimizer=optax.sgd(0.1), epochs=20, record_path=True)
+        >>> ax = jl.plot.descent_path(jl.J_l, run, X, y)
     """
     paths = {label: run.path for label, run in _labelled(runs).items()}
     if any(getattr(path, "shape", ())[1:] != (2,) for path in paths.values()):

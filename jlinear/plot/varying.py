@@ -32,6 +32,13 @@ def varying_coefficient(
     Args:
         name: A predictor's name, or "intercept".
         part: What a map's colours show: the band's "centre", "stderr", "lower" or "upper".
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> X = pd.DataFrame({"time": np.linspace(0, 1, 50), "dose": rng.normal(size=50)})
+        >>> y = X["time"] * X["dose"] + 0.1 * rng.normal(size=50)
+        >>> model = jl.LocalRegression(tau=0.3, coordinates=["time"]).fit(X, y)
+        >>> ax = jl.plot.varying_coefficient(model, "dose")
     """
     check_is_fitted(model)
     meanings = _coordinates(model)

@@ -55,11 +55,11 @@ def fit(
 
     Args:
         model: A `Model`, such as `jl.linear`, `jl.logistic`, `jl.poisson` or `jl.perceptron`.
-        X: The design matrix. It may be sparse, memory-mapped, or with `y=None` a re-iterable source of
-            chunks `(X, y)`, `(X, y, weights)` or `(X, y, weights, offset)`.
-        y: One target for each row. Logistic targets may be proportions.
-        weights: Precisions for linear fits, step sizes for the perceptron, and otherwise counts.
-        offset: Added to each row's θᵀx.
+        X: The design matrix, (m, n). It may be sparse, memory-mapped, or with `y=None` a re-iterable source
+            of chunks `(X, y)`, `(X, y, weights)` or `(X, y, weights, offset)`.
+        y: The targets, (m,). Logistic targets may be proportions.
+        weights: (m,) precisions for linear fits, step sizes for the perceptron, and otherwise counts.
+        offset: What is added to each row's θᵀx, (m,).
         prior: A `Prior`, for the MAP estimate.
         mesh: Devices over which to split the rows. Rows that arrive split stay so.
         intercept: Add a leading coefficient that no prior bears on, without copying X.
@@ -79,6 +79,12 @@ def fit(
 
     Returns:
         A `Fit`, or with `record_path` a named tuple of its fields and `path`.
+
+    Examples:
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+        >>> fit = jl.fit(jl.linear, X, y, intercept=True)
+        >>> print(np.array(fit.theta).round(3), fit.explain())
+        [1. 2.] OK: the fit succeeded
     """
     inputs.check_model(model)
     kinked, mesh = model.shape == "kinked", find_mesh(mesh, X)

@@ -35,7 +35,9 @@ from .smooth import smooth
 
 @names_status
 class Fit(NamedTuple):
-    """The result of `fit`.
+    """The result of `fit`. For n columns, `theta`, `aliased` and `separating` are (n,).
+
+    An intercept adds a first entry to each. `factor` is square, and the other fields are single numbers.
 
     Attributes:
         theta: The coefficients, with a column for each entry of z if that is a vector.
@@ -47,6 +49,11 @@ class Fit(NamedTuple):
         separating: A direction in which the cost falls for ever, or zeros.
         factor: With `curvature=True`, B such that B Bᵀ is the inverse Hessian of cost plus prior.
         updates: How many times the perceptron changed θ.
+
+    Examples:
+        >>> fit = jl.fit(jl.linear, [[1.0, 2.0], [2.0, 4.0], [3.0, 6.0]], [1.0, 2.0, 3.0])
+        >>> print(fit.aliased, fit.status == jl.Status.RANK_DEFICIENT)
+        [False  True] True
     """
 
     theta: Array

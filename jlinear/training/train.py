@@ -112,13 +112,13 @@ def train(
     Args:
         cost: A scalar JAX function, such as `jl.logistic.cost`. It gets each batch's rows as they are.
         theta: The start: an array, or any pytree of arrays.
-        X, y: Arrays with one row each on their first axis, or pytrees of such arrays. The cost gets the
+        X, y: Arrays of shape (m, ...) for m rows, or pytrees of such arrays. The cost gets the
             rows of a sparse matrix as a `BCOO`.
         optimizer: Any optax optimizer but `contrib.dpsgd`, which needs each row's gradient.
         epochs: The most passes over the rows.
         batch_size: Rows in each update: None for all, 1 for stochastic descent. The last batch may be short.
         key: Shuffles the rows afresh in each epoch. Without one they are taken in order.
-        weights: Row weights, which the cost gets as a fourth argument.
+        weights: Row weights, (m,), which the cost gets as a fourth argument.
         tolerance: Stop once every entry of the gradient has fallen to this share of its largest size. A run
             that stops early returns a shorter history; under a trace the last entry is repeated instead.
         record_path: Keep θ after each epoch.
@@ -129,6 +129,12 @@ def train(
 
     Raises:
         KeyboardInterrupt: On Ctrl-C. Its `result` attribute holds the run up to the last whole epoch.
+
+    Examples:
+        >>> X, y = np.array([[1.0], [2.0]]), np.array([3.0, 6.0])
+        >>> run = jl.train(jl.J_l, np.zeros(1), X, y, optimizer=optax.sgd(0.1), epochs=50)
+        >>> print(np.array(run.theta).round(3), run.history.shape)
+        [3.] (51,)
     """
     _check_settings(cost, optimizer, epochs, batch_size, tolerance)
     theta, data = prepare(theta, X, y, weights)

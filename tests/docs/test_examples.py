@@ -1,4 +1,4 @@
-"""Runs the Python blocks of the README and of each page in docs/, and checks the output that they show."""
+"""Runs the Python blocks of each page of the manual, and checks the output that they show."""
 
 import re
 import subprocess
@@ -12,7 +12,7 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 OUTPUT = re.compile(r"^```python\n[^`]*```\n\n```text\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
     if BLOCK.search(page.read_text("utf-8"))
 ]
 
