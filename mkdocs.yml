@@ -57,6 +57,7 @@ nav:
       - docs/estimators.md
       - docs/data-frames.md
       - docs/local-regression.md
+      - docs/bandwidth.md
       - docs/bands.md
       - docs/local-models.md
       - docs/command-line.md
