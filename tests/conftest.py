@@ -20,6 +20,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+# Each compiled kernel takes a few memory maps, and Linux allows a process 65,530.
+MOST_MAPS = 40_000
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_compiled_code():
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_text().count("\n") > MOST_MAPS:
+        jax.clear_caches()
+        gc.collect()
+
+
 def shared(name):
     """A folder that lies beside the checkout."""
     folder = Path(__file__).resolve().parents[2] / "shared" / name

@@ -28,7 +28,10 @@ def thread_count(*arrays: object) -> int:
 
 
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-    """`map(function, items)` for concrete values, several at a time on a CPU."""
+    """`map(function, items)` for concrete values, several at a time on a CPU.
+
+    The function must make no batched LAPACK call. Those wait for XLA's own threads, and so can deadlock.
+    """
     if len(items) <= 1 or thread_count() <= 1:
         yield from map(function, items)
         return

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._core import small
 from .._core.compiled import jit, place
 from .._core.precision import matmul
 from .._core.status import Status, first_status
@@ -24,8 +25,8 @@ from .sources import InMemory
 from .tiles import make_tiles
 
 DEGREE = 2  # in the coordinates
-_LEAST_EIGENVALUE = 0.6  # as a power of ε, beside the greatest. Smaller ones count as 0.
-_UNSEEN = 1e-3  # A target is undetermined if this share of it lies along such directions.
+_LEAST_PIVOT = 0.6  # as a power of ε. A term with a smaller one is given up.
+_UNSEEN = 1e-3  # A target is undetermined if this share of it rests on such terms.
 
 
 def fit_drifting(geometry: Geometry, rows: Sample, queries: Queries) -> Polynomials:
@@ -49,7 +50,7 @@ def _fit_query(source: InMemory, geometry: Geometry, query: Queries, real: Array
     to_query = polynomial.shift_matrix((query.x - heaviest.x) / unit, geometry.degree)
     to_query = to_query / polynomial.monomials(unit, geometry.degree)[:, None]
     readers = jnp.kron(to_query, jnp.eye(1, len(gram) // geometry.terms, dtype=gram.dtype))
-    influence, unseen = _least_norm(gram, readers)
+    influence, unseen = _influence(gram, readers)
 
     targets = jnp.array(geometry.targets)
     variance = jnp.einsum(
@@ -69,15 +70,15 @@ def _equations(geometry: Geometry, rows: Sample, query: Queries, heaviest: Heavi
     return normal_equations(terms, relative_weights(geometry, rows, query, heaviest), rows)
 
 
-def _least_norm(gram: Array, readers: Array) -> tuple[Array, Array]:
-    """Each reader times the pseudo-inverse, and whether the neighbours leave it open."""
+def _influence(gram: Array, readers: Array) -> tuple[Array, Array]:
+    """Each reader times the inverse, and whether it needs a term that the neighbours leave open."""
     diagonal = jnp.diagonal(gram)
     scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
-    values, vectors = jnp.linalg.eigh(gram * scale[:, None] * scale[None, :])
-    kept = values > jnp.finfo(gram.dtype).eps ** _LEAST_EIGENVALUE * values[-1]
+    gram = gram * scale[:, None] * scale[None, :]
+    readers = readers * scale[None, :]
 
-    parts = matmul(readers * scale[None, :], vectors)
-    lost = jnp.linalg.norm(jnp.where(kept[None, :], 0, parts), axis=1)
-    inverse = jnp.where(kept, 1 / values, 0)
-    influence = matmul(parts * inverse[None, :], vectors.T) * scale[None, :]
-    return influence, lost > _UNSEEN * jnp.linalg.norm(parts, axis=1)
+    # LAPACK would not do: batches of its calls can deadlock when several threads make them.
+    floor = jnp.full_like(scale, jnp.finfo(gram.dtype).eps ** _LEAST_PIVOT)
+    solved, _ = small.solve(gram, readers.T, floor)
+    missed = jnp.linalg.norm(matmul(solved.T, gram) - readers, axis=1)
+    return solved.T * scale[None, :], missed > _UNSEEN * jnp.linalg.norm(readers, axis=1)

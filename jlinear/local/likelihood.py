@@ -116,6 +116,9 @@ def _fitter(
     if many:
         source = source._replace(tiles=make_tiles(geometry, rows, spanned, tile))
 
+    # A vector z that is not convex needs LAPACK, whose batched calls can deadlock in threads.
+    threads = many and (likelihood.model.convex or likelihood.model.width is None)
+
     def size(q: int) -> int:
         platform = platforms.current()
         size = min(_BATCH * platform.width, power_of_two(q))
@@ -134,7 +137,13 @@ def _fitter(
         with platforms.assuming(platforms.current() if many and on_host else platforms.assuming.value):
             shared = likelihood, source, geometry
             fits = in_batches(
-                _likelihood_batch, shared, queries, functools.partial(size, len(queries.x)), fits, order, many
+                _likelihood_batch,
+                shared,
+                queries,
+                functools.partial(size, len(queries.x)),
+                fits,
+                order,
+                threads,
             )
         return fits if twin is None else take(fits, twin)
 

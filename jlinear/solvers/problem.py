@@ -197,7 +197,8 @@ def trial_of_rows(model: Model, z: Array, move: Array, targets: Rows, unit: Arra
     midpoint = of_rows(weigh(model.error, z + move / 2, y, w) * move).sum(axis=0)
     size = jnp.maximum(jnp.abs(after - before), jnp.abs(midpoint))
     lost = (size < eps**0.5 * jnp.abs(before)) | (reach < eps**0.33)
-    changes = jnp.where(lost, midpoint, after - before)
+    # A step out of the loss's domain must fail, however short it is.
+    changes = jnp.where(lost & jnp.isfinite(after), midpoint, after - before)
     # Where the point lies outside the loss's domain, a step into it counts as a huge fall.
     changes = jnp.where(jnp.isfinite(before), changes, 0 * after - float(jnp.finfo(z.dtype).max) ** 0.75)
 

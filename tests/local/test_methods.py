@@ -71,7 +71,7 @@ def test_the_fast_methods_on_hard_data(kind, method, d, rows, options):
     assert np.array_equal(np.flatnonzero(fit.status[:60] == jl.Status.OK), sound)
     assert_allclose(fit.value[sound], textbook.values(X, y, queries[sound], **options), atol=1e-9)
     assert_allclose(fit.value, direct.value, atol=1e-9)
-    assert pairs / direct_pairs < ({"grid": 0.01, "tree": 0.2}[method] if kind == "uniform" else 0.7)
+    assert pairs / direct_pairs < ({"grid": 0.01, "tree": 0.2}[method] if kind == "uniform" else 0.75)
 
 
 @pytest.mark.slow

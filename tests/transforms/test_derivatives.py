@@ -51,7 +51,7 @@ def test_second_derivatives_and_those_of_standard_errors():
         return theta[1] + xp.sqrt(xp.linalg.inv((X.T * (w**t * h * (1 - h))[None]) @ X)[1, 1])
 
     def f(t):
-        fit = jl.infer(jl.logistic, X, y, weights=w**t)
+        fit = jl.infer(jl.logistic, X, y, weights=w**t, errors="classical")
         return fit.theta[1] + fit.stderr[1]
 
     def oracle(t):
