@@ -21,12 +21,25 @@ def fitted(model, **options):
     return lambda X, y: jl.fit(model, X, y, **options).theta
 
 
+def smoothed(X, y, queries, tau):
+    return jl.lwr(X, y, queries, tau=tau).value
+
+
+def local(rows, predictors):
+    return (rows, predictors), (rows,), (rows, predictors), ()
+
+
 def gradient(function):
     return jax.grad(lambda *arrays: function(*arrays).sum())
 
 
 # Each row has a function, the shapes of its arguments, and the most fusions.
 BUDGETS = {
+    "lwr, 1 predictor": (smoothed, local(ROWS, 1), 112),
+    "lwr, 2 predictors": (smoothed, local(4000, 2), 126),
+    "lwr, 2 predictors, gradient": (gradient(smoothed), local(4000, 2), 215),
+    "lwr, 6 predictors": (smoothed, local(ROWS, 6), 128),
+    "lwr, a million rows": (smoothed, local(2**20, 1), 376),
     "least squares": (fitted(jl.linear), DESIGN, 57),
     "least squares, gradient": (gradient(fitted(jl.linear)), DESIGN, 77),
     "logistic": (fitted(jl.logistic), DESIGN, 87),
