@@ -9,12 +9,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jlinear as jl
 
 from .._core.limits import check_memory
-from ..gradcheck.report import Report
+from ..gradcheck.report import CannotCheck, Report, first_line
+
+_BY_HAND = ["gradient", "hessian", "vjp", "jvp"]
+_FOR_A_FUNCTION = ["theta", "size", "inputs", "argnums", "has_aux", "order", *_BY_HAND]
 
 
 def run(args: Namespace) -> int:
@@ -23,8 +27,10 @@ def run(args: Namespace) -> int:
             report = _check_function(args)
             print(report)
             return int(not report)
-        if args.theta or args.size or args.inputs or args.gradient or args.hessian:
+        if any(getattr(args, option) for option in _FOR_A_FUNCTION):
             raise ValueError("those options describe a function of yours; name it, as in mycosts:cost")
+        if args.dtype not in ("float64", "float32"):
+            raise ValueError(f"the library's costs do not work in {args.dtype}; name a function of yours")
         print(f"{'cost':<26}{'checked against':<32}verdict")
         failed = False
         for name, against, report in _check_library(args.seed):
@@ -65,19 +71,42 @@ def _check_function(args: Namespace) -> Report:
     check_memory(20 * 8 * (args.size or 0), "a theta of that size", "lower --size")
     sys.path.insert(0, "")
     _run_file.cache_clear()  # A file may have been edited since an earlier command in this process.
-    f, inputs, gradient, hessian = map(_load, (args.function, args.inputs, args.gradient, args.hessian))
+    f = _load(args.function)
+    inputs = _load(args.inputs)
+    options = {name: _load(getattr(args, name)) for name in _BY_HAND}
+    options |= {"has_aux": args.has_aux, "order": args.order or 1, "seed": args.seed}
+    if args.argnums:
+        options["argnums"] = tuple(args.argnums)
+        if len(args.argnums) == 1:
+            options["argnums"] = args.argnums[0]
     try:
         if inputs is None:
             inputs = (np.array(args.theta or np.random.default_rng(args.seed).normal(size=args.size or 3)),)
-        inputs = inputs() if callable(inputs) else inputs
+        if callable(inputs):
+            inputs = inputs()
         if not isinstance(inputs, tuple) or not inputs:
             raise ValueError("--inputs must give a tuple (theta, *args)")
-        return jl.check_gradient(f, *inputs, gradient=gradient, hessian=hessian, seed=args.seed)
+        if jnp.dtype(args.dtype).itemsize < 4:  # The x64 setting has seen to float32.
+            inputs = jax.tree.map(functools.partial(_narrow, args.dtype), inputs)
+        return jl.check_gradient(f, *inputs, **options)
     except Exception as error:  # The user's code may raise anything.
-        cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        if "gradient=" in cause:
-            raise ValueError(f"{args.function}: {error}".replace("gradient=", "--gradient")) from None
+        if isinstance(error, CannotCheck):
+            raise ValueError(f"{args.function}: {_with_flags(str(error))}") from None
+        cause = first_line(error)
         raise ValueError(f"{args.function} raised {cause}; see --size, --theta and --inputs") from None
+
+
+def _narrow(dtype: str, leaf: Any) -> Any:
+    if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating):
+        return jnp.asarray(leaf, dtype)
+    return leaf
+
+
+def _with_flags(message: str) -> str:
+    """The checker's message, with its options spelled as the command line spells them."""
+    for name in _BY_HAND:
+        message = message.replace(f"{name}=", f"--{name}")
+    return message.replace("has_aux=True", "--has-aux").replace("order=2", "--order 2")
 
 
 def _load(name: str | None) -> Any:

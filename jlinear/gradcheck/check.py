@@ -1,84 +1,96 @@
-"""`check_gradient`: gather the slopes from every source, and have them judged."""
+"""`check_gradient`: check a function to each order, and search for the cause of a failure."""
 
 import dataclasses
-import functools
 import numbers
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
-from .._core.checks import as_array, is_concrete
-from .._core.precision import working_dtype
-from . import differences
-from .locate import locate
-from .report import Finding, Report
-from .sources import FORWARD, HAND, REVERSE, UNTRACEABLE, Function, Layout
-from .verdict import Evidence, judge, judge_each
+from .._core.checks import check_count, check_switch, is_concrete
+from . import causes
+from .arguments import Arguments, Call, first_order, hessian_matrix, hessian_problem
+from .examine import Outcome, Unsteady, examine
+from .problem import AUTODIFF, REVERSE, Problem
+from .report import CannotCheck, Report
 
-# Up to this many coordinates are checked one by one. More are checked along a few random directions.
-MOST_COORDINATES = 64
-_DIRECTIONS, _RUNGS_ALONG_DIRECTIONS, _RUNGS = 4, 23, 64
-_HAND_HESSIAN = "the hand Hessian"
+_MOST_LISTED = 5
 
 
 def check_gradient(
-    f: Any,
-    theta: Any,
-    *args: Any,
-    gradient: Any = None,
-    hessian: Any = None,
+    f: Callable,
+    theta: PyTree,
+    *args: PyTree,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    order: int = 1,
+    gradient: PyTree = None,
+    hessian: PyTree = None,
+    vjp: Callable | None = None,
+    jvp: Callable | None = None,
     seed: int = 0,
 ) -> Report:
-    """Compare reverse mode, forward mode, a hand derivation and finite differences for `f(theta, *args)`.
+    """Hold reverse mode, forward mode and hand derivations of `f(theta, *args)` against finite differences.
 
-    The formulas are compared in float64, whatever the type of θ, and then each gradient is held against its
-    own value in that type. A function that accepts only float32 is checked in float32.
+    Each must also be linear in its cotangent or tangent, and give the same answer under `jit` and `vmap`.
+    After a failure the report names the custom rule, the `stop_gradient` or the start of the NaN.
 
     Args:
-        f: A scalar JAX function of an array or a pytree. It may be a NumPy function if `gradient` is given.
-            A `Model` stands for its cost, with its own gradient and Hessian as the hand derivations.
-        gradient, hessian: Hand derivations: functions of the same arguments as f, or their values at θ.
-        seed: For the random directions along which a large θ is checked.
+        f: A JAX function that returns any pytree of real or complex arrays. It may be a NumPy function if
+            a hand derivation is given. A `Model` stands for its cost, with its own gradient and Hessian.
+        theta, args: Its arguments: arrays, pytrees, or modules of Flax NNX or Equinox.
+        argnums: The arguments to differentiate, as in `jax.grad`. Only their float leaves vary.
+        has_aux: Whether f returns a pair, whose second part is not checked.
+        order: 2 checks second derivatives too, in every mix of the two modes.
+        gradient, hessian: For a scalar f, functions of the same arguments, or their values at θ.
+        vjp: `vjp(theta, *args, cotangent)`, where the cotangent is like f's output and the result is like θ.
+        jvp: `jvp(theta, *args, tangent)`, where the tangent is like θ and the result is like f's output.
+        seed: For the random cotangent, and the random directions along which a large θ is checked.
 
     Returns:
         A `Report`, whose `verdict` is "pass", "fail", "kink" or "inconclusive". Print it.
 
     Examples:
-        >>> theta = np.array([1.0, 2.0])
-        >>> jl.check_gradient(lambda t: jnp.sum(t**2), theta, gradient=lambda t: 2 * t).verdict
+        >>> jl.check_gradient(jnp.sin, jnp.arange(3.0), vjp=lambda x, g: g * jnp.cos(x)).verdict
         'pass'
     """
     if all(hasattr(f, name) for name in ("cost", "gradient", "hessian")):
-        gradient = f.gradient if gradient is None else gradient
-        f, hessian = f.cost, f.hessian if hessian is None else hessian
-    if not callable(f):
-        raise ValueError(f"f must be a function of (theta, *args), but it is {f!r}")
+        model = f
+        f = model.cost  # type: ignore[attr-defined]
+        if gradient is None:
+            gradient = model.gradient  # type: ignore[attr-defined]
+        if hessian is None:
+            hessian = model.hessian  # type: ignore[attr-defined]
+    for name, function in {"f": f, "vjp": vjp, "jvp": jvp}.items():
+        if not callable(function) and (function is not None or name == "f"):
+            raise CannotCheck(f"{name} must be a function of (theta, *args), but it is {function!r}")
+    check_switch("has_aux", has_aux)
+    check_count("order", order)
     if not is_concrete(theta, args):
-        raise ValueError("check_gradient reads values, so it cannot run under jit, vmap or grad")
-    if isinstance(theta, list) and all(isinstance(entry, numbers.Real) for entry in theta):
-        theta = np.array(theta, float)
-    dtype = working_dtype(*jax.tree.leaves(theta))
-    theta = jax.tree.map(lambda leaf: as_array("theta", leaf, tuple(range(33))), theta)
-    if not sum(leaf.size for leaf in jax.tree.leaves(theta)):
-        raise ValueError("theta is empty")
-    layout = Layout.of(theta)
-    point = layout.vector("theta", theta)
-    values = [given for given in (gradient, hessian) if given is not None and not callable(given)]
-    # A value cannot be worked out again in float64, so it has only the digits of what it came from.
-    coarse = bool(values) and any(map(_is_narrow, jax.tree.leaves((values, theta, args))))
+        raise CannotCheck("check_gradient reads values, so it cannot run under jit, vmap or grad")
+    call = Call(
+        f, (theta, *args), _read_argnums(argnums, 1 + len(args)), has_aux, gradient, hessian, vjp, jvp
+    )
 
-    with jax.numpy_dtype_promotion("standard"), jax.default_matmul_precision("highest"):
-        return _check(f, layout, point, args, dtype, gradient, hessian, seed, coarse)
+    with (
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_matmul_precision("highest"),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        np.errstate(all="ignore"),
+    ):
+        try:
+            return _check(call, order, np.random.default_rng(seed))
+        except Unsteady:
+            return Report.on_unsteady_function()
 
 
-def assert_gradient(f: Any, theta: Any, *args: Any, **options: Any) -> Report:
+def assert_gradient(f: Callable, theta: PyTree, *args: PyTree, **options: PyTree) -> Report:
     """`check_gradient`, raising AssertionError unless it passes, or is consistent with a kink.
 
     Examples:
-        >>> _ = jl.assert_gradient(lambda t: jnp.sum(t**2), np.array([1.0, 2.0]), gradient=lambda t: 2 * t)
+        >>> report = jl.assert_gradient(jnp.multiply, 2.0, 3.0, argnums=(0, 1))
     """
     report = check_gradient(f, theta, *args, **options)
     if not report:
@@ -86,167 +98,80 @@ def assert_gradient(f: Any, theta: Any, *args: Any, **options: Any) -> Report:
     return report
 
 
-def _check(
-    f: Callable,
-    layout: Layout,
-    point: np.ndarray,
-    args: tuple,
-    dtype: Any,
-    gradient: Any,
-    hessian: Any,
-    seed: int,
-    coarse: bool,
-) -> Report:
-    def compare(function: Function, gradients: dict, narrow: dict) -> Report:
-        function.coarse, rng = coarse, np.random.default_rng(seed)
-        report = _compare(function, gradients, rng, narrow)
-        if hessian is None:
-            return report
-        return report.with_hessian(_check_hessian(function, gradients, gradient, hessian, rng))
-
-    given = Function(f, layout, point, args, dtype)
-    own = _gradients(given, gradient)
-    if dtype != np.float64:
-        # Functions are all held to the rounded inputs. A value belongs to the inputs as they were given.
-        rounded = all(source is None or callable(source) for source in (gradient, hessian))
-        at, others = (given.point, given.args) if rounded else (point, args)
-        with jax.enable_x64(True):
-            try:
-                wide = Function(f, layout, at, others, np.float64)
-                gradients = _gradients(wide, gradient)
-            except (TypeError, ValueError):  # f insists on float32.
-                gradients = {}
-            if gradients.keys() == own.keys() and own:
-                wide.calls += given.calls + 2
-                return compare(wide, gradients, own | {"f": np.array(given.centre)})
-    return compare(given, own, {})
+def _read_argnums(argnums: object, count: int) -> int | tuple[int, ...]:
+    is_several = isinstance(argnums, tuple | list | range)
+    chosen = np.atleast_1d(np.array(argnums, object)).tolist()
+    if not chosen or not all(isinstance(i, numbers.Integral) and -count <= int(i) < count for i in chosen):
+        raise CannotCheck(f"argnums must pick from the {count} arguments given, but it is {argnums!r}")
+    places = tuple(int(i) % count for i in chosen)
+    if len(set(places)) < len(places):
+        raise CannotCheck(f"argnums names an argument twice: {argnums!r}")
+    if is_several:
+        return places
+    return places[0]
 
 
-def _is_narrow(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.dtype.itemsize < 8
-
-
-def _gradients(function: Function, gradient: Any) -> dict[str, np.ndarray]:
-    """The whole gradient, from each source that has one."""
-    found = {} if gradient is None else {HAND: function.layout.vector("gradient", function.by_hand(gradient))}
-    try:
-        return {REVERSE: function.reverse()} | found
-    except UNTRACEABLE:
-        return found
-
-
-def _sizes(function: Function) -> np.ndarray:
-    """Each coordinate's unit."""
-    point = function.point.astype(float)
-    typical = np.concatenate(
-        [np.full(len(p), np.linalg.norm(p) / max(len(p), 1) ** 0.5) for p in function.layout.split(point)]
-    )
-    sizes = np.maximum(abs(point), typical)
-    return np.where(sizes > 0, sizes, 1)
-
-
-def _compare(function: Function, gradients: dict, rng: np.random.Generator, narrow: dict) -> Report:
-    point, sizes = function.point.astype(float), _sizes(function)
-    eps = float(np.finfo(function.dtype).eps)
-    if len(point) <= MOST_COORDINATES:
-        directions = np.diag(sizes)
-        # At zero nothing shows the unit, so the ladder starts lower.
-        firsts = np.where(point != 0, 64 * eps * np.maximum(abs(point) / sizes, 1e-6), 1e-6 * eps)
-        rungs = _RUNGS
-    else:
-        directions = sizes * rng.standard_normal((_DIRECTIONS, len(point)))
-        if function.eps < 1e-10 and gradients:
-            directions[_DIRECTIONS // 2 :] *= _evening(
-                function.layout, sizes * next(iter(gradients.values()))
-            )
-        firsts, rungs = np.full(_DIRECTIONS, 1024 * eps), _RUNGS_ALONG_DIRECTIONS
-
-    def slope(direction: np.ndarray, first: float) -> differences.Slope:
-        j = np.argmax(abs(direction))
-
-        def along(t: float) -> tuple[float, float]:
-            moved = (point + t * direction).astype(function.dtype)
-            taken = (moved[j] - point[j]) / direction[j] if rungs == _RUNGS else t
-            return float(taken), function(moved)
-
-        found = differences.measure(along, function.centre, function.eps, first, rungs)
-        if function.coarse and found.central.step > 0:
-            # Rounding θ moves its gradient by a share of the bend over all of θ, even at a minimum.
-            found = found._replace(bend=4 * found.bend / min(found.central.step, 1))
-        return found
-
-    lengths = {leaf.shape[0] for leaf in jax.tree.leaves(function.args) if getattr(leaf, "ndim", 0)}
-
-    def gather(directions: np.ndarray) -> Evidence:
-        claims = _claims(function, gradients, directions)
-        slopes = list(map(slope, directions, firsts))
-        return Evidence(function, sizes, rungs == _RUNGS, slopes, claims, gradients, narrow, lengths)
-
-    def probe(whole: np.ndarray, first: int, stop: int) -> Finding:
-        direction = np.zeros((1, len(point)))
-        direction[0, first:stop] = whole[first:stop]
-        # Along one coordinate, the slopes are shown as that entry of the gradient.
-        lone = stop - first == 1
-        direction[0, first] = sizes[first] if lone else direction[0, first]
-        return judge_each(gather(direction), [sizes[first] if lone else 1.0])[0]
-
-    report = judge(gather(directions))
-    failed = [finding for finding in report.findings if finding.verdict == "fail"]
-    named = {f"direction {i}": direction for i, direction in enumerate(directions)}
-    unplaced = failed and all(finding.path in named for finding in failed)
-    if unplaced and (places := locate(functools.partial(probe, named[failed[0].path]), function.layout)):
-        note = f"The fault lies in {', '.join(place.path for place in places)}."
-        return dataclasses.replace(
-            report,
-            findings=places + report.findings,
-            notes=[*report.notes, note],
-            evaluations=function.calls + 1,
-        )
+def _check(call: Call, order: int, rng: np.random.Generator) -> Report:
+    arguments = Arguments(call, wide=False)
+    first = examine(first_order(arguments), rng)
+    report = _explained(first, first, 1, rng)
+    if skipped := arguments.left_alone:
+        listed = ", ".join(skipped[:_MOST_LISTED]) + " and more" * (len(skipped) > _MOST_LISTED)
+        report = dataclasses.replace(report, notes=[*report.notes, f"Not floats, so left alone: {listed}."])
+    if call.hessian is not None:
+        report = report.with_hessian(_check_hessian(arguments, first, rng))
+    if order > 1 and report:
+        if not any(name in first.probe.results for name in AUTODIFF):
+            raise CannotCheck("JAX cannot differentiate f, so order must be 1; for a Hessian pass hessian=")
+        higher = {}
+        for label, outcome in _higher_orders(first, order, rng).items():
+            higher[label] = _explained(outcome, first, order, rng)
+        report = report.with_higher_orders(higher)
     return report
 
 
-def _evening(layout: Layout, gradient: np.ndarray) -> np.ndarray:
-    """Factors that shrink the steep leaves, so that they cannot drown a fault in a gentle one."""
-    leaves = layout.split(np.where(np.isfinite(gradient), gradient, 0))
-    slopes = np.array([np.linalg.norm(leaf) for leaf in leaves])
-    slopes = np.maximum(slopes, 1e-3 * slopes.max()) if slopes.any() else np.ones(len(slopes))
-    return np.repeat(slopes.min() / slopes, [len(leaf) for leaf in leaves])
+def _higher_orders(lower: Outcome, order: int, rng: np.random.Generator) -> dict[str, Outcome]:
+    """Check each mode's derivative as a function in its own right, up to the first that fails."""
+    outcomes: dict[str, Outcome] = {}
+    probe = lower.probe
+    for name in AUTODIFF:
+        if order == 1 or name not in probe.results:
+            continue
+        problem = probe.own.derivative(name, probe.vector_for(probe.own.sources[name]))
+        try:
+            outcome = examine(problem, rng)
+        except CannotCheck as error:
+            raise CannotCheck(f"JAX cannot differentiate {name} of f again, so lower order") from error
+        outcomes[name] = outcome
+        if outcome.report:
+            for label, higher in _higher_orders(outcome, order - 1, rng).items():
+                outcomes[f"{label} of {name}"] = higher
+        if any(outcome.wrong for outcome in outcomes.values()):
+            break
+    return outcomes
 
 
-def _claims(function: Function, gradients: dict, directions: np.ndarray) -> dict[str, np.ndarray]:
-    """Each source's slope in each direction."""
-    with np.errstate(all="ignore"):
-        claims = {
-            name: np.array([(v * g)[v != 0].sum() for v in directions]) for name, g in gradients.items()
-        }
-    try:
-        return claims | {FORWARD: function.forward(directions)}
-    except UNTRACEABLE as error:
-        if claims:
-            return claims
-        raise ValueError(
-            "JAX cannot differentiate f, so there is no gradient to check; for a NumPy function pass "
-            f"gradient=, or write f with jax.numpy. JAX raised {type(error).__name__}"
-        ) from error
+def _explained(outcome: Outcome, first: Outcome, order: int, rng: np.random.Generator) -> Report:
+    """The outcome's report, with the causes of a failure that lies in f and not in a hand derivation."""
+    if not outcome.wrong & {"f", *AUTODIFF}:
+        return outcome.report
+
+    def check_rule(problem: Problem) -> Outcome:
+        lowest = examine(problem, rng)
+        outcomes = [lowest, *_higher_orders(lowest, order, rng).values()]
+        return max(outcomes, key=lambda outcome: (bool(outcome.wrong), not outcome.report))
+
+    found, notes = causes.search(outcome, first, check_rule)
+    plain = outcome.report.notes
+    notes = [*plain[:1], *(cause.note for cause in found), *notes, *plain[1:]]
+    return dataclasses.replace(outcome.report, notes=notes, causes=found)
 
 
-def _check_hessian(
-    function: Function, gradients: dict, gradient: Any, hessian: Any, rng: np.random.Generator
-) -> Report:
+def _check_hessian(arguments: Arguments, first: Outcome, rng: np.random.Generator) -> Report:
     """H u is the gradient of u · ∇f, so a random u turns this into another gradient check."""
-    if REVERSE not in gradients and not callable(gradient):
-        raise ValueError("f has no reverse mode, so to check its Hessian pass a function as gradient=")
-    layout, matrix = function.layout, function.layout.matrix(function.by_hand(hessian))
-    diagonal, sizes = abs(np.diagonal(matrix)), _sizes(function)
-    u = rng.standard_normal(len(sizes)) / np.where(diagonal > 0, np.sqrt(diagonal), 1 / sizes)
-
-    def along(theta: Any) -> Any:
-        vector = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(theta)])
-        if REVERSE not in gradients:
-            return layout.vector("gradient", function.by_hand(gradient, vector)) @ u
-        return jnp.dot(jax.grad(function.flat)(vector), jnp.asarray(u, function.dtype))
-
-    inner = Function(along, layout, function.point, (), function.dtype)
-    inner.coarse = function.coarse
-    claims = _gradients(inner, None) | {_HAND_HESSIAN: matrix @ u}
-    return _compare(inner, claims, np.random.default_rng(rng.integers(2**31)), {})
+    problem = hessian_problem(arguments, REVERSE in first.probe.results)
+    theta = jax.device_put(arguments.layout.leaves(arguments.point))
+    diagonal = abs(np.diagonal(np.asarray(hessian_matrix(arguments, theta), float)))
+    # Dividing by the root of H's diagonal gives every row a like share, whatever the units of θ.
+    weights = np.where(diagonal > 0, diagonal**-0.5, first.probe.sizes)
+    return examine(problem, rng, weights).report

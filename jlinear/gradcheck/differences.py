@@ -13,6 +13,9 @@ import numpy as np
 
 # Not a power of two, so that the rounding errors of the rungs are unrelated.
 _RATIO = 3.7
+# In float64, rounding does not hold f still over a step this long, and then move it by this many grains.
+_PLATEAU = 1e-10
+_JUMP = 1e6
 
 
 class Estimate(NamedTuple):
@@ -48,19 +51,31 @@ class Slope(NamedTuple):
 
 
 def measure(
-    f: Callable[[float], tuple[float, float]], centre: float, eps: float, first: float, rungs: int
+    f: Callable[[float], tuple[float, float]],
+    centre: float,
+    eps: float,
+    first: float,
+    rungs: int,
+    jumps: bool,
 ) -> Slope:
     """Climb from the step `first`. `f(t)` gives the step as it was rounded, and the value there.
 
-    A step of 1 changes θ by about itself. At most 2 · `rungs` values are asked for.
+    A step of 1 changes θ by about itself. At most 2 · `rungs` values are asked for. If f may have
+    `jumps`, as `round` has, then a long flat stretch that ends in one is real, and its slope is 0.
     """
     ladder: list[tuple[float, float, float]] = []
     step = first
+    still = 0.0  # the longest step so far over which f has stood still
     while True:
         (step, up), (_, down) = f(step), f(-step)
         if not math.isfinite(up + down):
             return _read(ladder, centre, eps)
+        move = max(abs(up - centre), abs(down - centre))
+        if jumps and still >= _PLATEAU and still == ladder[-1][0] and move > _JUMP * eps * abs(centre):
+            return _level(ladder, Estimate(0.0, eps * abs(centre) / still, still))
         ladder.append((step, up - centre, down - centre))
+        if not any(rise or fall for _, rise, fall in ladder):
+            still = step
         if len(ladder) == rungs:
             return _read(ladder, centre, eps)
         if step >= 0.01:
@@ -70,6 +85,11 @@ def measure(
                 return slope
         # Steps that f cannot see are passed over quickly.
         step *= _RATIO**3 if up == centre == down else _RATIO
+
+
+def _level(ladder: list[tuple[float, float, float]], zero: Estimate) -> Slope:
+    steps, up, _ = np.array(ladder).T
+    return Slope(zero, zero, zero, zero, 0.0, [], steps, up)
 
 
 def _read(ladder: list[tuple[float, float, float]], centre: float, eps: float) -> Slope:
@@ -82,8 +102,7 @@ def _read(ladder: list[tuple[float, float, float]], centre: float, eps: float) -
         left, right = (_best(_extrapolate(steps, rise / steps, 3 * noise / steps, 1)) for rise in (-down, up))
     central, near = _best(rungs), _best([rung for rung in rungs if rung.step <= 1])
     if not np.any((abs(up) + abs(down))[steps <= 0.1]) and not abs(central.value) > 100 * central.error:
-        level = Estimate(0.0, eps * abs(centre), 1.0)
-        return Slope(level, level, level, level, 0.0, rungs, steps, up)
+        return _level(ladder, Estimate(0.0, eps * abs(centre), 1.0))._replace(rungs=rungs)
     at = min(np.searchsorted(steps, central.step), len(steps) - 1)
     curve = abs(up[at] + down[at])
     bend = float(curve / steps[at]) if curve > 10 * noise[at] else 0.0

@@ -3,9 +3,13 @@
 import dataclasses
 import html
 import math
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _SHOWN = 6
 _HEADLINES = {
@@ -19,6 +23,37 @@ _HESSIAN_HEADLINES = _HEADLINES | {
     "kink": "f has no second derivative here",
     "inconclusive": "rounding noise is too large to judge the Hessian",
 }
+_HIGHER_HEADLINES = _HESSIAN_HEADLINES | {
+    "fail": "a higher derivative is wrong",
+    "kink": "f has no higher derivative here",
+    "inconclusive": "rounding noise is too large to judge a higher derivative",
+}
+
+
+class CannotCheck(ValueError):
+    """The checker refuses this function or these options. Any other error is the function's own."""
+
+
+def worst_verdict(verdicts: Iterable[str]) -> str:
+    return max(verdicts, key=["pass", "inconclusive", "kink", "fail"].index)
+
+
+def sentence(words: str) -> str:
+    return words[0].upper() + words[1:]
+
+
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
+
+
+class Cause(NamedTuple):
+    """Something inside f that makes its gradient wrong."""
+
+    kind: str  # "rule", "stop_gradient" or "nan"
+    name: str  # of the function or the operation
+    line: str  # as file:number
+    arguments: tuple[str, ...]  # those for which a rule is wrong
+    note: str
 
 
 class Finding(NamedTuple):
@@ -52,6 +87,8 @@ class Report:
         evaluations: How many times f or one of its derivatives was evaluated.
         steps, remainders: Along the worst direction, |f(θ + t v) − f(θ) − t v · g| for each source's g.
         hessian: The report on a hand-derived Hessian, whose findings are its rows times a random vector.
+        causes: The faulty rules, the `stop_gradient`s or the start of a NaN, at any order.
+        higher: With `order` above 1, the report on the derivatives of each mode, by that mode's name.
     """
 
     verdict: str
@@ -62,45 +99,77 @@ class Report:
     steps: np.ndarray
     remainders: dict[str, np.ndarray]
     hessian: "Report | None" = None
+    causes: list[Cause] = dataclasses.field(default_factory=list)
+    higher: "dict[str, Report]" = dataclasses.field(default_factory=dict)
     _headline: str | None = None
+
+    @classmethod
+    def on_unsteady_function(cls) -> "Report":
+        note = "It gave two answers for the same arguments. Fix its random key, and pass in any state."
+        return cls("inconclusive", None, [], [note], 0, np.empty(0), {}, _headline="f changes between calls")
 
     def with_hessian(self, second: "Report") -> "Report":
         """This report on the gradient, joined by the one on the Hessian."""
-        words, order = _HESSIAN_HEADLINES[second.verdict], ["pass", "kink", "inconclusive", "fail"]
         notes = [note.replace("times the gradient", "times the Hessian") for note in second.notes]
-        second = dataclasses.replace(second, notes=notes, _headline=words)
-        verdict, headline = max(self.verdict, second.verdict, key=order.index), None
-        if second.verdict != "pass":
-            own = "the gradient is right" if self.verdict == "pass" else _HEADLINES[self.verdict]
-            headline = f"{words}; {own}"
-        return dataclasses.replace(self, verdict=verdict, hessian=second, _headline=headline)
+        second = dataclasses.replace(second, notes=notes, _headline=_HESSIAN_HEADLINES[second.verdict])
+        return dataclasses.replace(self._joined(second), hessian=second)
+
+    def with_higher_orders(self, reports: "dict[str, Report]") -> "Report":
+        """This report on the gradient, joined by those on the derivatives of each mode."""
+        higher = {}
+        for name, report in reports.items():
+            higher[name] = dataclasses.replace(report, _headline=_HIGHER_HEADLINES[report.verdict])
+        worst = max(higher.values(), key=lambda report: (not report, report.verdict != "pass"))
+        causes = [cause for report in reports.values() for cause in report.causes]
+        evaluations = sum(report.evaluations for report in (self, *reports.values()))
+        return dataclasses.replace(self._joined(worst), higher=higher, causes=causes, evaluations=evaluations)
+
+    def _joined(self, second: "Report") -> "Report":
+        if second.verdict == "pass":
+            return self
+        verdict = max(self.verdict, second.verdict, key=["pass", "kink", "inconclusive", "fail"].index)
+        own = _HEADLINES[self.verdict]
+        if self.verdict == "pass":
+            own = "the gradient is right"
+        return dataclasses.replace(self, verdict=verdict, _headline=f"{second._headline}; {own}")
+
+    def _parts(self) -> "dict[str, Report]":
+        """The reports within this one, by their titles."""
+        parts = {f"Derivative of {name}:": report for name, report in self.higher.items()}
+        if self.hessian is not None:
+            parts["Hessian"] = self.hessian
+        return parts
 
     def __bool__(self) -> bool:
         sound = self.verdict == "pass" or (self.verdict == "kink" and self.consistent is not False)
-        return sound and (self.hessian is None or bool(self.hessian))
+        return sound and all(self._parts().values())
 
     def __repr__(self) -> str:
-        cells = self._cells()
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        table = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
-        text = "\n".join([*self._lines(), "", *(line.rstrip() for line in table)])
-        return text if self.hessian is None else f"{text}\n\nHessian {self.hessian}"
+        blocks = ["\n".join(self._lines())]
+        if self.findings:
+            cells = self._cells()
+            widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+            rows = [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells]
+            blocks.append("\n".join("  ".join(row).rstrip() for row in rows))
+        blocks += [f"{title} {report}" for title, report in self._parts().items()]
+        return "\n\n".join(blocks)
 
     def _repr_html_(self) -> str:
-        lines = "<br>".join(map(html.escape, self._lines()))
-        rows = "".join(
-            f"<tr><td>{'</td><td>'.join(map(html.escape, row))}</td></tr>" for row in self._cells()
-        )
-        second = "" if self.hessian is None else f"<b>Hessian</b>{self.hessian._repr_html_()}"
-        return f"<p>{lines}</p><table>{rows}</table>{second}"
+        text = f"<p>{'<br>'.join(map(html.escape, self._lines()))}</p>"
+        if self.findings:
+            rows = [f"<tr><td>{'</td><td>'.join(map(html.escape, row))}</td></tr>" for row in self._cells()]
+            text += f"<table>{''.join(rows)}</table>"
+        for title, report in self._parts().items():
+            text += f"<b>{title}</b>{report._repr_html_()}"
+        return text
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The Taylor remainder, which falls as t² for a right gradient and as t for a wrong one."""
         if ax is None:
             from matplotlib import pyplot
 
             ax = pyplot.subplots(layout="constrained")[1]
-        for (name, remainder), marker in zip(self.remainders.items(), "o+x", strict=False):
+        for (name, remainder), marker in zip(self.remainders.items(), "o+x.1", strict=False):
             ax.loglog(self.steps, np.where(remainder > 0, remainder, np.nan), f"{marker}-", label=name)
         ax.set(xlabel="step t, relative to θ", ylabel="|f(θ + t v) − f(θ) − t v·g|")
         ax.legend()

@@ -2,22 +2,87 @@
 
 import numpy as np
 
+from .report import Finding
+from .verdict import Evidence
 
-def likely_slip(
-    claimed: np.ndarray, true: np.ndarray, error: np.ndarray, theta: np.ndarray | None, lengths: set[int]
+_CONJUGATE = (
+    "A complex conjugate is missing, or is extra. For a holomorphic f, JAX's VJP is g * f'(z) with no "
+    "conjugate, and the gradient of |z|² is 2 conj(z)."
+)
+
+
+def explain(evidence: Evidence, findings: list[Finding], name: str) -> str:
+    """The likely slip in one source, judged against a sound gradient or else against finite differences."""
+    probe = evidence.probe
+    if _lacks_a_conjugate(evidence, name):
+        return _CONJUGATE
+    gradients = probe.gradients
+    sound = [other for other in gradients if not any(other in finding.wrong for finding in findings)]
+    lengths = probe.own.lengths
+    if sound and name in gradients:
+        true = gradients[sound[0]]
+        blur = probe.agreement * abs(true) + probe.noise()
+        return _likely_slip(gradients[name], true, blur, probe.point, lengths)
+    theta = None
+    if evidence.coordinates is not None:
+        theta = probe.point
+    units = evidence.units
+    claimed = evidence.claims[name] / units
+    return _likely_slip(claimed, evidence.estimates / units, evidence.errors / units, theta, lengths)
+
+
+def _lacks_a_conjugate(evidence: Evidence, name: str) -> bool:
+    """Whether conjugating the cotangent, the tangent or both would mend the source in some faulty leaf."""
+    probe = evidence.probe
+    inputs = probe.own.inputs
+    outputs = probe.own.outputs
+    if not any(inputs.is_complex + outputs.is_complex):
+        return False
+
+    def fits(slopes: np.ndarray) -> np.ndarray:
+        return abs(slopes - evidence.estimates) <= evidence.errors + probe.agreement * abs(slopes)
+
+    leaves = np.zeros(len(evidence.slopes))
+    if evidence.coordinates is not None:
+        leaves = np.array(list(map(inputs.leaf_of, evidence.coordinates)))
+    faulty = np.unique(leaves[~fits(evidence.claims[name])])
+    directions = evidence.directions
+    mirrored = np.array(list(map(inputs.conjugated, directions)))
+    conjugate = outputs.conjugated(probe.cotangent)
+    for tangents, cotangent in [(mirrored, None), (directions, conjugate), (mirrored, conjugate)]:
+        mended = fits(probe.slopes(name, tangents, cotangent))
+        if any(mended[leaves == leaf].all() for leaf in faulty):
+            return True
+    return False
+
+
+def _likely_slip(
+    claimed: np.ndarray,
+    true: np.ndarray,
+    error: np.ndarray,
+    theta: np.ndarray | None,
+    lengths: frozenset[int],
 ) -> str:
-    """One sentence. `lengths` are the numbers of rows that a mean may have divided by."""
+    """One sentence on the gradient's entries, or on slopes along random directions if `theta` is None.
+
+    `lengths` are the numbers of rows that a mean may have divided by.
+    """
     blur = error + 1e-3 * abs(true)
-    wrong, gap = ~(abs(claimed - true) <= blur), claimed - true
+    gap = claimed - true
+    wrong = ~(abs(gap) <= blur)
     if not wrong.any() or not np.isfinite(blur).all():
         return "The difference is too small for finite differences to show a pattern."
-    where = "" if np.all(wrong | (abs(true) <= blur)) else f" in {wrong.sum():,} of {len(wrong):,} entries"
+    where = ""
+    if theta is not None and not np.all(wrong | (abs(true) <= blur)):
+        where = f" in {wrong.sum():,} of {len(wrong):,} entries"
+    if np.all(abs(true[wrong]) <= blur[wrong]):
+        return f"It has a slope{where} where the function is flat, as a straight-through rule has."
     if not claimed[wrong].any():
         return f"It is zero{where}: a dropped term, or a parameter that it overlooks."
     factor = _common_ratio(claimed[wrong], true[wrong], blur[wrong])
     if factor is not None and abs(factor + 1) < 2e-3:
         return f"Its sign is flipped{where}."
-    for m in sorted(lengths - {1}) if factor is not None else []:
+    for m in sorted(lengths - {0, 1}):
         if factor is not None and abs(abs(factor) * m - 1) < 2e-3:
             return f"It is {factor:.4g} times the gradient{where}: a mean over {m} rows where f has a sum."
         if factor is not None and abs(abs(factor) / m - 1) < 2e-3:
@@ -29,7 +94,9 @@ def likely_slip(
         for shape, penalty in [(theta, "theta"), (np.sign(theta), "sign(theta)")]:
             ratio = _common_ratio(gap[wrong], shape[wrong], 0 * gap[wrong])
             if ratio is not None:
-                kind = "dropped" if ratio < 0 else "extra"
+                kind = "extra"
+                if ratio < 0:
+                    kind = "dropped"
                 return f"It is off by {ratio:.4g} × {penalty}{where}: a penalty term is {kind}."
     return f"The error{where} follows no simple pattern: look for a dropped term or chain-rule factor."
 
@@ -39,4 +106,6 @@ def _common_ratio(a: np.ndarray, b: np.ndarray, blur: np.ndarray) -> float | Non
     if not np.all(abs(b) > blur):
         return None
     ratio = float(np.median(a / b))
-    return ratio if ratio and np.all(abs(a / ratio - b) <= blur + 2e-3 * abs(b)) else None
+    if ratio and np.all(abs(a / ratio - b) <= blur + 2e-3 * abs(b)):
+        return ratio
+    return None

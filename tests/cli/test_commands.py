@@ -121,6 +121,27 @@ def test_gradcheck_passes_the_library_and_fails_a_wrong_gradient(cli):
     assert (done.code, "constant factor of 0.5" in done.out) == (1, True)
 
 
+@pytest.mark.slow
+def test_gradcheck_takes_a_whole_layer(cli):
+    Path("layer.py").write_text(
+        "import numpy as np\n"
+        "inputs = np.arange(1.0, 4), np.arange(2.0, 5)\n"
+        "def f(x, w): return x * w, 'aux'\n"
+        "def right(x, w, g): return g * w, g * x\n"
+        "def wrong(x, w, g): return g * w, g * w\n"
+    )
+    command = "gradcheck layer.py:f --inputs layer.py:inputs --argnums 0 1 --has-aux"
+    done = cli(f"{command} --vjp layer.py:right --order 2 --dtype bfloat16")
+    assert (done.code, "Derivative of forward mode: pass" in done.out, "bfloat16" in done.out) == (
+        0,
+        True,
+        True,
+    )
+    done = cli(f"{command} --vjp layer.py:wrong")
+    assert (done.code, "The hand VJP disagrees" in done.out) == (1, True)
+    assert "otherwise pass --vjp or --jvp" in cli(f"{command} --gradient layer.py:right").err
+
+
 def test_help_and_import_load_nothing_heavy():
     def loaded(code):
         program = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); {code}"

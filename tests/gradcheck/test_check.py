@@ -6,16 +6,16 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import jlinear as jl
-from benchmarks import gradient_checks
+from benchmarks.gradient_checks import costs
 from tests.problems import THETA, newton, problem
 
 DATA = problem("logistic")[:2]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("checker", [gradient_checks.by_hand, gradient_checks.as_custom_vjp])
+@pytest.mark.parametrize("checker", [costs.by_hand, costs.as_custom_vjp])
 def test_every_planted_fault_fails_and_every_right_gradient_passes(checker):
-    cases = list(gradient_checks.cases())
+    cases = list(costs.cases())
     assert {c.name: checker(c) for c in cases} == {c.name: "fail" if c.faulty else "pass" for c in cases}
 
 
@@ -136,7 +136,7 @@ def test_a_million_parameters_take_under_200_evaluations():
 @pytest.mark.parametrize(
     ("f", "options", "message"),
     [
-        (jnp.sin, {}, "f must return one real number"),
+        (jnp.sin, {"gradient": jnp.cos}, "f must return one real number"),
         (jnp.sum, {"gradient": jnp.sum}, "gradient returns shape"),
     ],
 )

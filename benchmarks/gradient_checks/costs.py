@@ -1,6 +1,5 @@
-"""Score gradient checkers on planted faults and right gradients: `python -m benchmarks.gradient_checks`."""
+"""Scalar costs with right gradients and with planted faults."""
 
-import collections
 import functools
 import itertools
 import warnings
@@ -112,18 +111,3 @@ CHECKERS = {
     "`scipy.optimize.check_grad` under 1e-3": with_scipy,
     "the same, under 1e-3 of the gradient": lambda case: with_scipy(case, relative=True),
 }
-
-
-def main() -> None:
-    jax.config.update("jax_enable_x64", True)
-    everything = list(cases())
-    print(f"{len(everything) // 2} faults and as many right gradients\n")
-    print("| checker | faults passed | right gradients failed | inconclusive |\n|---|---|---|---|")
-    for name, checker in CHECKERS.items():
-        tally = collections.Counter((case.faulty, checker(case)) for case in everything)
-        unsure = tally[True, "inconclusive"] + tally[False, "inconclusive"]
-        print(f"| {name} | {tally[True, 'pass']} | {tally[False, 'fail']} | {unsure} |")
-
-
-if __name__ == "__main__":
-    main()

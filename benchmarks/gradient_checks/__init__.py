@@ -1,0 +1,1 @@
+"""Score gradient checkers on planted faults and right gradients: `python -m benchmarks.gradient_checks`."""
