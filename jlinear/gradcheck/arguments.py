@@ -194,7 +194,7 @@ def first_order(arguments: Arguments) -> Problem:
         problem = problem.with_jvp("the hand JVP", jvp)
     lengths = frozenset(leaf.shape[0] for leaf in arguments.leaves if getattr(leaf, "ndim", 0))
     twin = functools.cache(lambda: first_order(Arguments(call, wide=True)))
-    return dataclasses.replace(problem, lengths=lengths, in_float64=twin)
+    return dataclasses.replace(problem, lengths=lengths, in_float64=twin, is_pinned=bool(call.values))
 
 
 def hessian_problem(arguments: Arguments, has_reverse: bool) -> Problem:
@@ -220,7 +220,7 @@ def hessian_problem(arguments: Arguments, has_reverse: bool) -> Problem:
     if not has_reverse:
         problem = problem.keeping([HAND_HESSIAN])
     twin = functools.cache(lambda: hessian_problem(Arguments(call, wide=True), REVERSE in problem.sources))
-    return dataclasses.replace(problem, in_float64=twin)
+    return dataclasses.replace(problem, in_float64=twin, is_pinned=bool(call.values))
 
 
 def hessian_matrix(arguments: Arguments, theta: Leaves) -> jax.Array:

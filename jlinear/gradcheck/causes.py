@@ -29,7 +29,7 @@ _COMPOUND = {"scan", "while", "custom_linear_solve", *programs.KERNELS}
 
 _INNER_WHERE = (
     "A `where` after it hides its value, but its slope is still multiplied by 0, and 0 × ∞ is NaN. "
-    "Give it a safe input too, as in `jnp.where(ok, {0}(jnp.where(ok, x, 1.0)), 0.0)`."
+    "Give it a safe input too, as in `jnp.where(ok, f(jnp.where(ok, x, 1.0)), 0.0)`."
 )
 _NORM = (
     "A norm has no slope at 0. Add a small number under the root, as in `jnp.sqrt(jnp.sum(x**2) + eps)`, "
@@ -97,7 +97,7 @@ def _find_nan(outcome: Outcome) -> tuple[list[Cause], list[str]]:
     elif step.name == "sqrt" and _is_sum_of_squares(step.inputs[0]):
         remedy = _NORM
     elif is_hidden and step.name in _REMEDIES and _feeds_a_where(tape, step):
-        remedy = _INNER_WHERE.format("f")
+        remedy = _INNER_WHERE
     else:
         remedy = _REMEDIES.get(step.name, "Keep its input where both its value and its slope are finite.")
     note = f"The NaN or infinity in the {what} starts in {name}, at {step.line}. {remedy}"
@@ -237,10 +237,10 @@ def _blame(step: Step, found: Outcome) -> Cause:
         note = f"The derivative of {name}, at {step.line}, is wrong{where}. {reasons}"
         return Cause("rule", name, step.line, arguments, f"{note} The search cannot see inside it.")
     line = programs.definition(step.equation.params["call_jaxpr"])
-    note = (
-        f"The {step.name.removesuffix('_call')} of {name} ({line}) is wrong{where}. {reasons} "
-        f"The rule is at {_rule_line(step)}, and the call is at {step.line}."
-    )
+    places = f"The rule is at {_rule_line(step)}"
+    if step.line != programs.NO_LINE:  # If f is the rule's own function, no line of the user's calls it.
+        places += f", and the call is at {step.line}"
+    note = f"The {step.name.removesuffix('_call')} of {name} ({line}) is wrong{where}. {reasons} {places}."
     return Cause("rule", name, line, arguments, note)
 
 

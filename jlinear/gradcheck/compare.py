@@ -80,6 +80,7 @@ def _measure(probe: Probe, direction: np.ndarray, is_coordinate: bool, jumps: bo
     point = probe.point
     layout = probe.wide.inputs
     j = np.argmax(abs(direction))
+    is_coordinate = is_coordinate and bool(np.isfinite(point[j]))  # No step moves a mask's -inf.
     if not is_coordinate:
         first = max(1024 * probe.eps, _FIRST_STEP_ALONG_DIRECTIONS)
         rungs = _RUNGS_ALONG_DIRECTIONS

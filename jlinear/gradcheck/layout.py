@@ -12,6 +12,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 Leaves = Sequence[ArrayLike]
 EPS64 = float(np.finfo(np.float64).eps)
+# Masks are written with -inf, with the least float32 or with -1e30, which bfloat16 rounds towards 0.
+_AS_GOOD_AS_INFINITE = 1e29
 
 
 def is_inexact(value: object) -> bool:
@@ -47,6 +49,7 @@ class Layout:
     dtypes: list[np.dtype]
     # JAX pairs a cotangent with a tangent as Re(u v). That is the vectors' dot product once u is conjugated.
     holds_cotangents: bool = False
+    masked: np.ndarray | None = None  # the entries that are read as 0
 
     @classmethod
     def of(cls, paths: Iterable[str], leaves: Sequence) -> "Layout":
@@ -98,7 +101,19 @@ class Layout:
             if self.holds_cotangents:
                 piece = piece.conj()
             pieces.append(piece.view(float))
-        return np.concatenate(pieces)
+        vector = np.concatenate(pieces)
+        if self.masked is not None:
+            vector[self.masked] = 0
+        return vector
+
+    def without_masked_scores(self, leaves: Leaves) -> "Layout":
+        """This layout, but blind to the entries that a mask has set to minus infinity, or as good as."""
+        vector = self.vector(leaves)
+        masked = vector <= -_AS_GOOD_AS_INFINITE
+        rest = abs(vector[~masked])
+        if masked.any() and rest.size and rest.max() < _AS_GOOD_AS_INFINITE**0.5:
+            return dataclasses.replace(self, masked=masked)
+        return self
 
     @functools.cached_property
     def wide_dtypes(self) -> list[np.dtype]:

@@ -18,6 +18,8 @@ _AGREE = {8: 1e-6, 4: 1e-5}
 _AGREE_IF_ROUNDED = 2e-3
 # A small output is magnified at most this many times, or a cotangent might overflow a narrow type.
 _MOST_GAIN = {8: 1e12, 4: 1e6, 2: 16.0, 1: 1.0}
+# A score this low may be a mask's, such as -1e9. It says nothing of the unit of the scores beside it.
+_MASK_FILL = -9e3
 
 
 class Probe:
@@ -180,7 +182,8 @@ class Probe:
 
 def _sizes(problem: Problem) -> np.ndarray:
     """Each coordinate's unit."""
-    sizes = np.maximum(abs(problem.point), problem.inputs.typical(problem.point))
+    unmasked = np.where(problem.point > _MASK_FILL, problem.point, 0)
+    sizes = np.maximum(abs(problem.point), problem.inputs.typical(unmasked))
     return np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1)
 
 

@@ -84,6 +84,7 @@ class Problem:
     sources: dict[str, Map]
     lengths: frozenset[int] = frozenset()  # of the other arguments, any of which may be a number of rows
     in_float64: "Callable[[], Problem] | None" = None  # the same Python code, called on float64 inputs
+    is_pinned: bool = False  # whether a source is a value, which holds at this point only
 
     @classmethod
     def of(
@@ -93,6 +94,7 @@ class Problem:
         with jax.enable_x64(x64):
             values = function(jax.device_put(inputs.leaves(point)))
         outputs = Layout.of((f"output {i}" for i in range(len(values))), values)
+        outputs = outputs.without_masked_scores(values)
 
         def reverse(theta: Leaves, cotangent: Leaves) -> Leaves:
             return jax.vjp(function, theta)[1](cotangent)[0]
@@ -127,6 +129,12 @@ class Problem:
 
     def keeping(self, names: Sequence[str]) -> "Problem":
         return dataclasses.replace(self, sources={name: self.sources[name] for name in names})
+
+    def moved(self, shift: np.ndarray) -> "Problem":
+        problem = dataclasses.replace(self, point=self.point + shift)
+        if (twin := self.in_float64) is None:
+            return problem
+        return dataclasses.replace(problem, in_float64=lambda: twin().moved(shift))
 
     def widened(self) -> "Problem":
         sources = {name: source.widened() for name, source in self.sources.items()}

@@ -22,6 +22,7 @@ RULES = {"custom_vjp_call": "bwd", "custom_jvp_call": "jvp_jaxpr_fun"}
 KERNELS = {"pure_callback", "io_callback", "ffi_call", "pallas_call", "shard_map"}
 _STAIRCASES = {"round", "floor", "ceil", "sign"}
 
+NO_LINE = "an unknown line"
 _JAX = Path(jax.__file__).parent
 _CHECKER = Path(__file__).parent
 _INSTALLED = [Path(sysconfig.get_path(name)) for name in ("purelib", "stdlib")]
@@ -104,7 +105,7 @@ def definition(function: object) -> str:
     """The file and line at which a traced program, or a rule, was defined."""
     info = getattr(function, "jaxpr", function).debug_info  # type: ignore[attr-defined]
     if info.func_filename is None:
-        return "an unknown line"
+        return NO_LINE
     return _place(info.func_filename, info.func_lineno)
 
 
@@ -120,7 +121,7 @@ def call_site(equation: JaxprEqn) -> str:
     own = [frame for frame in frames if not any(map(Path(frame.file_name).is_relative_to, _INSTALLED))]
     for frame in own or frames:
         return _place(frame.file_name, frame.line_num)
-    return "an unknown line"
+    return NO_LINE
 
 
 def _place(file: str, line: int) -> str:

@@ -16,7 +16,7 @@ _HEADLINES = {
     "pass": "every source agrees with finite differences",
     "fail": "a gradient is wrong",
     "kink": "f is not differentiable here",
-    "inconclusive": "rounding noise is too large to tell; rescale f, or check at another point",
+    "inconclusive": "f is too noisy to tell, or it jumps here; rescale f, or check at another point",
 }
 _HESSIAN_HEADLINES = _HEADLINES | {
     "fail": "the Hessian is wrong",

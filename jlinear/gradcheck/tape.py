@@ -186,9 +186,8 @@ class Tape:
             stacks = inputs[stop:]
 
         def plumb(function: Callable, nodes: Sequence[Node]) -> Node:
-            return self._record(Step(lambda values: [function(values)], equation, caller, list(nodes), True))[
-                0
-            ]
+            step = Step(lambda values: [function(values)], equation, caller, list(nodes), is_plumbing=True)
+            return self._record(step)[0]
 
         turns = list(range(params["length"]))
         if params["reverse"]:

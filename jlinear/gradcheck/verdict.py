@@ -83,6 +83,8 @@ def _judge_direction(
 
     if broken := tuple(name for name, value in claims.items() if not math.isfinite(value)):
         return "fail", broken
+    if slope.kinked and probe.wide.f.dtype.itemsize < 4:  # The stairs of such a type look like kinks.
+        return "inconclusive", ()
     if slope.kinked:
         low, high = sorted([slope.left, slope.right])
         outside = [name for name, value in claims.items() if not low.value <= value <= high.value]
@@ -108,7 +110,10 @@ def _judge_direction(
     share = _RESOLVED
     if probe.is_rounded:
         share = _RESOLVED_IF_ROUNDED
-    resolved = central.error <= share * max(abs(central.value), slope.bend, 1e-6 * steepest)
+    size = max(abs(central.value), slope.bend, 1e-6 * steepest)
+    if evidence.coordinates is None and probe.wide.f.dtype != np.float64:
+        size = max(size, steepest)  # These directions are drawn alike, so a gentle one is so by chance.
+    resolved = central.error <= share * size
     if resolved or (slope.flat and not any(values)):
         return "pass", ()
     return "inconclusive", ()

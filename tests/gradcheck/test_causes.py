@@ -117,7 +117,7 @@ def test_a_stop_gradient_is_named(f):
 
 @pytest.mark.parametrize("x", [X, pytest.param(np.linspace(-9.1, 9.2, 200), marks=slow)], ids=["few", "many"])
 def test_a_straight_through_rule_is_named(x):
-    report = jl.check_gradient(with_vjp(jnp.round, lambda x, g: g), x)
+    report = jl.check_gradient(with_vjp(lambda x: jnp.round(x), lambda x, g: g), x)
     assert report.verdict == "fail"
     assert "straight-through" in report.causes[0].note
 

@@ -134,7 +134,7 @@ def test_a_rule_that_changes_the_value_fails():
 
 @slow
 def test_an_equinox_module_is_named_by_its_paths():
-    import equinox as eqx
+    eqx = pytest.importorskip("equinox")
 
     model = eqx.nn.Sequential(
         [eqx.nn.Linear(3, 2, key=jax.random.key(0)), eqx.nn.Dropout(0.25), eqx.nn.Lambda(jnp.tanh)]
@@ -152,7 +152,8 @@ def test_an_equinox_module_is_named_by_its_paths():
 
 @slow
 def test_a_flax_module_that_changes_its_state_is_checked_on_one_draw():
-    from flax import nnx
+    # Flax reaches into JAX's private modules, so it may not import beside the newest JAX.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
 
     class Block(nnx.Module):
         def __init__(self, activation, rngs):

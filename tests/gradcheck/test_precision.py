@@ -78,3 +78,39 @@ def test_a_network_with_a_million_parameters_passes_in_200_evaluations():
     jax.effects_barrier()
     assert report.verdict == "pass", report
     assert 20 < len(calls) <= report.evaluations <= 200
+
+
+@slow
+def test_a_product_with_its_own_algorithm_is_widened():
+    def f(x):  # As in jax.nn.dot_product_attention.
+        return jnp.dot(x, jnp.sin(x), precision=jax.lax.DotAlgorithmPreset.BF16_BF16_F32)
+
+    assert jl.check_gradient(f, jnp.asarray(X, "bfloat16")).verdict == "pass"
+
+
+@slow
+@pytest.mark.parametrize("fill", [-np.inf, -1e9])
+def test_masked_scores_may_be_inputs_and_outputs(fill):
+    scores = np.append(X, fill)
+    assert jl.check_gradient(jax.nn.log_softmax, scores).verdict == "pass"
+    wrong = with_vjp(lambda s: jax.nn.log_softmax(s), lambda s, g: g - 0.9 * jax.nn.softmax(s) * g.sum())
+    assert jl.check_gradient(wrong, scores).verdict == "fail"
+
+
+@slow
+def test_a_kink_hides_no_fault():
+    def layer(factor):
+        sine = with_vjp(lambda x: jnp.sin(x), lambda x, g: factor * g * jnp.cos(x))
+        return lambda w, bias: (sine(w), jax.nn.relu(bias).sum())
+
+    args = np.linspace(1, 2, 40), np.zeros(100)
+    assert jl.assert_gradient(layer(1.0), *args, argnums=(0, 1)).verdict == "kink"
+    report = jl.check_gradient(layer(1.001), *args, argnums=(0, 1))
+    assert (report.verdict, [cause.kind for cause in report.causes]) == ("fail", ["rule"])
+
+
+@slow
+def test_a_straight_through_estimator_is_named_on_a_tie():
+    x = jnp.arange(100, dtype="bfloat16") / 2
+    report = jl.check_gradient(lambda x: x + jax.lax.stop_gradient(jnp.round(x) - x), x)
+    assert [cause.kind for cause in report.causes] == ["stop_gradient"]
