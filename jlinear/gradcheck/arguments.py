@@ -17,7 +17,7 @@ from .._core.labels import unmasked
 from .._core.precision import working_dtype
 from .layout import Layout, Leaves, is_inexact, wide_type
 from .problem import REVERSE, Problem
-from .report import CannotCheck
+from .report import CannotCheck, first_line
 
 HAND_GRADIENT = "the hand gradient"
 HAND_HESSIAN = "the hand Hessian"
@@ -259,7 +259,7 @@ def _read(name: str, tree: PyTree, marks: PyTree, layout: Layout, like: str) -> 
         found = [leaf for leaf, mark in zip(structure.flatten_up_to(tree), wanted, strict=True) if mark]
         leaves = [jnp.asarray(unmasked(name, leaf)) for leaf in found]
     except (TypeError, ValueError) as error:
-        raise CannotCheck(f"{name} must give a pytree like {like}: {error}") from None
+        raise CannotCheck(f"{name} must give a pytree like {like}. {first_line(error)}") from None
     for i, (path, shape) in enumerate(zip(layout.paths, layout.shapes, strict=True)):
         if leaves[i].shape != shape:
             raise CannotCheck(f"{name} returns shape {leaves[i].shape} for {path}, whose shape is {shape}")

@@ -187,7 +187,7 @@ def _test_rules(calls: list[list[Step]], check: Check, tape: Tape) -> tuple[list
     for steps in calls:
         name = _name(steps[0])
         call = f"{name}, at {steps[0].line}"
-        key = name, _rule_line(steps[0])
+        key = _function_line(steps[0]), _rule_line(steps[0])
         chosen = np.unique(np.linspace(0, len(steps) - 1, _MOST_TURNS).round().astype(int))
         if len(chosen) < len(steps):
             notes.append(f"The search tested {call}, on only {len(chosen)} of its {len(steps)} turns.")
@@ -236,11 +236,12 @@ def _blame(step: Step, found: Outcome) -> Cause:
     if step.name not in programs.RULES:
         note = f"The derivative of {name}, at {step.line}, is wrong{where}. {reasons}"
         return Cause("rule", name, step.line, arguments, f"{note} The search cannot see inside it.")
-    line = programs.definition(step.equation.params["call_jaxpr"])
-    places = f"The rule is at {_rule_line(step)}"
+    line = _function_line(step)
+    note = f"The {step.name.removesuffix('_call')} of {name} ({line}) is wrong{where}. {reasons}"
+    if programs.wrapped_function(step.equation) is None:  # A wrapper's own rule would tell the user nothing.
+        note += f" The rule is at {_rule_line(step)}."
     if step.line != programs.NO_LINE:  # If f is the rule's own function, no line of the user's calls it.
-        places += f", and the call is at {step.line}"
-    note = f"The {step.name.removesuffix('_call')} of {name} ({line}) is wrong{where}. {reasons} {places}."
+        note += f" The call is at {step.line}."
     return Cause("rule", name, line, arguments, note)
 
 
@@ -261,7 +262,18 @@ def _is_compound(step: Step) -> bool:
 
 
 def _is_users_rule(step: Step) -> bool:
-    return step.name in programs.RULES and not programs.is_part_of_jax(step.equation.params["call_jaxpr"])
+    if step.name not in programs.RULES:
+        return False
+    is_wrapped = programs.wrapped_function(step.equation) is not None
+    return is_wrapped or not programs.is_part_of_jax(step.equation.params["call_jaxpr"])
+
+
+def _function_line(step: Step) -> str:
+    if step.name not in programs.RULES:
+        return step.line
+    if wrapped := programs.wrapped_function(step.equation):
+        return wrapped[1]
+    return programs.definition(step.equation.params["call_jaxpr"])
 
 
 def _rule_line(step: Step) -> str:
@@ -273,6 +285,8 @@ def _rule_line(step: Step) -> str:
 def _name(step: Step) -> str:
     """The function that a rule belongs to, or the operation and the JAX function that it lies in."""
     if step.name in programs.RULES:
+        if wrapped := programs.wrapped_function(step.equation):
+            return wrapped[0]
         return programs.function_name(step.equation.params["call_jaxpr"])
     if step.caller is None:
         return step.name

@@ -3,7 +3,7 @@
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -111,17 +111,46 @@ def definition(function: object) -> str:
 
 def call_site(equation: JaxprEqn) -> str:
     """The innermost line that led to this equation: in the user's own code, or else in a library's."""
+    frames = _frames(equation)
+    own = [frame for frame in frames if _is_users(frame.file)]
+    for frame in own or frames:
+        return _place(frame.file, frame.line)
+    return NO_LINE
+
+
+def wrapped_function(equation: JaxprEqn) -> tuple[str, str] | None:
+    """The name and a line of the user's function, if a wrapper such as `jax.custom_gradient` made its rule."""
+    body = _open(equation.params["call_jaxpr"])
+    if _is_users(body.debug_info.func_filename or ""):
+        return None
+    outside = _frames(equation)
+    for inner in body.eqns:
+        for frame in reversed(_frames(inner)):
+            if _is_users(frame.file) and frame not in outside:
+                return frame.function.rpartition(".")[2], _place(frame.file, frame.line)
+    return None
+
+
+class _Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+def _frames(equation: JaxprEqn) -> list[_Frame]:
+    """The calls within f and outside JAX that led to this equation, the innermost first."""
     frames = []
     for frame in getattr(equation.source_info.traceback, "frames", []):
         path = Path(frame.file_name)
         if path.is_relative_to(_CHECKER):
             break
         if not path.is_relative_to(_JAX):
-            frames.append(frame)
-    own = [frame for frame in frames if not any(map(Path(frame.file_name).is_relative_to, _INSTALLED))]
-    for frame in own or frames:
-        return _place(frame.file_name, frame.line_num)
-    return NO_LINE
+            frames.append(_Frame(frame.file_name, frame.line_num, frame.function_name))
+    return frames
+
+
+def _is_users(file: str) -> bool:
+    return not any(map(Path(file).is_relative_to, [_JAX, *_INSTALLED]))
 
 
 def _place(file: str, line: int) -> str:

@@ -58,6 +58,16 @@ def test_a_rule_is_tested_only_where_it_is_used():
     assert [cause.name for cause in jl.check_gradient(looped, X).causes] == ["size"]
 
 
+@slow
+def test_a_rule_made_by_a_wrapper_has_the_name_of_the_users_function():
+    def square(x):
+        return x**2, lambda g: g * x
+
+    (cause,) = jl.check_gradient(lambda x: right_sine(jax.custom_gradient(square)(x)), X).causes
+    assert cause.name == "square"
+    assert cause.line.endswith(line_of(square, 1))
+
+
 def hidden_root(x):
     return jnp.where(x > 0, jnp.sqrt(x), 0.0)
 

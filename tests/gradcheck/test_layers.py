@@ -12,6 +12,7 @@ from benchmarks.gradient_checks import layers
 from tests.gradcheck.rules import X, right_sine, with_vjp
 
 Z = X + 1j * X[::-1]
+CALLS = itertools.count(1)
 slow = pytest.mark.slow
 
 
@@ -114,7 +115,7 @@ def badly_batched():
         (lambda x, g: jnp.clip(g, -10, 10) * jnp.cos(x), "is not linear in its cotangent"),
         (badly_batched(), "gives another answer under vmap"),
         (under_jit, "gives another answer under jit"),
-        pytest.param(lambda x, g, n=itertools.count(1): next(n) * g, "changes between calls", marks=slow),
+        pytest.param(lambda x, g: next(CALLS) * g, "changes between calls", marks=slow),
     ],
 )
 def test_a_rule_that_breaks_a_law_fails(backward, words):
