@@ -119,7 +119,7 @@ def call_site(equation: JaxprEqn) -> str:
 
 
 def wrapped_function(equation: JaxprEqn) -> tuple[str, str] | None:
-    """The name and a line of the user's function, if a wrapper such as `jax.custom_gradient` made its rule."""
+    """The name and a line of the user's function, if a wrapper like `custom_gradient` made its rule."""
     body = _open(equation.params["call_jaxpr"])
     if _is_users(body.debug_info.func_filename or ""):
         return None
