@@ -99,10 +99,10 @@ class Arguments:
         for place, leaf in zip(self.free, theta, strict=True):
             leaves[place] = leaf
         try:
-            return function(*self.structure.unflatten(leaves), *more)
+            return function(*jax.tree.unflatten(self.structure, leaves), *more)
         except (TypeError, AttributeError, ValueError) as error:
             try:  # NumPy code may write into its arrays.
-                args, more = jax.tree.map(_writable, (self.structure.unflatten(leaves), more))
+                args, more = jax.tree.map(_writable, (jax.tree.unflatten(self.structure, leaves), more))
                 return function(*args, *more)
             except Exception:
                 raise error from None
@@ -127,18 +127,18 @@ class Arguments:
     def tangent(self, leaves: Leaves) -> PyTree:
         """A pytree like the picked arguments, with None where a leaf is left alone."""
         given = dict(zip(self.free, leaves, strict=True))
-        return self.picked.unflatten(map(given.get, self.places))
+        return jax.tree.unflatten(self.picked, map(given.get, self.places))
 
     def cotangent(self, leaves: Leaves) -> PyTree:
         """A pytree like f's output, with None where a leaf is not a float."""
         marks, structure = jax.tree.flatten(self.returned)
         given = dict(zip(np.flatnonzero(marks).tolist(), leaves, strict=True))
-        return structure.unflatten(map(given.get, range(len(marks))))
+        return jax.tree.unflatten(structure, map(given.get, range(len(marks))))
 
     def read_gradient(self, name: str, tree: PyTree) -> Leaves:
         if isinstance(self.call.argnums, tuple) and isinstance(tree, list):
             tree = tuple(tree)
-        marks = self.picked.unflatten(place in self.free for place in self.places)
+        marks = jax.tree.unflatten(self.picked, [place in self.free for place in self.places])
         return _read(name, tree, marks, self.layout, "theta")
 
     def _pick(self, args: Sequence) -> PyTree:
@@ -256,7 +256,8 @@ def _read(name: str, tree: PyTree, marks: PyTree, layout: Layout, like: str) -> 
     """The leaves of a hand derivation's result, at the places that `marks` has as True."""
     wanted, structure = jax.tree.flatten(marks)
     try:
-        found = [leaf for leaf, mark in zip(structure.flatten_up_to(tree), wanted, strict=True) if mark]
+        entries = structure.flatten_up_to(tree)  # type: ignore[attr-defined]
+        found = [leaf for leaf, mark in zip(entries, wanted, strict=True) if mark]
         leaves = [jnp.asarray(unmasked(name, leaf)) for leaf in found]
     except (TypeError, ValueError) as error:
         raise CannotCheck(f"{name} must give a pytree like {like}. {first_line(error)}") from None

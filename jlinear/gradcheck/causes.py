@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
-from jax.extend.core import jaxprs_in_params, primitives
+from jax.extend.core import Primitive, jaxprs_in_params, primitives
 
 from . import programs
 from .examine import Outcome
@@ -22,7 +22,7 @@ _OPERATIONS = {
     value.name
     for module in (primitives, jax.lax, jax.lax.linalg)
     for value in vars(module).values()
-    if isinstance(value, jax.extend.core.Primitive)
+    if isinstance(value, Primitive)
 }
 # Their derivative comes from programs that the caller supplies, or that the tape did not enter.
 _COMPOUND = {"scan", "while", "custom_linear_solve", *programs.KERNELS}

@@ -99,7 +99,9 @@ def _examine_at_point(problem: Problem, rng: np.random.Generator, weights: np.nd
     if probe.dtype.itemsize < 4:
         notes.append(f"It is judged to about {2 * probe.agreement:.1%}, the precision of {probe.dtype}.")
 
-    verdict = worst_verdict([item.verdict for item in [*findings, *remarks]])
+    verdict = worst_verdict(
+        [finding.verdict for finding in findings] + [remark.verdict for remark in remarks]
+    )
     leaves = [*comparison.leaves, *(leaf for remark in failures for leaf in remark.leaves)]
     report = dataclasses.replace(_report(comparison, verdict, notes), evaluations=probe.calls)
     if failures and not blamed:

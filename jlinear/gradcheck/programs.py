@@ -161,4 +161,4 @@ def _place(file: str, line: int) -> str:
 
 
 def _open(program: Program) -> Jaxpr:
-    return getattr(program, "jaxpr", program)  # type: ignore[return-value]
+    return getattr(program, "jaxpr", program)  # type: ignore[arg-type]

@@ -59,7 +59,7 @@ def _step(equation: JaxprEqn, inputs: list) -> list:
 def _widen_parameter(value: object) -> object:
     """A parameter may name a type, or hold programs such as a loop's body."""
     if isinstance(value, np.dtype | type(jnp.float32)):
-        return wide_type(value)  # type: ignore[arg-type]
+        return wide_type(value)
     if isinstance(value, jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset):
         return None  # It would round a product's inputs to its own type.
     if isinstance(value, ClosedJaxpr):

@@ -92,7 +92,7 @@ def logarithm(x):
     ("f", "name", "remedy"),
     [
         (hidden_root, "sqrt", "Give it a safe input too"),
-        (distance, "sqrt (in norm)", "A norm has no slope at 0"),
+        pytest.param(distance, "sqrt (in norm)", "A norm has no slope at 0", marks=slow),
         pytest.param(entropy, "log", "Give it a safe input too", marks=slow),
         pytest.param(overflow, "exp", "Give it a safe input too", marks=slow),
         pytest.param(logarithm, "log", "in the value starts", marks=slow),

@@ -71,6 +71,7 @@ def test_a_conjugate_is_named(f, right, wrong):
     assert (report.verdict, "conjugate" in report.notes[0]) == ("fail", True)
 
 
+@slow
 def test_a_complex_gradient_is_in_the_convention_of_jax():
     def f(z):
         return (z * z.conj()).real
@@ -92,6 +93,7 @@ def test_second_order_covers_every_mix_of_modes():
     )
 
 
+@slow
 def test_a_rule_that_is_right_only_once_fails_at_second_order():
     once = with_vjp(lambda x: jnp.sin(x), lambda x, g: g * jax.lax.stop_gradient(jnp.cos(x)))
     report = jl.check_gradient(once, X, order=2)

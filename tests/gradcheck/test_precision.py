@@ -82,10 +82,8 @@ def test_a_network_with_a_million_parameters_passes_in_200_evaluations():
 
 @slow
 def test_a_product_with_its_own_algorithm_is_widened():
-    def f(x):  # As in jax.nn.dot_product_attention.
-        return jnp.dot(x, jnp.sin(x), precision=jax.lax.DotAlgorithmPreset.BF16_BF16_F32)
-
-    assert jl.check_gradient(f, jnp.asarray(X, "bfloat16")).verdict == "pass"
+    x = jnp.asarray(np.random.default_rng(0).normal(size=(1, 5, 2, 8)), "bfloat16")
+    assert jl.check_gradient(jax.nn.dot_product_attention, x, x, x).verdict == "pass"
 
 
 @slow
