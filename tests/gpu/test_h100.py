@@ -63,7 +63,7 @@ def attention_step(*arrays):
 ATTENTION = {"conjugate-gradients": 15, "refinements": 0, "doubtful-queries": 0}
 TALL_SHAPES = [(TALL, 64), (TALL,)]
 # A well-conditioned fit: three steps on a sample, six cheap ones, and at most three on all the rows.
-NEWTON = {"iterate": 3, "try_step": 1, "advance": 6, "correct": 2, "when": 1}
+NEWTON = {"improve": 1, "iterate": 3, "try_step": 1, "advance": 6, "correct": 2, "when": 1}
 NEWTON |= dict.fromkeys(["read_again", "dependent", "restart", "suspect"], 0)
 CALLS = {
     "gpu-dense": Call(*local(headline.values, 4), dense(2, 32, 10), 7500, 10_000),
