@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, primitives
 from jax.interpreters import ad, batching, mlir
 
 from ..._core import platforms
@@ -75,6 +75,18 @@ class _Layout(NamedTuple):
     blocks: int  # of the other side, which a program adds up
 
 
+def _with_plain_adds(term: Callable, entries: Sequence[Array]) -> list[Array]:
+    """`term(entries)`. Derivatives are added with a primitive of their own, which Mosaic does not have."""
+    with jax.disable_jit():
+        traced = jax.make_jaxpr(term)(entries)
+    equations = []
+    for equation in traced.jaxpr.eqns:
+        if equation.primitive is primitives.add_jaxvals_p:
+            equation = equation.replace(primitive=jax.lax.add_p)
+        equations.append(equation)
+    return jax.core.eval_jaxpr(traced.jaxpr.replace(eqns=equations), traced.consts, *entries)
+
+
 def _kernel(total: _Sum, layout: _Layout, place: Sequence[Array], *refs: jax.Ref) -> None:
     from jax.experimental import pallas as pl  # slow to load
 
@@ -95,7 +107,7 @@ def _kernel(total: _Sum, layout: _Layout, place: Sequence[Array], *refs: jax.Ref
                     entries.append(own[k])
                 else:
                     entries.append(jnp.full(layout.lanes, ref[block * BLOCK + i]))
-            return list(map(jnp.add, sums, total.term(entries)[layout.chosen]))
+            return list(map(jnp.add, sums, _with_plain_adds(total.term, entries)[layout.chosen]))
 
         sums = jax.lax.fori_loop(np.int32(0), lengths[own_block, block], add_pair, zeros)
         for column, found in enumerate(sums):
