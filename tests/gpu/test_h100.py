@@ -78,7 +78,7 @@ CALLS = {
     "a span": Call(*local(spanned, 1), grid(0) | {"when": 1, "tree": 8, "leaves": 2}, 1200, 1700),
     "train": Call(trained, [(64,), *TALL_SHAPES], {}, 400, 24_000),
     "bootstrap": Call(resampled, [(100_000, 10), (100_000,)], NEWTON | {"when": 0}, 1600, 20_000),
-    "local_attention": Call(attention_step, [(4, 4096, 8, 64)] * 3, ATTENTION, 2000, 20_000),
+    "local_attention": Call(attention_step, [(4, 4096, 8, 64)] * 3, ATTENTION, 1000, 25_000),
 }
 # Compiling takes time in proportion to this count, which unlike a time is the same on every machine.
 MOST_KERNELS = 1000

@@ -27,7 +27,7 @@ _ROWS, _QUERIES = 0, 1
 _THREADS = 128  # one warp group
 _MOST_SUMS = 32  # in one kernel
 _REGISTERS = 160  # of a thread's 255, for the numbers that it keeps throughout
-_PROGRAMS = 2**13  # An H100 runs about 400 at once. With this many, the last round wastes little.
+_PROGRAMS = 2**13  # An H100 runs a few hundred at once. With this many, the last round wastes little.
 _TRITON = "jax.experimental.pallas.triton"
 
 
