@@ -1,4 +1,4 @@
-"""Peers for ridge and the lasso. Each tolerance is the loosest power of ten that puts the objective within 1e-6."""
+"""Peers for ridge and the lasso."""
 
 import numpy as np
 

@@ -55,8 +55,9 @@ def read_groups(groups: Any, rows: Rows) -> Numbers:
         labels, codes = _numbered(groups)
     except TypeError:
         raise ValueError("groups mixes labels of different types") from None
-    blank = [isinstance(label, str) and not label.strip() for label in labels]
-    refuse_rows("groups", np.array(blank)[codes], "has missing entries (blank text)")
+    if labels.dtype.kind in "OUT":
+        blank = [isinstance(label, str) and not label.strip() for label in labels]
+        refuse_rows("groups", np.array(blank)[codes], "has missing entries (blank text)")
     weighted = rows.weights is not None and is_concrete(rows.weights)
     count = np.count_nonzero(np.bincount(codes, np.asarray(rows.weights) if weighted else None))
     if count < 2:
