@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from .._core import twofold
-from .._core.blocks import Rows, Source, Totals
+from .._core.blocks import Rows, Source, Table, Totals
 from .._core.compiled import jit
 from .._core.kernels import reduce_rows
 from .._core.status import Status, first_status
@@ -20,6 +20,9 @@ from .._core.twofold import Twofold
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..models.priors import Prior
+
+# From this many entries on, reading X takes longer than compiling a kernel more.
+_LARGE = 2**20
 
 
 class Frame(NamedTuple):
@@ -66,7 +69,10 @@ class Frame(NamedTuple):
 
 def survey(source: Source, model: Model, prior: Prior) -> tuple[Frame, Prior, Array]:
     """One pass over the rows. Returns the frame, the prior on φ, and the status of the input."""
-    return _choose(source.total(_extent, model), model, prior)
+    measure = _extent
+    if isinstance(source, Table) and source.rows.weights is None and source.rows.X.size >= _LARGE:
+        measure = _unweighted_extent
+    return _choose(source.total(measure, model), model, prior)
 
 
 def unit_of(model: Model, largest_target: Array) -> Array:
@@ -85,6 +91,18 @@ def _extent(rows: Rows, model: Model) -> Totals:
     )
     _, ends = reduce_rows(peaks=tuple(jnp.where(used[:, None], column, -jnp.inf) for column in (X, -X)))
     return Totals(sums, (*ends, largest_target))
+
+
+def _unweighted_extent(rows: Rows, model: Model) -> Totals:
+    """The same where every row is used, which spares two masked copies of X."""
+    sums, (*_, largest_target) = _extent(rows._replace(X=rows.X[:, :1]), model)
+    high = rows.X
+    low = rows.X
+    for _ in range(2):  # Halves are compared where they lie, and a reduction would first copy them.
+        half = (len(high) + 1) // 2
+        high = jnp.maximum(high[:half], high[-half:])
+        low = jnp.minimum(low[:half], low[-half:])
+    return Totals(sums, (high.max(axis=0), -low.min(axis=0), largest_target))
 
 
 @jit

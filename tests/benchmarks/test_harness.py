@@ -173,6 +173,15 @@ def test_the_traced_workloads_agree_with_their_references(name):
     assert workload.error(trial.answer(trial.call()), workload.reference(problem)) <= workload.target.error
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sparse-ridge", "sparse-lasso", "absorbed"])
+def test_the_wide_workloads_meet_their_references(name):
+    workload = discover()[name][1]
+    problem = workload.make(1000, np.dtype(float))
+    trial = workload.contenders[0].prepare(problem)
+    assert workload.error(trial.answer(trial.call()), workload.reference(problem)) <= workload.target.error
+
+
 def test_targets_name_contenders_of_their_own_workload():
     for _, workload in discover().values():
         assert set(workload.target.against) <= {contender.name for contender in workload.contenders[1:]}
