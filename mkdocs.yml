@@ -76,6 +76,8 @@ nav:
       - docs/fitting.md
       - docs/inference.md
       - docs/uncertainty.md
+      - docs/sparse.md
+      - docs/panels.md
       - docs/precision.md
       - docs/performance.md
       - docs/coverage.md

@@ -3,6 +3,7 @@
 import pytest
 from sklearn.utils.estimator_checks import (
     check_sample_weight_equivalence_on_dense_data,
+    check_sample_weight_equivalence_on_sparse_data,
     parametrize_with_checks,
 )
 
@@ -17,7 +18,10 @@ ESTIMATORS = [
     jl.LocalRegression(),
     jl.LocalLogisticRegression(),
 ]
-WEIGHTS_AS_COPIES = check_sample_weight_equivalence_on_dense_data.__name__
+WEIGHTS_AS_COPIES = [
+    check_sample_weight_equivalence_on_dense_data.__name__,
+    check_sample_weight_equivalence_on_sparse_data.__name__,
+]
 NOT_COPIES = {
     jl.Perceptron: "a weight scales one step, and the rule depends on the order of the rows",
     jl.BayesianLinearRegression: "a weight is a precision, which adds no rows to the evidence",
@@ -26,7 +30,9 @@ NOT_COPIES = {
 
 
 def cannot_apply(estimator):
-    return {WEIGHTS_AS_COPIES: NOT_COPIES[type(estimator)]} if type(estimator) in NOT_COPIES else {}
+    return (
+        dict.fromkeys(WEIGHTS_AS_COPIES, NOT_COPIES[type(estimator)]) if type(estimator) in NOT_COPIES else {}
+    )
 
 
 @pytest.mark.slow
