@@ -139,6 +139,8 @@ def in_batches(
 ) -> Result:
     """Add `function(shared, batch, real)` to the totals, whose leaves have an entry for each item.
 
+    The totals must start alike at all the items that are taken, as zeros do.
+
     Every batch has `size()` items, so the function is compiled once. The last is filled with copies of its
     last item, and `real` flags those that are no copies. Python drives the loop if the arrays are concrete,
     and then writes into the totals. Under a trace the loop is compiled, and runs only the batches it needs.
@@ -175,11 +177,22 @@ def _from_python(
         found = function(take(items, take(chosen, places)), places < len(chosen))
         for total, part in zip(jax.tree.leaves(totals), jax.tree.leaves(found), strict=True):
             if total.size:
-                total[chosen] += np.asarray(part)[: len(chosen)]
+                # Reading one start, and not each item's, spares a scattered read.
+                added = np.add(
+                    total[chosen[0]], np.asarray(part)[: len(chosen)], dtype=total.dtype, order="C"
+                )
+                _as_items(total)[chosen] = _as_items(added)
 
     each: Callable = in_threads if threads else map
     list(each(run, range(0, len(index), size)))
     return totals
+
+
+def _as_items(array: np.ndarray) -> np.ndarray:
+    """A view with one item for each row. NumPy scatters those several times as fast as short rows."""
+    assert array.flags.c_contiguous  # or else this would be a copy
+    rows = array.reshape(len(array), -1)
+    return rows.view(f"V{rows[0].nbytes}")[:, 0]
 
 
 def _add_at(index: Array, total: Array, part: Array) -> Array:
