@@ -101,3 +101,9 @@ def test_bad_input_is_refused(fits):
     ]:
         with pytest.raises(ValueError, match=message):
             jl.compare(given, **options)
+
+
+def test_absorbed_categories_are_named(frame, fits):
+    panel = frame.assign(firm=np.arange(40) % 4)
+    within = jl.LinearRegression(formula="y ~ x | firm", errors="classical").fit(panel)
+    assert ["absorbed", "", "firm"] in rendered(jl.compare([fits["y ~ z"], within], format="markdown"))
