@@ -19,7 +19,10 @@ MANY_PAIRS = 2**28
 # Python compiles no step that it can skip, so there each method repays its cost this many times sooner.
 _SOONER_FROM_PYTHON = 4
 _GRID_OF_THREE_PAIRS = 2**30
-_PREDICTORS_A_SOLVE = 16
+# Conjugate gradients win only where factoring each query's matrix costs more than summing it: with this many
+# predictors for each solve, and with no more rows than this for each predictor.
+_PREDICTORS_A_SOLVE = 64
+_ROWS_A_PREDICTOR = 4
 # A fast method holds the sums of all the columns at once. These are the most, by the count of axes.
 _MOST_COLUMNS = {1: 32, 2: 32, 3: 3}
 _MOST_PRODUCTS = {1: 256, 2: 256, 3: 16}  # A product has one sum, where a response has one for each term.
@@ -104,7 +107,9 @@ def _has_many_predictors(geometry: Geometry, rows: int, columns: Columns) -> boo
     """Whether a few solves by conjugate gradients are quicker than each query's matrix."""
     if geometry.degree != 1 or geometry.axes or geometry.least_spread:
         return False
-    return len(geometry.low) >= _PREDICTORS_A_SOLVE * count_solves(geometry, columns.responses)
+    d = len(geometry.low)
+    solves = count_solves(geometry, columns.responses)
+    return d >= _PREDICTORS_A_SOLVE * solves and rows <= _ROWS_A_PREDICTOR * d
 
 
 def _fits_in_memory(geometry: Geometry, columns: Columns, queries: Queries) -> bool:

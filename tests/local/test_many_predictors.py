@@ -18,6 +18,11 @@ def without_fallback(monkeypatch):
     monkeypatch.setattr("jlinear.local.engine._add_exact", lambda *given: given[-1])
 
 
+@pytest.fixture
+def from_fewer_predictors(monkeypatch):
+    monkeypatch.setattr("jlinear.local.choice._PREDICTORS_A_SOLVE", 16)
+
+
 def test_256_predictors_of_any_unit_and_origin(without_fallback):
     X, y, queries = textbook.sample(400, 256, 12)
     unit = np.geomspace(1e-3, 1e3, 256)
@@ -27,7 +32,7 @@ def test_256_predictors_of_any_unit_and_origin(without_fallback):
     assert_allclose(fit.slope * unit[None, :], expected[:, 1:], atol=1e-9)
 
 
-def test_standard_errors_and_a_repeated_column():
+def test_standard_errors_and_a_repeated_column(from_fewer_predictors):
     X, y, queries = textbook.sample(200, 64, 100)
     fit, expected = (
         jl.lwr(X, y, queries, tau=3.0, stderr="robust", method=name) for name in ("auto", "exact")
@@ -40,7 +45,7 @@ def test_standard_errors_and_a_repeated_column():
     assert (np.asarray(fit.status) == jl.Status.RANK_DEFICIENT).all()
 
 
-def test_the_gradient_of_a_causal_ridge_fit_even_in_a_weight_of_0():
+def test_the_gradient_of_a_causal_ridge_fit_even_in_a_weight_of_0(from_fewer_predictors):
     X, y, _ = textbook.sample(150, 64)
     weights = np.linspace(0.5, 2, 150)
     chosen = 3, 70, 149
