@@ -42,6 +42,14 @@ class Fits(NamedTuple):
 Fitter = Callable[[Queries, Numbers | None], Fits]
 
 
+class Fitters(NamedTuple):
+    """Three ways to the same fits. Each may be slower and more exact than the one before."""
+
+    nodes: Fitter
+    checks: Fitter
+    others: Fitter  # for the queries that no stretch serves
+
+
 class _Stretches(NamedTuple):
     """Runs of the sorted queries. Each query has a place t along its run, and its radius a place s."""
 
@@ -62,8 +70,8 @@ class _Round(NamedTuple):
     size: Numbers  # how many queries a stretch has
 
 
-def along_a_line(fit: Fitter, rough: Fitter, geometry: Geometry, queries: Queries, zeros: Fits) -> Fits:
-    """`fit` at all the queries, more quickly. The `rough` fit serves the nodes, but not the checks."""
+def along_a_line(fit: Fitters, geometry: Geometry, queries: Queries, zeros: Fits) -> Fits:
+    """The fits at all the queries, from as few as will do."""
     q = len(queries.x)
     order, back, everything = fetched(_sort(queries.x[:, 0]))
     ordered = take(queries, order)
@@ -73,13 +81,13 @@ def along_a_line(fit: Fitter, rough: Fitter, geometry: Geometry, queries: Querie
         stretches, tried, nodes, checks = fetched(
             _plan(geometry, ordered, state.pending, state.size, shortest)
         )
-        if rough is fit:
+        if fit.nodes is fit.checks:
             # One call keeps a traced program small.
-            found = fit(*fetched(_joined(nodes, checks, tried)))
+            found = fit.nodes(*fetched(_joined(nodes, checks, tried)))
             at_nodes, at_checks = take(found, slice(len(nodes.x))), take(found, slice(len(nodes.x), None))
         else:
-            at_nodes = rough(nodes, tried.repeat(len(nodes.x) // len(tried)))
-            at_checks = fit(checks, tried.repeat(_CHECKS))
+            at_nodes = fit.nodes(nodes, tried.repeat(len(nodes.x) // len(tried)))
+            at_checks = fit.checks(checks, tried.repeat(_CHECKS))
         series, passed = fetched(_judge(geometry, stretches, checks, at_nodes, at_checks, tried))
         stretch, read = fetched(_members(passed, state.pending, state.size))
         fits = in_batches(
@@ -90,7 +98,7 @@ def along_a_line(fit: Fitter, rough: Fitter, geometry: Geometry, queries: Querie
     start = _Round(zeros, everything, np.int32(power_of_two(q)))
     rounds = max(power_of_two(q) // shortest, 1).bit_length()
     fits, pending, _ = flow.repeat(one_round, start, rounds, lambda _, state: state.pending.any())
-    return take(jax.tree.map(lambda read, fitted: read + fitted, fits, fit(ordered, pending)), back)
+    return take(jax.tree.map(lambda read, fitted: read + fitted, fits, fit.others(ordered, pending)), back)
 
 
 def _read_size() -> int:

@@ -36,6 +36,7 @@ _BATCH = 16  # queries that a CPU fits together
 # From this many row-query pairs, interpolating repays its cost: under a trace, and from Python.
 _MANY_PAIRS = {True: 2**22, False: 2**18}
 _BINS = {True: 16, False: 256}  # in a bandwidth, for the Gaussian and for a kernel with an edge
+_FINER = 3  # times as many bins check those. Their error is 81 times smaller.
 
 
 def fit_likelihood(
@@ -71,13 +72,22 @@ def fit_likelihood(
     if not (on_a_line and smoother.settings.method == "auto" and m * q >= _MANY_PAIRS[not on_host]):
         return take(fit(queries, np.arange(len(queries.x)) < q if on_host else None), slice(q))
 
-    rough = fit
-    if on_host and m > _FEW_ROWS and y.shape[1] == 1:
-        bandwidth = geometry.tau[0] * (1 if queries.radius is None else queries.radius.min())
-        if (binned := _binned(rows, bandwidth / _BINS[geometry.kernel.separable])) is not None:
-            rough = _fitter(likelihood, geometry, binned, spanned, tile)
+    def on_bins(bins: int) -> interpolation.Fitter:
+        """The fit to a summary of the rows, with so many bins in a bandwidth, if that saves time."""
+        if not on_host or m <= _FEW_ROWS or y.shape[1] > 1:
+            return fit
+        bandwidth = geometry.tau[0]
+        if queries.radius is not None:
+            bandwidth = bandwidth * queries.radius.min()
+        binned = _binned(rows, bandwidth / bins)
+        if binned is None:
+            return fit
+        return _fitter(likelihood, geometry, binned, spanned, tile)
+
+    bins = _BINS[geometry.kernel.separable]
+    fitters = interpolation.Fitters(nodes=on_bins(bins), checks=on_bins(_FINER * bins), others=fit)
     start = empty_totals(_shapes(likelihood, geometry, queries), geometry, rows, queries)
-    return take(interpolation.along_a_line(fit, rough, geometry, queries, start), slice(q))
+    return take(interpolation.along_a_line(fitters, geometry, queries, start), slice(q))
 
 
 @over_all_rows()

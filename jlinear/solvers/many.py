@@ -28,7 +28,7 @@ from ..models.priors import Prior
 from .factor import kept
 from .frame import Frame, survey, unit_of
 from .least_squares import first_step
-from .newton import Attempt, Proposal, Stepper, minimise, newton_step
+from .newton import Attempt, Proposal, Stepper, minimise
 from .optimum import Plan, optimise_traced
 from .problem import Problem
 from .smooth import smooth
@@ -199,8 +199,9 @@ def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, star
             gradient += matmul(design.precision, point) + design.pull
             hessian = packed[pair] + design.precision
             floor = jnp.full(n, eps**0.25 * jnp.max(jnp.abs(jnp.diagonal(hessian))))
-            solved, pivots = small.solve(hessian, gradient[:, None], floor)
-            step, decrement = newton_step(gradient, lambda _: solved[:, 0])
+            solved, pivots = small.solve(hessian, -gradient[:, None], floor)
+            step = solved[:, 0]
+            decrement = -jnp.sum(step * gradient)
             sound = jnp.all(pivots > 0) & valid & jnp.isfinite(y).all()
             return Proposal(step, decrement, design.cost, None, first_status((~sound, _DOUBTFUL)))
 

@@ -18,6 +18,14 @@ def counts(replicates, rows):
 
 
 @pytest.mark.slow
+def test_ordinary_replicates_take_a_few_steps_from_the_whole_fit():
+    """A replicate that those steps fail is fitted afresh, which is right but twenty times as slow."""
+    X, y, _ = problem("logistic", rows=2000)
+    fits = jl.bootstrap(KEY, jl.logistic, X, y, replicates=20)
+    assert fits.steps.max() < jl.fit(jl.logistic, X, y).steps
+
+
+@pytest.mark.slow
 def test_each_replicate_is_the_fit_to_its_resample_or_says_why_not():
     X, y, w = problem("logistic", rows=24)
     fits, drawn = jl.bootstrap(KEY, jl.logistic, X, y, weights=w, replicates=150), counts(150, 24)
