@@ -21,7 +21,7 @@ _SHORT = 32
 
 def times(matrix: Array, vector: Array) -> Array:
     """The product of a matrix and a vector."""
-    if len(vector) > _SHORT or _is_interpreted():
+    if len(vector) > _SHORT or is_interpreted():
         return matmul(matrix, vector)
     return jnp.sum(matrix * vector[None], axis=1)
 
@@ -32,7 +32,7 @@ def reduce_rows(sums: Arrays = (), peaks: Arrays = ()) -> tuple[Arrays, Arrays]:
     A sum may be rounded at every row, so this is for sums that steer a fit, and not for its results.
     """
     like = (sums + peaks)[0]
-    if like.size >= _LIBRARY_ENTRIES or _is_interpreted():
+    if like.size >= _LIBRARY_ENTRIES or is_interpreted():
         return tuple(a.sum(axis=0) for a in sums), tuple(a.max(axis=0) for a in peaks)
 
     def merge(a: tuple[Arrays, Arrays], b: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
@@ -44,11 +44,11 @@ def reduce_rows(sums: Arrays = (), peaks: Arrays = ()) -> tuple[Arrays, Arrays]:
 
 def together(*vectors: Array) -> list[Array]:
     """The same vectors, from one kernel of their own. Inside a reduction, they would not be vectorised."""
-    if _is_interpreted():
+    if is_interpreted():
         return list(vectors)
     return jnp.split(lax.optimization_barrier(jnp.concatenate(vectors)), len(vectors))
 
 
-def _is_interpreted() -> bool:
+def is_interpreted() -> bool:
     """Whether NumPy will run the program, which makes the fewest calls the quickest."""
     return platforms.assuming.value is platforms.NUMPY

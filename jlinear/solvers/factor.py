@@ -17,7 +17,7 @@ from jax import Array
 from .._core import small
 from .._core.compiled import jit
 from .._core.flow import when, while_loop
-from .._core.kernels import times
+from .._core.kernels import is_interpreted, times
 from .._core.platforms import if_serial
 from .._core.precision import Numbers, matmul
 from .._core.status import Status, first_status
@@ -210,7 +210,7 @@ def _improve(factor: Factor, sums: Expansion, frame: Frame, prior: Prior, limit:
         + (eps * jnp.resize(frame.centre * frame.scale, (len(old),))) ** 2 * sums.weight
         + 8 * len(old) * eps * small.diagonal(prior.precision)
     )
-    if len(gram) <= _FEW_COLUMNS:
+    if len(gram) <= _FEW_COLUMNS and not is_interpreted():
         change, doubt = orthonormalise(gram, noise[:, None] * old)
     else:
         change, doubt = if_serial(orthonormalise, _by_cholesky, gram, noise[:, None] * old)
