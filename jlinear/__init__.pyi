@@ -39,6 +39,7 @@ from .models.perceptron import perceptron as perceptron
 from .models.poisson import poisson as poisson
 from .models.priors import Prior as Prior
 from .models.probit import probit as probit
+from .models.quantile import quantile as quantile
 from .models.softmax import softmax as softmax
 from .solvers.fit import fit as fit
 from .solvers.optimum import Fit as Fit

@@ -73,7 +73,7 @@ class AbsorbingEstimator(DerivingEstimator):
 
     def _learn_absorbed(self, X: Any, rows: Rows, groups: Any) -> None:
         self._check_absorbing(rows)
-        kind, groups = read_errors(self.errors, groups, self.lags, rows)
+        kind, groups = read_errors(self._model, self.errors, groups, self.lags, rows)
         learned = [learn_codes(columns) for columns in absorbed_cells(self, X)]
         self._levels = [levels for _, levels in learned]
         categories = Categories([codes for codes, _ in learned], self._sizes)

@@ -198,7 +198,7 @@ class LinearEstimator(Estimator):
         names, width = ["intercept"] * self._intercept + feature_names(self), self._model.width
         if width is None:
             return names
-        outputs = self.classes_[1:] if hasattr(self, "classes_") else range(1, width + 1)
+        outputs = self.classes_[1:] if hasattr(self, "classes_") else self._model.entries
         return [f"{output}: {name}" for output in outputs for name in names]
 
     def _named(self, chosen: np.ndarray) -> str:

@@ -84,7 +84,7 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
             self._learn(rows._replace(y=rows.y[:, 0]), groups)
             self._keep(self._fit["theta"][None], self.status_)
         else:
-            read_errors(self.errors, groups, self.lags, rows)
+            read_errors(self._model, self.errors, groups, self.lags, rows)
             if rows.offset is not None:
                 raise ValueError("an offset is for one response; subtract it from each of several")
             self._learn_several(rows)
@@ -114,7 +114,7 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
             raise ValueError(f"errors={self.errors!r} needs all the rows at once; use fit")
         given = self._read(X, y, sample_weight, reset=first, partial=True)
         self._refuse_absorbed("partial_fit needs a column for each level")
-        read_errors(self.errors, None, self.lags, given)
+        read_errors(self._model, self.errors, None, self.lags, given)
         X, y, weights, offset = given
         if offset is not None:
             y = y - offset

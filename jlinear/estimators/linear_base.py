@@ -93,7 +93,7 @@ class LikelihoodEstimator(LinearEstimator):
         return None if start is None else self._from_zero(np.asarray(start).T, -1).T
 
     def _learn(self, rows: Rows, groups: Any) -> None:
-        kind, groups = read_errors(self.errors, groups, self.lags, rows)
+        kind, groups = read_errors(self._model, self.errors, groups, self.lags, rows)
         if getattr(self, "class_weight", None) is not None:
             kind = kind.robust(Reason.CLASS_WEIGHTS)
         self._absorbed_count = 0

@@ -23,7 +23,15 @@ from ..models.model import Model
 from ..models.priors import Prior
 from ..solvers.factor import kept, orthonormalise
 from ..solvers.fit import fit
-from ..solvers.inputs import check_columns, check_model, read_any_rows, read_model, read_prior, to_device
+from ..solvers.inputs import (
+    check_columns,
+    check_model,
+    check_takes_prior,
+    read_any_rows,
+    read_model,
+    read_prior,
+    to_device,
+)
 from ..solvers.optimum import Fit
 from .baseline import Baseline, baseline
 from .likelihood import project
@@ -139,6 +147,7 @@ def posterior(
         [1.5] [[0.25]]
     """
     check_model(model, "posterior")
+    check_takes_prior(model)
     rows = read_any_rows(X, y, weights, offset)
     check_columns(rows.X)
     model, noise = read_model(model, [rows], offset), check_noise(model, prior, noise_variance)

@@ -69,9 +69,11 @@ class Sandwich(NamedTuple):
     lags: Array | None = None
 
 
-def read_errors(kind: str, groups: Any, lags: Any, rows: Rows) -> tuple[Errors, Numbers | None]:
+def read_errors(model: Model, kind: str, groups: Any, lags: Any, rows: Rows) -> tuple[Errors, Numbers | None]:
     """The kind of errors, and each row's group if it has any."""
     check_choice("errors", kind, ERRORS)
+    if kind == "classical" and model.shape == "pinball":
+        raise ValueError(f"{model!r} is no likelihood, so it has no classical errors; use the default")
     count = len(rows.y)
     if groups is not None and kind not in CLUSTERED:
         raise ValueError(f"groups is for errors='cluster', but errors is {kind!r}")
@@ -97,7 +99,7 @@ def sandwich(model: Model, fit: Fit, rows: Rows, errors: Errors, groups: Array |
     """The errors of a fit that has its curvature, or None for the classical kind."""
     if errors.kind == "classical":
         return None
-    scores = Scores(model, fit, rows)
+    scores = Scores.of(model, fit, rows)
     if errors.kind == "auto":
         found = _automatic(scores, errors.distrust)
     elif errors.kind == "HAC":

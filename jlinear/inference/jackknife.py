@@ -48,7 +48,7 @@ def _influence_of_rows(scores: Scores, leverages: Array, copies: Array) -> Influ
     stretch = root_of_meat(scores.total(of_hessians=noisiness))
     factor = jax.lax.linalg.triangular_solve(stretch, scores.fit.factor, lower=True, transpose_a=True)
     rows = scores.rows._replace(weights=scores.weights * noisiness)
-    scores = Scores(scores.model, scores.fit._replace(factor=factor), rows)
+    scores = scores._replace(fit=scores.fit._replace(factor=factor), rows=rows)
     leverages = jnp.maximum(scores.leverages, 0) / copies
 
     # A kept row needs a share of rank 1.

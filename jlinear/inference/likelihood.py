@@ -188,7 +188,7 @@ def infer(
     check_model(model, "infer")
     rows = read_rows(X, y, weights, offset)
     check_indexes(X=X, y=y, groups=groups)
-    kind, groups = read_errors(errors, groups, lags, rows)
+    kind, groups = read_errors(model, errors, groups, lags, rows)
     model = read_model(model, [rows], offset)
     result = fit(model, **rows._asdict(), intercept=intercept, firth=firth, start=start, curvature=True)
     return _infer(model, result, to_device(rows, result.theta.dtype, len(rows.X)), intercept, kind, groups)
@@ -198,7 +198,7 @@ def infer(
 def _infer(
     model: Model, result: Fit, rows: Rows, intercept: bool, errors: Errors, groups: Array | None
 ) -> Inference:
-    scores = Scores(model, result, rows)
+    scores = Scores.of(model, result, rows)
     constant = constant_columns(scores)
     base = baseline(model, rows, intercept | constant.any())
     inference = conclude(model, result, base, constant, sandwich(model, result, rows, errors, groups))

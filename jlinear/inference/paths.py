@@ -24,6 +24,7 @@ from ..models.priors import Prior
 from ..solvers.compress import compress, compress_blocks
 from ..solvers.inputs import (
     check_model,
+    check_takes_prior,
     explain,
     read_any_rows,
     read_model,
@@ -108,6 +109,7 @@ def path(
          [1. ]]
     """
     check_model(model, "path")
+    check_takes_prior(model)
     strengths = as_array("strengths", strengths, (1,))
     check_finite(strengths=strengths)
     if not len(strengths) or (is_concrete(strengths) and (strengths < 0).any()):
@@ -162,6 +164,7 @@ def best_strength(
         0.27
     """
     check_model(model, "best_strength")
+    check_takes_prior(model)
     noise = check_noise(model, prior, noise_variance)
     given = read_any_rows(X, y, weights, offset)
     model = read_model(model, [given], offset)

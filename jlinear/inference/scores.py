@@ -16,8 +16,10 @@ from .._core.precision import matmul
 from ..models import chain_rule
 from ..models.chain_rule import weigh, with_intercept
 from ..models.model import Model
+from ..models.quantile import Quantile
 from ..solvers.optimum import Fit
 from ..solvers.problem import holds_curvatures
+from .quantiles import stand_in
 
 
 class Scores(NamedTuple):
@@ -26,6 +28,14 @@ class Scores(NamedTuple):
     model: Model
     fit: Fit
     rows: Rows
+    stand_in: tuple[Model, Array] | None = None  # the model and the y that give a quantile's derivatives
+
+    @classmethod
+    def of(cls, model: Model, fit: Fit, rows: Rows) -> "Scores":
+        scores = cls(model, fit, rows)
+        if not isinstance(model, Quantile):
+            return scores
+        return scores._replace(stand_in=stand_in(model, fit.theta, rows._replace(weights=scores.weights)))
 
     @property
     def X(self) -> Array:
@@ -58,12 +68,14 @@ class Scores(NamedTuple):
     @property
     def errors(self) -> Array:
         """Each row's weight times ∂loss/∂z, with shape (outputs, rows)."""
-        return jnp.atleast_2d(weigh(self.model.error, self._margins, self.rows.y, self.weights))
+        model, y = self._differentiated
+        return jnp.atleast_2d(weigh(model.error, self._margins, y, self.weights))
 
     @property
     def curvatures(self) -> Array:
         """Each row's weight times ∂²loss/∂z², with shape (outputs, outputs, rows)."""
-        found = weigh(self.model.curvature, self._margins, self.rows.y, self.weights)
+        model, y = self._differentiated
+        found = weigh(model.curvature, self._margins, y, self.weights)
         return found.reshape(self.model.outputs, self.model.outputs, -1)
 
     @property
@@ -124,16 +136,22 @@ class Scores(NamedTuple):
 
     def total(self, of_squares: Array | None = None, of_hessians: Array | None = None) -> Array:
         """Σ aᵢ sᵢ sᵢᵀ + bᵢ Hᵢ over the rows' scores sᵢ and Hessians Hᵢ, given the aᵢ, the bᵢ or both."""
-        rows = Rows(self.rows.X, (self._margins.T, self.rows.y, self.weights, of_squares, of_hessians))
-        return Table(rows, len(rows.X)).total(_outer_products, self.model, self.fit.factor).sums
+        model, y = self._differentiated
+        rows = Rows(self.rows.X, (self._margins.T, y.T, self.weights, of_squares, of_hessians))
+        return Table(rows, len(rows.X)).total(_outer_products, model, self.fit.factor).sums
+
+    @property
+    def _differentiated(self) -> tuple[Model, Array]:
+        return self.stand_in or (self.model, self.rows.y)
 
     @property
     def _margins(self) -> Array:
         return chain_rule.margins(self.X, self.fit.theta, self.rows.offset)
 
     def _map_curvatures(self, function: Callable[..., Array], *others: Array, size: int = 0) -> Array:
-        each = self._margins, self.rows.y, self.weights
-        return chain_rule.map_curvatures(function, self.model.curvature, *each, *others, size=size)
+        model, y = self._differentiated
+        each = self._margins, y, self.weights
+        return chain_rule.map_curvatures(function, model.curvature, *each, *others, size=size)
 
 
 @holds_curvatures
@@ -143,10 +161,10 @@ def _outer_products(block: Rows, model: Model, factor: Array) -> Totals:
     k = model.outputs
     coefficients = jnp.zeros((k, k, len(y)), factor.dtype)
     if of_squares is not None:
-        errors = weigh(model.error, z.T, y, w).reshape(k, -1)
+        errors = weigh(model.error, z.T, y.T, w).reshape(k, -1)
         coefficients += errors[None] * errors[:, None] * of_squares[None, None]
     if of_hessians is not None:
-        coefficients += weigh(model.curvature, z.T, y, w).reshape(k, k, -1) * of_hessians[None, None]
+        coefficients += weigh(model.curvature, z.T, y.T, w).reshape(k, k, -1) * of_hessians[None, None]
     coefficients *= block.weights[None, None]
     if k == 1:
         coefficients = coefficients[0, 0]

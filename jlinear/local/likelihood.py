@@ -69,7 +69,9 @@ def fit_likelihood(
     fit = _fitter(likelihood, geometry, rows, spanned, tile)
     on_host = is_concrete(geometry, rows, queries)
     on_a_line = d == 1 and queries.coordinates is None and queries.number is None
-    if not (on_a_line and smoother.settings.method == "auto" and m * q >= _MANY_PAIRS[not on_host]):
+    # A quantile's fit jumps as the query moves, whenever it passes to another row.
+    readable = smoother.settings.method == "auto" and model.shape != "pinball"
+    if not (on_a_line and readable and m * q >= _MANY_PAIRS[not on_host]):
         return take(fit(queries, np.arange(len(queries.x)) < q if on_host else None), slice(q))
 
     def on_bins(bins: int) -> interpolation.Fitter:
@@ -101,7 +103,7 @@ def _survey(rows: tuple[Array, Array, Array], model: Model) -> tuple[Array, Arra
 
 def _shapes(likelihood: Likelihood, geometry: Geometry, queries: Queries) -> Fits:
     q = len(queries.x)
-    columns = likelihood.model.outputs + likelihood.options.errors
+    columns = likelihood.model.outputs * (1 + likelihood.options.errors)
     coefficients = jax.ShapeDtypeStruct((q, geometry.terms, columns), queries.x.dtype)
     return Fits(coefficients, jax.ShapeDtypeStruct((q,), np.int32))
 

@@ -19,6 +19,8 @@ from .._core.pure import pure
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.streams import is_stream
 from ..models.model import Model
+from ..solvers.inputs import check_takes_prior
+from ..solvers.kinks import refuse_kink
 from . import inputs
 from .geometry import Points
 from .guarded import fit_data, fit_guarded, is_tame
@@ -82,7 +84,7 @@ def lwr(
         leave_out: Query i does not see row i.
         causal: Query i sees rows 0 … i, or with `leave_out` 0 … i − 1.
         ridge: Adds ridge · θⱼ² to the sum for each term but the intercept, with xᵢ − x in bandwidths.
-        model: A smooth `Model`, whose loss takes the place of ½ (y − θᵀx)². The value is still θᵀx, which
+        model: A `Model`, whose loss takes the place of ½ (y − θᵀx)². The value is still θᵀx, which
             `model.h` turns into a probability or a rate.
         offset: With a `model`, what is added to each row's θᵀx, such as the logarithm of an exposure. The
             value leaves it out.
@@ -151,6 +153,8 @@ def lwr(
     if model is not None:
         if stderr:
             raise ValueError("stderr is for least squares only; LocalRegression(model=) has bands")
+        if isinstance(ridge, jax.core.Tracer) or np.any(np.asarray(ridge)):
+            check_takes_prior(model)
         model = inputs.read_local_model(model, y, offset, robust_passes, method)
         settings = dataclasses.replace(settings, model=model)
     if offset is not None:
@@ -160,6 +164,8 @@ def lwr(
 
     mesh = find_mesh(mesh, X) or find_mesh(None, queries)
     fit = _fit_arrays(data, points, tau, ridge, settings, stderr, mesh, _splits_rows(X, mesh))
+    if model is not None:
+        refuse_kink(model, fit.status, y)
     has_columns = y.ndim == 2 or (settings.model is not None and settings.model.width is not None)
     return fit.squeeze(response=not has_columns, predictor=X.ndim == 1)
 

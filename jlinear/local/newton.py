@@ -6,7 +6,7 @@ The solver is that of `fit`, which only asks for sums over rows. Here they run o
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from ..models import chain_rule
 from ..models.chain_rule import shielded, weigh
 from ..models.model import Model
 from ..models.priors import Prior
+from ..models.quantile import Quantile
 from ..solvers import factor
 from ..solvers.frame import Frame
 from ..solvers.problem import Problem
@@ -28,9 +29,12 @@ from . import polynomial
 from .batches import take
 from .geometry import Geometry, Queries, Sample
 from .neighbourhood import Heaviest, find_heaviest, relative_weights, sum_nearby, tiles_that_matter
+from .quantiles import fit_quantiles
 from .solve import penalties
 from .sources import InMemory
 from .tiles import each_flagged
+
+Result = TypeVar("Result")
 
 _MAX_STEPS = 100
 _LARGE_PULL = 0.1  # in the log-odds. If the guard moves θ by more, it is the guard that sets the fit.
@@ -90,6 +94,11 @@ class _Neighbours:
         )
         return blocks.finish(running, like)
 
+    def add_up(self, term: Callable[..., Result], *args: object) -> Result:
+        """The sum of `term(rows, *args)`. Unlike `total`, it has derivatives in reverse mode."""
+        weighted = functools.partial(_of_weighted_rows, term)
+        return sum_nearby(self.source, weighted, self.geometry, self.query, self.heaviest, self.centre, *args)
+
 
 jax.tree_util.register_dataclass(_Neighbours)
 
@@ -111,14 +120,32 @@ def fit_query(
     offset = mean[1 : 1 + d] / jnp.where(mass > 0, mass, 1) if geometry.degree else 0
     near = dataclasses.replace(near, centre=jax.lax.stop_gradient(heaviest.x + offset * geometry.unit(query)))
 
-    minimum = _minimise(likelihood, near)
     scales = polynomial.monomials(geometry.unit(query), geometry.degree)
     to_query = _to_query(near) / scales[:, None]
-    coefficients = matmul(to_query, minimum.point.reshape(-1, geometry.terms).T)
-    if likelihood.options.errors:
-        errors = _standard_errors(likelihood.model, near, minimum, to_query)
-        coefficients = jnp.column_stack([coefficients, errors])
-    return coefficients, jnp.where(mass > 0, minimum.status, Status.NO_NEIGHBOURS.value)
+    model = likelihood.model
+    errors = likelihood.options.errors
+    if isinstance(model, Quantile):
+        fixed = jax.lax.stop_gradient(near)
+        frame = _frame(likelihood, near)
+        coefficients, status = fit_quantiles(model, fixed, near.add_up, frame, to_query, errors)  # type: ignore[arg-type]
+    else:
+        point, _, status = minimum = _minimise(likelihood, near)
+        coefficients = matmul(to_query, point.reshape(-1, geometry.terms).T)
+        if errors:
+            coefficients = jnp.column_stack([coefficients, _standard_errors(model, near, minimum, to_query)])
+    return coefficients, jnp.where(mass > 0, status, Status.NO_NEIGHBOURS.value)
+
+
+def _of_weighted_rows(
+    term: Callable[..., Result],
+    geometry: Geometry,
+    rows: Sample,
+    query: Queries,
+    heaviest: Heaviest,
+    centre: Array,
+    *args: object,
+) -> Result:
+    return term(_weighted_rows(geometry, rows, query, heaviest, centre), *args)
 
 
 def _weighted_rows(
@@ -160,10 +187,13 @@ def _for_each_entry(model: Model, precision: Array) -> Array:
     return jnp.kron(model.coupling().astype(precision.dtype), precision)
 
 
+def _frame(likelihood: Likelihood, near: _Neighbours) -> Frame:
+    """The terms are centred and scaled already."""
+    return Frame.plain(jnp.ones(near.geometry.terms, near.centre.dtype), likelihood.z_size)
+
+
 def _solve(likelihood: Likelihood, near: _Neighbours, precision: Array, start: Array | None) -> _Minimum:
-    terms = jnp.ones(near.geometry.terms, precision.dtype)
-    # The terms are centred and scaled already.
-    frame = Frame(0 * terms, terms, jnp.arange(len(terms)) == 0, terms[0], likelihood.z_size)
+    frame = _frame(likelihood, near)
     prior = Prior(precision, jnp.zeros_like(precision[0]))
     found = smooth(Problem(near, likelihood.model, frame, prior), _MAX_STEPS, start, None)  # type: ignore[arg-type]
     aliased = ~factor.kept(found.memory).all()
@@ -217,8 +247,7 @@ def _implicit_derivative(primals: tuple, tangents: tuple) -> tuple[_Minimum, _Mi
     point = jnp.where(usable, minimum.point, 0)
 
     def gradient(point: Array, near: _Neighbours) -> Array:
-        term = functools.partial(_gradient, model)
-        pull = sum_nearby(near.source, term, near.geometry, near.query, near.heaviest, near.centre, point)
+        pull = near.add_up(functools.partial(_gradient, model), point)
         return jnp.where(factor.kept(basis), pull + matmul(_precision(model, near), point), 0)
 
     def hessian_times(vector: Array) -> Array:
@@ -232,16 +261,8 @@ def _implicit_derivative(primals: tuple, tangents: tuple) -> tuple[_Minimum, _Mi
     return minimum, still._replace(point=change)
 
 
-def _gradient(
-    model: Model,
-    geometry: Geometry,
-    rows: Sample,
-    query: Queries,
-    heaviest: Heaviest,
-    centre: Array,
-    point: Array,
-) -> Array:
-    terms, y, w, offset = _weighted_rows(geometry, rows, query, heaviest, centre)
+def _gradient(model: Model, rows: Rows, point: Array) -> Array:
+    terms, y, w, offset = rows
     z = chain_rule.margins(terms, model.shaped(point), offset)
     return chain_rule.gradient(terms, weigh(model.error, *shielded(model.loss, z, y, w)))
 

@@ -73,7 +73,8 @@ class Model:
         h: The hypothesis, from z.
         loss: One row's cost, from z and y, written with `jax.numpy`.
         error, curvature: ∂loss/∂z and ∂²loss/∂z², from z and y. By default they come from autodiff.
-        shape: "smooth", or "kinked" for the perceptron's rule. Only `jl.linear` is "quadratic".
+        shape: "smooth", or "kinked" for the perceptron's rule. Only `jl.linear` is "quadratic", and only
+            `jl.quantile` is "pinball".
         allows, targets: Which values of y have a meaning, as a function and in words.
         width: How many entries z has, if it is a vector. θ then has a column for each.
         convex: A promise that the curvature is always above 0, which saves a sum.
@@ -101,7 +102,7 @@ class Model:
     loss: OfRow
     error: OfRow = None  # type: ignore[assignment]
     curvature: Callable[..., Array] = None  # type: ignore[assignment]
-    shape: Literal["quadratic", "smooth", "kinked"] = "smooth"
+    shape: Literal["quadratic", "smooth", "kinked", "pinball"] = "smooth"
     allows: Callable[[Numbers], Numbers] = _finite
     targets: str = "values that the model allows"
     _: dataclasses.KW_ONLY
@@ -254,6 +255,11 @@ class Model:
     def outputs(self) -> int:
         """How many numbers z holds."""
         return self.width or 1
+
+    @property
+    def entries(self) -> list[str]:
+        """What each entry of z is called."""
+        return [str(number + 1) for number in range(self.outputs)]
 
     def z_shape(self, rows: int) -> tuple[int, ...]:
         """The shape of z for this many rows, which are its last axis."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 import pickle
 import pkgutil
 from collections.abc import Callable
@@ -26,6 +27,11 @@ def by_name(name: str, width: int | None) -> Reduced:
     """A model that ships."""
     plain = pkgutil.resolve_name, (f"jlinear:{name}",)
     return plain if width is None else (functools.partial(dataclasses.replace, width=width), (_Call(plain),))
+
+
+def by_call(function: Reduced, *arguments: Any) -> Reduced:
+    """A model that a public function makes."""
+    return operator.call, (_Call(function), *arguments)
 
 
 def by_value(constructor: type, arguments: dict[str, Any]) -> Reduced:

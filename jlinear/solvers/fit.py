@@ -23,9 +23,13 @@ from .._core.streams import DenseChunks, Stream, is_stream
 from ..models.model import Model
 from ..models.priors import NoPrior, Prior
 from . import inputs, routes, wide
+from .kinks import refuse_kink
 from .online import RULES, online
 from .optimum import Fit, Plan, RecordedFit, optimise, optimise_traced
+from .pinball.solve import MAX_STEPS
 from .products.solve import fit_by_products
+
+_MAX_STEPS = {"kinked": 1000, "pinball": MAX_STEPS}
 
 
 @pure
@@ -67,7 +71,7 @@ def fit(
         curvature: Also return `cost` and `factor`. They take no extra pass. With "thin", the factor is
             only as much as comes cheaply: a very wide design's leaves out most of its columns of zeros, and
             a fit by products has none.
-        max_steps: The most steps (100), or the perceptron's most epochs (1,000).
+        max_steps: The most steps (100, or 500 for a quantile), or the perceptron's most epochs (1,000).
         rule: What the perceptron returns if no pass is clean: its "last" θ, the "averaged" θ over all
             visits, or the "pocket" θ, which had the fewest mistakes at the end of an epoch.
         start: The first θ. By default it is zero, or the step from the model's guess if that is better.
@@ -88,7 +92,8 @@ def fit(
     """
     inputs.check_model(model)
     kinked, mesh = model.shape == "kinked", find_mesh(mesh, X)
-    max_steps = (1000 if kinked else 100) if max_steps is None else max_steps
+    if max_steps is None:
+        max_steps = _MAX_STEPS.get(model.shape, 100)
     check_count("max_steps", max_steps)
     check_choice("rule", rule, RULES)
     inputs.check_options(model, prior, firth)
@@ -109,6 +114,9 @@ def fit(
     if rule != "last" or key is not None:
         raise ValueError(f"rule and key are for jl.perceptron; {model!r} is fitted by Newton's method")
 
+    if model.shape == "pinball" and (record_path or tolerance is not None):
+        raise ValueError(f"{model!r} is always solved to the end, so it has no tolerance and no record_path")
+
     plan = Plan(model, bool(firth), max_steps, bool(curvature), mesh, bool(record_path))
     plan = plan._replace(tolerance=inputs.read_tolerance(tolerance))
     if is_stream(X, y):
@@ -120,6 +128,7 @@ def fit(
     with shown(progress):
         result, path = _by_route(plan, given, prior, start, bool(intercept), curvature == "thin")
     inputs.explain(result.status, plan.model, given)
+    refuse_kink(plan.model, result.status, given.y)
     return _with_path(result, path)
 
 
@@ -133,6 +142,7 @@ def _by_route(
     inputs.check_prior(prior)
     needs = {
         "firth=True": plan.firth,
+        repr(model): model.shape == "pinball",
         "a mesh": plan.mesh is not None,
         "curvature": plan.curvature and (not thin or routes.has_cheap_factor(model, rows.X, prior)),
     }

@@ -32,6 +32,11 @@ class Frame(NamedTuple):
     level: Array  # that column's value
     unit: Array  # the size of an ordinary z
 
+    @classmethod
+    def plain(cls, ones: Array, unit: Array) -> "Frame":
+        """The frame that leaves the columns as they are, given a 1 for each."""
+        return cls(0 * ones, ones, jnp.arange(len(ones)) == 0, ones[0], unit)
+
     def enter(self, rows: Rows) -> Rows:
         """Rows with Z for X. Those without weight are cleared, so they cannot overflow, but keep any NaN."""
         used, X = rows.weights > 0, with_intercept(rows.X, len(self.scale))

@@ -58,7 +58,14 @@ def read_model(model: Model, chunks: Iterable[Rows], offset: Any = None) -> Mode
     return sized
 
 
+def check_takes_prior(model: Model) -> None:
+    if model.shape == "pinball":
+        raise ValueError(f"{model!r} takes no prior or ridge, and has no posterior; see jl.bootstrap")
+
+
 def check_options(model: Model, prior: Any, firth: bool) -> None:
+    if prior is not None:
+        check_takes_prior(model)
     if firth and (model.firth is None or prior is not None):
         raise ValueError("firth=True is for logistic regression, and takes the place of a prior")
 

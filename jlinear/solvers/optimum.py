@@ -29,6 +29,7 @@ from .frame import Frame, survey
 from .lasso import lasso
 from .least_squares import least_squares
 from .newton import Solution
+from .pinball.solve import fit_quantiles
 from .problem import Problem, holds_curvatures
 from .smooth import smooth
 
@@ -112,6 +113,8 @@ class _Optimum(NamedTuple):
 
 def optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> tuple[Fit, Array | None]:
     """The fit to concrete rows, and its path if that is recorded. It is driven from Python."""
+    if plan.model.shape == "pinball":
+        return _quantiles(plan, source, source, prior), None
     return _optimise(plan, source, prior, start)[:2]
 
 
@@ -120,7 +123,28 @@ def optimise_traced(
     plan: Plan, rows: Rows, prior: Prior, start: Array | None = None
 ) -> tuple[Fit, Array | None]:
     """The same as one compiled program, with derivatives."""
+    if plan.model.shape == "pinball":
+        fixed = Table(jax.lax.stop_gradient(rows), len(rows.X), plan.mesh)
+        return _quantiles(plan, fixed, Table(rows, len(rows.X), plan.mesh), prior), None
     return _implicit(plan, rows, prior, start)[:2]
+
+
+def _quantiles(plan: Plan, fixed: Source, source: Source, prior: Prior) -> Fit:
+    """A minimum at a kink has derivatives of its own, which come through `source` and not through `fixed`."""
+    frame, scaled, status = survey(fixed, plan.model, prior)
+    solution = fit_quantiles(
+        Problem(fixed, plan.model, frame, scaled), source, plan.max_steps, plan.curvature
+    )
+    still = jax.lax.stop_gradient(solution.low)
+    result, _ = _report(plan.model, solution._replace(low=still), frame, scaled, status)
+    if (
+        source is not fixed
+    ):  # θ is summed in twice the precision, which has no derivative, so that is added here.
+        change = matmul(frame.matrix(plan.model.outputs), solution.low - still)
+        result = result._replace(theta=result.theta + plan.model.shaped(change))
+    if plan.curvature:
+        return result
+    return result._replace(factor=None, cost=None)
 
 
 def _optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> _Optimum:

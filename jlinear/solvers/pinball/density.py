@@ -1,0 +1,107 @@
+"""What stands for the pinball loss's curvature in a standard error: the density of y at the fit.
+
+It is estimated from the rows in a window about the plane, as by Powell (1991), "Estimation of monotonic
+regression models under quantile restrictions". The window holds the share of the rows that Hall and Sheather
+(1988) give, in "On the distribution of a studentized quantile". Its width is found from that share, so it
+assumes no shape for the noise, and outliers do not change it.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import ndtri
+
+from ..._core.blocks import Rows, Source, Totals
+from ..._core.compiled import jit
+from ..._core.flow import while_loop
+from ...models import chain_rule
+from .plane import Plane
+
+_DEVIATE = 1.96  # The rule is for 95% intervals.
+_MOST = 0.5  # of the weight
+_PEAK = 0.75  # of Epanechnikov's kernel
+
+
+class _Window(NamedTuple):
+    half: Array  # its half-width
+    going: Array
+
+
+def densities(residuals: Array, half: Array) -> Array:
+    """Epanechnikov's kernel, for a window of this half-width."""
+    inside = jnp.abs(residuals) < half
+    u = jnp.where(inside, residuals, 0) / half
+    return jnp.where(inside, _PEAK * (1 - u**2) / half, 0)
+
+
+def hessian(rows: Rows, plane: Plane, half: Array, basis: Array) -> Totals:
+    """Σ w · density · x xᵀ, in a basis."""
+    found = plane.residuals(rows)
+    return Totals(chain_rule.hessian(found.Z, found.weights * densities(found.values, half), basis))
+
+
+def overall(source: Source, plane: Plane, level: Array) -> Array:
+    """One density for all the rows. Those on the plane are there by the fit's choice, and do not count."""
+    weight, squares = source.total(_weights, plane).sums
+    return _PEAK * share(weight**2 / squares, level) / window(source, source, plane, level)
+
+
+def share(count: Array, level: Array) -> Array:
+    """How much of the weight of `count` rows a window holds, once the kernel has tapered it."""
+    z = ndtri(level)
+    normal = jnp.exp(-(z**2) / 2) / (2 * jnp.pi) ** 0.5
+    return jnp.minimum(2 * (1.5 * _DEVIATE**2 * normal**2 / (2 * z**2 + 1) / count) ** (1 / 3), _MOST)
+
+
+def window(fixed: Source, source: Source, plane: Plane, level: Array) -> Array:
+    """The half-width h at which Σ w (1 − (r / h)²)₊ is the wanted weight, over the rows off the plane.
+
+    `fixed` is the source without derivatives. For a given set of rows inside, h has a formula. Taking the
+    set from the last h makes it shrink each time, until it is right.
+    """
+    still = jax.lax.stop_gradient(plane)
+    sums, farthest = fixed.total(_weights, still)
+    wanted = _wanted(sums, level)
+
+    def narrow(state: _Window) -> _Window:
+        return _narrow(state.half, fixed.total(_inside, still, state.half).sums, wanted)
+
+    half = while_loop(lambda state: state.going, narrow, _begin(farthest)).half
+    wanted = _wanted(source.total(_weights, still).sums, level)
+    return _narrow(half, source.total(_inside, plane, half).sums, wanted).half
+
+
+def _weights(rows: Rows, plane: Plane) -> Totals:
+    found = plane.residuals(rows._replace(X=jax.lax.stop_gradient(rows.X)))
+    w = jnp.where(found.off_plane, found.weights, 0)
+    farthest = jax.lax.stop_gradient(jnp.where(found.off_plane, jnp.abs(found.values), 0).max())
+    return Totals((w.sum(), jnp.sum(w**2)), farthest)
+
+
+def _inside(rows: Rows, plane: Plane, half: Array) -> Totals:
+    found = plane.residuals(rows)
+    inside = found.off_plane & (jnp.abs(found.values) < half)
+    w = jnp.where(inside, found.weights, 0)
+    u = jnp.where(inside, found.values, 0) / half
+    return Totals((w.sum(), jnp.sum(w * u**2)))
+
+
+@jit
+def _wanted(sums: tuple[Array, Array], level: Array) -> Array:
+    weight, squares = sums
+    return weight * share(weight**2 / squares, level)  # That is Kish's effective number of rows.
+
+
+@jit
+def _begin(farthest: Array) -> _Window:
+    """A fit with no residuals has no window."""
+    return _Window(jnp.where(farthest > 0, 2 * farthest, jnp.nan), farthest > 0)
+
+
+@jit
+def _narrow(half: Array, sums: tuple[Array, Array], wanted: Array) -> _Window:
+    weight, squares = sums
+    ratio = jnp.sqrt(squares / (weight - wanted))
+    return _Window(half * ratio, ratio < 1 - jnp.finfo(half.dtype).eps ** 0.5)

@@ -1,0 +1,61 @@
+"""A fit as a plane among the rows: which lie above it, which below, and which on it to within rounding."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..._core.blocks import Rows, Totals
+from ..._core.kernels import times
+from ..frame import Frame
+
+# A residual is lost in rounding if it is within so many ε of the terms that make it.
+ROUNDINGS = 16
+
+
+class Residuals(NamedTuple):
+    """A block of rows, as a plane sees them."""
+
+    Z: Array
+    values: Array
+    weights: Array
+    rounding: Array
+
+    @property
+    def on_plane(self) -> Array:
+        return (jnp.abs(self.values) <= 2 * self.rounding) & (self.weights > 0)
+
+    @property
+    def off_plane(self) -> Array:
+        return ~self.on_plane & (self.weights > 0)
+
+
+class Plane(NamedTuple):
+    frame: Frame
+    point: Array
+    grain: Array  # the least |y| but 0. It gives rounding a size where both y and θ are 0.
+
+    def residuals(self, rows: Rows) -> Residuals:
+        entered = self.frame.enter(rows)
+        y = targets(entered)
+        terms = jnp.abs(y) + times(jnp.abs(entered.X), jnp.abs(self.point)) + self.grain
+        rounding = ROUNDINGS * jnp.finfo(y.dtype).eps * terms
+        return Residuals(entered.X, y - times(entered.X, self.point), rows.weights, rounding)
+
+
+def targets(rows: Rows) -> Array:
+    """What θᵀx is fitted to."""
+    if rows.offset is None:
+        return rows.y
+    return rows.y - rows.offset
+
+
+def finest(rows: Rows) -> Totals:
+    """Its peak gives the grain, through `grain_of`."""
+    sizes = jnp.abs(targets(rows))
+    return Totals(peaks=jnp.where((rows.weights > 0) & (sizes > 0), -sizes, -jnp.inf).max())
+
+
+def grain_of(peak: Array) -> Array:
+    """It is kept large enough for its rounding to have an inverse."""
+    return jnp.where(jnp.isfinite(peak), jnp.maximum(-peak, jnp.finfo(peak.dtype).tiny ** 0.5), 1)
