@@ -8,8 +8,10 @@ from .._core.status import Status
 from ..local.bands import Band, critical_values, for_band, path_length, undetermined
 from ..local.generalized import Dispersion, hypothesis
 from ..local.geometry import Points
+from ..local.quantile_noise import degrees_of_freedom
 from ..local.regression import LocalFit, describe
 from ..local.smoother import Smoother
+from ..models.quantile import Quantile
 from .bandwidths import find_slope
 from .boundary import encoding_of, run, warn
 from .local_base import LocalEstimator
@@ -97,6 +99,10 @@ class BandedEstimator(LocalEstimator):
         model = self._local_model.model
         if model.width is not None:
             raise ValueError(f"{model!r} has several z for each row, so its local fit has no band")
+        if smoother.settings.drifts and isinstance(model, Quantile):
+            raise ValueError(
+                "with coordinates, a quantile's band cannot correct bias; pass correct_bias=False"
+            )
         z, stderr, status = self._estimates(smoother, points)
         unbounded = self._unbounded(status, points, smoother) | np.isin(status, _UNBOUNDED)
         if smoother.geometry.target and not self._has_indicators:
@@ -132,6 +138,9 @@ class BandedEstimator(LocalEstimator):
     def _dispersion(self, points: Points) -> Dispersion:
         if self._local_model.has_labels:
             return Dispersion(np.ones(len(points.x)), np.full(len(points.x), np.inf))
+        if isinstance(model := self._local_model.model, Quantile):  # Its errors have measured the noise.
+            df = run(degrees_of_freedom, model, run(self._working.size, points))
+            return Dispersion(np.ones(len(df)), df.round(1))
         noise = self._noise_at(self._neighbourhood)
         ratio, df = run(self._working.dispersion, noise, points)
         return Dispersion(ratio, df.round())  # Many queries then share a quantile, which is slow to find.

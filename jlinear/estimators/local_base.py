@@ -159,7 +159,7 @@ class LocalEstimator(Estimator):
         """The rows for each round of the choice. A second round uses the fit that the first one chose."""
         if self._is_linearised:
             yield self._local_model.about_a_constant(smoother).regression
-            yield self._local_model.about_its_fit(self._smoother()).regression
+            yield self._local_model.about_its_fit(self._smoother(self._local_model.widening)).regression
         elif smoother.settings.robust_passes:
             # The passes' own y has no outlier so huge that its square overflows.
             y = Passes(smoother, self._table, self._copies.weights).y

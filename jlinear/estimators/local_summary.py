@@ -6,6 +6,7 @@ import numpy as np
 
 from .._core.status import Status
 from ..local.selection import CRITERION_NAMES
+from ..models.quantile import Quantile
 from .boundary import encoding_of, feature_names
 from .local_advice import commonest_status
 from .summary import Summary, tabulate
@@ -23,7 +24,7 @@ def summarise(fitted: "LocalRegression") -> Summary:
     present = fitted._weights > 0
     model = "least squares"
     if fitted._model is not None:
-        model = fitted._model.name
+        model = fitted._model.title
     title = f"Local {_DEGREES[fitted._options['degree']]} regression, {model}"
 
     facts: dict[str, Any] = {"rows": int(present.sum())} | _smoothing(fitted)
@@ -89,7 +90,9 @@ def _units(fitted: "LocalRegression") -> list[str]:
 
 def _noise(fitted: "LocalRegression") -> list[str]:
     notes = []
-    if fitted._is_linearised:
+    if isinstance(fitted._model, Quantile):
+        notes.append("The residual scale is that of noise whose mean would be as uncertain as the quantile.")
+    elif fitted._is_linearised:
         notes.append("The residual scale is that of Pearson's residuals. It is near 1 if a likelihood holds.")
     if any(series.evident for series in fitted._series):
         notes.append("The noise is correlated from row to row, and the bands allow for that.")

@@ -123,6 +123,8 @@ def summarise(
     shown = ["sigma", "r_squared", "adjusted_r_squared", "f_statistic", "f_p_value"] if linear else []
     shown += ["f_df"] * (linear and adjusted)
     shown += ["deviance", "null_deviance", "log_likelihood", "aic", "bic"]
+    if model.shape == "pinball":  # There is no likelihood, and R² is Koenker and Machado's.
+        shown = ["r_squared", "deviance", "null_deviance"]
     if errors is None:  # The rest count coefficients, which a prior makes less than free.
         del facts["residual_df"]
         shown = ["r_squared"] * linear + ["deviance", "null_deviance"]
@@ -149,7 +151,7 @@ def summarise(
     if errors == "auto":
         errors, reason = _IN_CHUNKS if sandwich is None else _CHOICES[Reason(int(sandwich.reason))]
         about |= {"errors": errors, "errors_reason": reason}
-    title = f"{model.name[:1].upper()}{model.name[1:]} regression, " + (
+    title = f"{model.title[:1].upper()}{model.title[1:]} regression, " + (
         f"{errors} standard errors, {100 * level:g}% intervals" if errors else "MAP estimates"
     )
     summary = tabulate(title, about, names, columns, facts, notes, fit.aliased.T.ravel())

@@ -1,6 +1,6 @@
 """What stands for a quantile loss's derivatives in a sandwich, since it has none at its kink.
 
-The curvature is the density of y at the fit. A row that the fit passes through has the mean of the two slopes.
+The curvature is the density of y at the fit.
 """
 
 import functools
@@ -18,7 +18,7 @@ from ..solvers.pinball.plane import Plane, finest, grain_of
 
 
 def stand_in(model: Quantile, theta: Array, rows: Rows) -> tuple[Model, Array]:
-    """A model that reads each row's derivatives from its y, and that y, with shape (2, levels, rows)."""
+    """A model that reads each row's derivatives from its y, and that y, with shape (2 levels, rows)."""
     table = Table(rows, len(rows.X))
     fixed = Table(jax.lax.stop_gradient(rows), len(rows.X))
     grain = grain_of(fixed.total(finest).peaks)
@@ -26,22 +26,21 @@ def stand_in(model: Quantile, theta: Array, rows: Rows) -> tuple[Model, Array]:
     def one(point: Array, level: Array) -> Array:
         plane = Plane(Frame.plain(jnp.ones_like(point), grain), point, grain)
         found = plane.residuals(rows)
-        errors = 0.5 - level - jnp.where(found.on_plane, 0, jnp.sign(found.values)) / 2
-        return jnp.stack(
-            [errors, density.densities(found.values, density.window(fixed, table, plane, level))]
-        )
+        half = density.window(fixed, table, plane, level)
+        return jnp.stack([found.errors(level), density.densities(found.values, half)])
 
     levels = jnp.asarray(model.levels, theta.dtype)
-    return _reader(model.width), jax.vmap(one, (1, 0), 1)(theta.reshape(len(theta), -1), levels)
+    y = jax.vmap(one, (1, 0), 1)(theta.reshape(len(theta), -1), levels)
+    return _reader(model.width), jax.lax.collapse(y, 0, 2)
 
 
 @functools.cache
 def _reader(width: int | None) -> Model:
     def error(z: Array, y: Array) -> Array:
-        return y[0].reshape(z.shape)
+        return y[: z.size].reshape(z.shape)
 
     def curvature(z: Array, y: Array) -> Array:
-        return jnp.diag(y[1]).reshape(2 * z.shape)
+        return jnp.diag(y[z.size :]).reshape(2 * z.shape)
 
     return Model(
         "stand-in", jnp.asarray, lambda z, y: jnp.sum(error(z, y) * z), error, curvature, width=width

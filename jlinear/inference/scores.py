@@ -150,7 +150,7 @@ class Scores(NamedTuple):
 
     def _map_curvatures(self, function: Callable[..., Array], *others: Array, size: int = 0) -> Array:
         model, y = self._differentiated
-        each = self._margins, y, self.weights
+        each = self._margins, y.T, self.weights
         return chain_rule.map_curvatures(function, model.curvature, *each, *others, size=size)
 
 

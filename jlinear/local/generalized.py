@@ -13,7 +13,9 @@ import numpy as np
 from jax import Array
 
 from ..models.model import Model
+from ..models.quantile import Quantile
 from ..solvers.fit import fit
+from . import quantile_noise
 from .batches import for_each_row
 from .geometry import Points, Queries
 from .interpolation import Fits
@@ -24,6 +26,7 @@ from .uncertainty import Noise
 
 # A mean of squares has fewer degrees of freedom than rows, if the noise has long tails as counts do.
 _DF_PER_ROW = 0.5
+_KNOTS = 512  # fits of a quantile, from which those at many rows are interpolated
 
 
 class Dispersion(NamedTuple):
@@ -38,6 +41,12 @@ class Working(NamedTuple):
 
     regression: Regression
     curvature: np.ndarray  # each row's own, over that in its working weight
+
+    def size(self, points: Points) -> np.ndarray:
+        """Each neighbourhood's effective number of rows."""
+        smoother, y, weights, _ = self.regression
+        smoother = smoother.of_degree(0)
+        return smoother.fit(smoother.locate(points), y[:, :1], weights, np.ones_like(y[:, :1])).size[:, 0]
 
     def dispersion(self, noise: Noise, points: Points) -> Dispersion:
         """Pearson's statistic, as a local mean (Fan, Heckman and Wand, 1995)."""
@@ -63,6 +72,13 @@ class LocalModel(NamedTuple):
         """Whether each row is of one class. The mean of such rows settles their variance."""
         return self.model.shares is not None and bool(np.all(self.y == self.y.round()))
 
+    @property
+    def widening(self) -> float:
+        """What the bandwidth of `about_a_constant` is multiplied by, for a first fit."""
+        if isinstance(self.model, Quantile):
+            return quantile_noise.widening(self.model)
+        return 1.0
+
     def fit(self, smoother: Smoother, points: Points, errors: bool = False) -> Fits:
         """The polynomial for z, less any offset, at each point. `errors` adds the standard errors."""
         y = self.y[:, None]
@@ -73,19 +89,34 @@ class LocalModel(NamedTuple):
 
     def about_a_constant(self, smoother: Smoother) -> Working:
         """The working problem before any bandwidth is known."""
+        if isinstance(self.model, Quantile):  # Which side of a constant a row lies on says little of a curve.
+            y = quantile_noise.without_outliers(
+                self.y - (0 if self.offset is None else self.offset), self.weights
+            )
+            return Working(Regression(smoother, y[:, None], self.weights, None), np.ones(len(y)))
         ones = np.ones((len(self.y), 1))
         constant = fit(self.model, ones, self.y, weights=self.weights, offset=self.offset).theta
         return self._about(smoother, ones * np.ravel(constant)[None, :])
 
     def about_its_fit(self, smoother: Smoother) -> Working:
         """The working problem about the local fit at each row."""
-        return self._about(smoother, self.fit(smoother, smoother.points).coefficients[:, 0])
+        x, coordinates = smoother.points
+        on_a_line = x.shape[1] == 1 and coordinates is None
+        if not (isinstance(self.model, Quantile) and on_a_line and len(x) > 2 * _KNOTS):
+            return self._about(smoother, self.fit(smoother, smoother.points).coefficients[:, 0])
+        # Other models' fits are read off a smooth curve. A quantile's is not smooth, but a rough one serves here.
+        knots = np.quantile(x[:, 0], np.linspace(0, 1, _KNOTS), method="nearest")
+        at_knots = self.fit(smoother, Points(knots[:, None], None)).coefficients[:, 0]
+        return self._about(smoother, np.column_stack([np.interp(x[:, 0], knots, z) for z in at_knots.T]))
 
     def _about(self, smoother: Smoother, z: np.ndarray) -> Working:
         shifted = z
         if self.offset is not None:
             shifted = z + self.offset[:, None]
-        errors, curvatures = _slopes((shifted, self.y), self.model)
+        if isinstance(self.model, Quantile):
+            errors, curvatures = quantile_noise.slopes(self.model, shifted, self.y, self.weights)
+        else:
+            errors, curvatures = _slopes((shifted, self.y), self.model)
         present = (self.weights > 0) & np.isfinite(errors + curvatures).all(axis=1)
 
         # A row's own curvature may be 0, as under Huber's loss. Several z must share one weight.

@@ -257,6 +257,11 @@ class Model:
         return self.width or 1
 
     @property
+    def title(self) -> str:
+        """What a summary calls the model."""
+        return self.name
+
+    @property
     def entries(self) -> list[str]:
         """What each entry of z is called."""
         return [str(number + 1) for number in range(self.outputs)]

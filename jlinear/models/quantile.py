@@ -83,6 +83,10 @@ class Quantile(Model):
         return self.h is h
 
     @property
+    def title(self) -> str:
+        return f"quantile ({', '.join(self.entries)})"
+
+    @property
     def entries(self) -> list[str]:
         return [str(level) for level in self.levels]
 

@@ -29,6 +29,10 @@ class Residuals(NamedTuple):
     def off_plane(self) -> Array:
         return ~self.on_plane & (self.weights > 0)
 
+    def errors(self, level: Array) -> Array:
+        """∂loss/∂z. A row on the plane has the mean of the two slopes."""
+        return 0.5 - level - jnp.where(self.on_plane, 0, jnp.sign(self.values)) / 2
+
 
 class Plane(NamedTuple):
     frame: Frame
