@@ -10,7 +10,9 @@ import jlinear as jl
 from jlinear.bench.definitions import Contender, Target, Trial, Workload
 
 from ..global_problem import GlobalProblem, coefficients, correlated, newton
-from ..peers import scikit
+from ..peers import quantiles, scikit
+
+LEVEL = 0.9
 
 
 def estimator(name: str) -> Contender:
@@ -19,6 +21,11 @@ def estimator(name: str) -> Contender:
         return Trial(lambda: model.fit(*problem), coefficients)
 
     return Contender("jlinear", prepare)
+
+
+def quantile_estimator(problem: GlobalProblem) -> Trial:
+    model = jl.GeneralizedLinearRegression(jl.quantile(LEVEL))
+    return Trial(lambda: model.fit(*problem), coefficients)
 
 
 def on_device(name: str, model, **options) -> Contender:
@@ -133,6 +140,17 @@ WORKLOADS = [
         scikit.LOGISTIC,
         scikit.NEWTON_CG,
         target=Target(["scikit-learn", "scikit-learn, CG"], 2, 1e-7, 500),
+    ),
+    tall(
+        "quantile",
+        "GeneralizedLinearRegression for the 0.9 quantile",
+        "linear",
+        (100_000, 10),
+        Contender("jlinear", quantile_estimator),
+        quantiles.statsmodels(LEVEL),
+        quantiles.scikit(LEVEL),
+        reference=lambda problem: quantiles.linear_program(problem, LEVEL),
+        target=Target(["QuantReg", "scikit-learn"], 5, 1e-9),
     ),
     Workload(
         "wide",

@@ -12,6 +12,7 @@ _SMOOTH = """examples:
   jlinear smooth trial.csv --x dose --y response --by site --simultaneous --plot sites.png
   jlinear smooth crash.csv --x time --y force --span 0.3 --degree 2 --band prediction
   jlinear smooth soil.parquet --x east north --y zinc --tau each --plot surface.png
+  jlinear smooth growth.csv --x age --y height --quantiles 0.1 0.5 0.9 --plot chart.png
   cat data.tsv | jlinear smooth - --x dose --y response --tau 2.5"""
 _FIT = """examples:
   jlinear fit houses.csv --target price --model linear
@@ -82,6 +83,7 @@ def _whole(least: int) -> Any:
     return _checked(int, lambda value: value >= least, f"a whole number of at least {least}")
 
 
+_share = _checked(float, lambda p: 0 < p < 1, "between 0 and 1")
 _picture = _checked(
     str, lambda name: Path(name).suffix.lower() in _PICTURES, "a .png, .jpg, .svg or .pdf name"
 )
@@ -133,7 +135,7 @@ def _add_band(add: Callable[..., Any], adds: str) -> None:
     )
     add(
         "--level",
-        type=_checked(float, lambda p: 0 < p < 1, "between 0 and 1"),
+        type=_share,
         metavar="P",
         help="default: 0.95",
     )
@@ -225,6 +227,13 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
         "--model",
         choices=["linear", "poisson", "logistic", "probit"],
         help="the local model: poisson for counts, and logistic or probit for labels or proportions",
+    )
+    add(
+        "--quantiles",
+        nargs="+",
+        type=_share,
+        metavar="P",
+        help="the curves with these shares of the rows below them, such as 0.1 0.5 0.9",
     )
     group.add_argument("--exposure", metavar="COL", help="what each count is a count per (--model poisson)")
     group.add_argument("--ridge", type=_positive(), metavar="R", help="the local logistic fit's penalty")

@@ -7,6 +7,7 @@ _NOT_WITH = {
     "--lowess": f"tau degree kernel scale coordinates criterion curve method weights add {_OF_A_BAND}",
     "--logistic": "robust_passes criterion method variance",
     "--model": "robust_passes variance",
+    "--quantiles": "robust_passes variance",
     "--model linear": "firth max_epochs rule exposure",
     "--model logistic": "max_epochs rule exposure",
     "--model probit": "firth max_epochs rule exposure",
@@ -67,6 +68,8 @@ def _settle_smooth(args: Namespace) -> None:
         _require(len(args.y) == 1, "--model takes one --y")
         _require("size" not in args.add, "--model has no size to add")
         _require(args.band != "prediction", "--band prediction needs --model linear")
+    if args.quantiles:
+        _settle_quantiles(args)
     _require(args.model == "poisson" or args.exposure is None, "--exposure needs --model poisson")
     _require(args.logistic or args.ridge is None, "--ridge needs --logistic")
     _require(len(args.y) == 1 or not args.robust_passes, "--robust-passes takes one --y")
@@ -101,6 +104,21 @@ def _settle_smooth(args: Namespace) -> None:
         "correlated" not in (args.criterion, args.variance) or len(args.x + args.coordinates) == 1,
         "correlated noise runs along one predictor, so give one --x and no --coordinates",
     )
+
+
+def _settle_quantiles(args: Namespace) -> None:
+    _refuse_with("--quantiles", args)
+    args.quantiles = sorted(set(args.quantiles))
+    _require(len(args.y) == 1, "--quantiles takes one --y")
+    _require("size" not in args.add, "--quantiles has no size to add")
+    _require(args.band != "prediction", "--quantiles 0.025 0.975 is itself a prediction band; drop --band")
+    if len(args.quantiles) > 1:
+        banded = args.correct_bias is not None or any(vars(args)[name] for name in _OF_A_BAND.split())
+        _require(not banded, "a band is for one curve, so give --quantiles one level")
+        _require(
+            not args.plot or (len(args.x) == 1 and not args.coordinates),
+            "--plot draws several quantiles over one --x; with more columns, give one level",
+        )
 
 
 def _refuse_with(flag: str, args: Namespace) -> None:

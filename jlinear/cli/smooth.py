@@ -17,8 +17,10 @@ from ..estimators.lowess import lowess
 from ..local.batches import take
 from ..local.selection import CRITERION_NAMES
 from ..models.logistic import logistic
+from ..models.model import Model
 from ..models.poisson import poisson
 from ..models.probit import probit
+from ..models.quantile import quantile
 from . import by, cells, tables
 from .output import check_paths, whole, write
 from .predictors import Predictor, frame, learn, new_rows, refuse_repeats
@@ -73,7 +75,9 @@ def run(args: Namespace) -> int:
                 model = _fit(*data, take(offset, own), args)
                 if (index := asked.get(title)) is not None:
                     at = queries.iloc[index] if args.predict else data[0]
-                    added = _columns(model, at, take(new_offset, index), list(y), band, args)
+                    added = _columns(
+                        model, at, take(new_offset, index), args.quantiles or list(y), band, args
+                    )
                     parts.append(pd.DataFrame(added, index))
                 _report(title, model, len(own), args)
                 smooths.append((title, model, *data))
@@ -146,7 +150,7 @@ def _fit(
         for name in ("span", "degree", "kernel", "scale", "robust_passes", "criterion", "method", "ridge")
     }
     options |= {"tau": tau, "coordinates": list(X.columns[len(args.x) :]) or None}
-    options["model"] = _MODELS.get(args.model)
+    options["model"] = _model(args)
     estimator: Any = LocalLogisticRegression if args.logistic else LocalRegression
     options = {name: value for name, value in options.items() if value is not None}
     if args.scale == "none":
@@ -154,15 +158,23 @@ def _fit(
     return estimator(**options).fit(X, target, weights, **offset)
 
 
+def _model(args: Namespace) -> Model | None:
+    if not args.quantiles:
+        return _MODELS.get(args.model)
+    if len(args.quantiles) == 1:
+        return quantile(args.quantiles[0])
+    return quantile(args.quantiles)
+
+
 def _columns(
     model: Any,
     X: pd.DataFrame,
     offset: dict[str, np.ndarray],
-    responses: Sequence[str],
+    responses: Sequence[str | float],
     band: dict[str, Any],
     args: Namespace,
 ) -> dict[str, Any]:
-    """The new columns. With several responses, each column that has one value for each bears its name."""
+    """The new columns. With several responses or levels, a column that has a value for each is named for it."""
     each: dict[str, Any] = {}
     if args.logistic:
         each["fit"] = model.predict_proba(X)[:, 1]

@@ -26,7 +26,8 @@ from .uncertainty import Noise
 
 # A mean of squares has fewer degrees of freedom than rows, if the noise has long tails as counts do.
 _DF_PER_ROW = 0.5
-_KNOTS = 512  # fits of a quantile, from which those at many rows are interpolated
+# A quantile is fitted at this many knots for each √rows, and interpolated, to choose its bandwidth.
+_KNOTS = 6
 
 
 class Dispersion(NamedTuple):
@@ -102,10 +103,11 @@ class LocalModel(NamedTuple):
         """The working problem about the local fit at each row."""
         x, coordinates = smoother.points
         on_a_line = x.shape[1] == 1 and coordinates is None
-        if not (isinstance(self.model, Quantile) and on_a_line and len(x) > 2 * _KNOTS):
+        count = int(_KNOTS * len(x) ** 0.5)
+        if not (isinstance(self.model, Quantile) and on_a_line and len(x) > count):
             return self._about(smoother, self.fit(smoother, smoother.points).coefficients[:, 0])
-        # Other models' fits are read off a smooth curve. A quantile's is not smooth, but a rough one serves here.
-        knots = np.quantile(x[:, 0], np.linspace(0, 1, _KNOTS), method="nearest")
+        # Each of a quantile's fits is slow, and a rough curve serves here.
+        knots = np.quantile(x[:, 0], np.linspace(0, 1, count), method="nearest")
         at_knots = self.fit(smoother, Points(knots[:, None], None)).coefficients[:, 0]
         return self._about(smoother, np.column_stack([np.interp(x[:, 0], knots, z) for z in at_knots.T]))
 

@@ -14,6 +14,7 @@ from .._core.checks import check_choice
 from .._core.labels import check_indexes
 from .._core.status import FitWarning
 from .._core.types import ColumnLike, TableLike
+from ..models.quantile import Quantile
 from .columns import as_fitted, check_length, read_columns, read_predictors, read_target
 from .drawing import PLAIN, axes, dot_size, dots, label_axes, legend, over_grid
 
@@ -35,6 +36,8 @@ def smooth(
 ) -> Axes:
     """The rows, and a fitted estimator's curve over its one predictor. A classifier shows its probability.
 
+    A fit of several quantiles has a curve for each.
+
     Args:
         X, y: The rows of the fit, (m, 1) and (m,).
         band: "confidence", "prediction" or None. "auto" is a confidence band if the model has one.
@@ -50,9 +53,10 @@ def smooth(
     check_choice("band", band, ("auto", "confidence", "prediction", None))
     if not hasattr(model, "predict_interval") and band in ("confidence", "prediction"):
         raise ValueError(f"{type(model).__name__} has no predict_interval, so it has no band; pass band=None")
+    levels = _levels(model)
     if band == "auto":
         band = None
-        if hasattr(model, "predict_interval") and not getattr(model, "_penalised", False):
+        if hasattr(model, "predict_interval") and not levels and not getattr(model, "_penalised", False):
             band = "confidence"
     (x,) = read_predictors(model, X, 1, shown)
     target = read_target(model, y, X)
@@ -74,8 +78,11 @@ def smooth(
     if not is_slope:
         name = "fit"
         dots(ax, x.shown, target.values)
-    (line,) = ax.plot(x.show(grid), curve, linewidth=1.5)
-    if len(sites) >= _MANY_SITES:
+    lines = ax.plot(x.show(grid), curve.reshape(len(grid), -1), linewidth=1.5)
+    line = lines[0]
+    if levels:
+        legend(ax, {f"{name} quantile": each for name, each in zip(levels[::-1], lines[::-1], strict=True)})
+    elif len(sites) >= _MANY_SITES:
         line.set_linewidth(1.0)
     if band is not None and np.isfinite(limits).any():
         lower, upper = limits
@@ -313,6 +320,14 @@ def _predict(model: BaseEstimator, X: TableLike) -> np.ndarray:
     if hasattr(model, "predict_proba"):
         return model.predict_proba(X)[:, 1]
     return np.ravel(model.predict(X, **_without_offset(model)))
+
+
+def _levels(model: BaseEstimator) -> list[str]:
+    """The levels of a fit of several quantiles, or none."""
+    fitted = getattr(model, "_model", None)
+    if isinstance(fitted, Quantile) and fitted.outputs > 1:
+        return fitted.entries
+    return []
 
 
 def _without_offset(model: BaseEstimator) -> dict[str, float]:

@@ -45,9 +45,21 @@ def test_each_varying_coefficient_is_drawn(cli, rows, tmp_path, coordinates):
     [
         ("--exposure x", "--exposure needs --model poisson"),
         ("--model poisson", "is negative"),
+        ("--quantiles 0.1 0.9 --band", "one level"),
+        ("--quantiles 90", "between 0 and 1"),
         ("--model poisson --robust-passes 2", "does not apply to --model"),
     ],
 )
 def test_what_does_not_suit_the_model_is_refused(cli, rows, flags, message):
     result = cli(f"smooth in.csv --x x --y y {flags}", rows.to_csv(index=False))
     assert result.code and message in result.err
+
+
+@pytest.mark.slow
+def test_quantiles_come_in_order_and_are_drawn(cli, rows, tmp_path):
+    line = "smooth in.csv --x x --y y --quantiles 0.9 0.1 0.5 --plot chart.svg"
+    table = cli(line, rows.to_csv(index=False)).table()
+    model = jl.LocalRegression(model=jl.quantile([0.1, 0.5, 0.9])).fit(rows[["x"]], rows.y)
+    assert_allclose(table[["fit_0.1", "fit_0.5", "fit_0.9"]], model.predict(rows[["x"]]))
+    assert 0.8 <= np.mean(rows.y <= table["fit_0.9"] + 1e-9) <= 1
+    assert "0.9 quantile" in (tmp_path / "chart.svg").read_text()

@@ -266,3 +266,17 @@ def test_a_local_fit_has_statuses_and_derivatives():
     np.testing.assert_allclose(by_y[on], np.linalg.inv(terms[on])[0], rtol=1e-8)
     assert not by_y[~on].any()
     np.testing.assert_allclose(by_query, [expected[1], 0, 0], atol=1e-8)
+
+
+@pytest.mark.slow
+def test_a_local_band_has_the_width_of_theory_and_a_far_level_is_smoothed_more():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 1, 1000)[:, None]
+    y = np.sin(6 * x[:, 0]) + 0.3 * rng.normal(size=1000)
+    middle, tail = (jl.LocalRegression(model=jl.quantile(level)).fit(x, y) for level in (0.5, 0.98))
+    assert 0.02 < middle.tau_ < tail.tau_ < 0.1
+    at = np.linspace(0.2, 0.8, 9)[:, None]
+    band = middle.band(at, correct_bias=False)
+    squared_weights = 1 / (2 * np.sqrt(np.pi) * 1000 * middle.tau_)
+    np.testing.assert_allclose(band.stderr.mean(), 0.3 * 0.5 / norm.pdf(0) * squared_weights**0.5, rtol=0.15)
+    assert "quantile (0.5)" in middle.summary()
