@@ -43,7 +43,7 @@ def named(case: Case) -> list[str]:
 
 
 def simulate_global(case: Case, draws: int) -> list[str]:
-    """The worst coefficient's coverage, and the median width over that of an interval that knows the spread."""
+    """The worst coefficient's coverage, and the median width over the least that would cover."""
     rng = np.random.default_rng(0)
     noise = NOISES[case.noise]
     X = rng.random((draws, case.rows, 2))

@@ -174,7 +174,7 @@ def _columns(
     band: dict[str, Any],
     args: Namespace,
 ) -> dict[str, Any]:
-    """The new columns. With several responses or levels, a column that has a value for each is named for it."""
+    """The new columns. One that has a value for each of several responses or levels bears its name."""
     each: dict[str, Any] = {}
     if args.logistic:
         each["fit"] = model.predict_proba(X)[:, 1]

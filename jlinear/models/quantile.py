@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from .._core.checks import as_array
-from .._core.precision import Numbers
+from .._core.precision import Numbers, namespace
 from . import storing
 from .model import Model
 
@@ -32,8 +32,8 @@ def h(z: Array) -> Array:
     return jnp.sort(z)
 
 
-def pinball(residual: Array, level: Numbers) -> Array:
-    return (level - 0.5) * residual + jnp.abs(residual) / 2
+def pinball(residual: Numbers, level: Numbers) -> Numbers:
+    return (level - 0.5) * residual + abs(residual) / 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +51,20 @@ class _Error:
     def __call__(self, z: Array, y: Array) -> Array:
         """At the kink, this is the mean of the two slopes."""
         return 0.5 - jnp.asarray(self.level, jnp.result_type(z)) - jnp.sign(y - z) / 2
+
+
+@dataclasses.dataclass(frozen=True)
+class _Null:
+    level: Level
+
+    def __call__(self, y: Numbers, w: Numbers) -> Numbers:
+        """The cost at the weighted quantiles of y."""
+        xp = namespace(y, w)
+        levels = xp.atleast_1d(xp.asarray(self.level, y.dtype))
+        order = xp.argsort(y)
+        below = xp.cumsum(w[order])
+        best = y[order[xp.argmax(below[None] >= levels[:, None] * below[-1], axis=1)]]
+        return xp.sum(w[None] * pinball(y[None] - best[:, None], levels[:, None]))
 
 
 def curvature(z: Array, y: Array) -> Array:
@@ -132,5 +146,6 @@ def quantile(level: float | Sequence[float]) -> Quantile:
         targets="finite numbers",
         width=width,
         saturated=saturated,
+        null=_Null(fixed),
         level=fixed,
     )

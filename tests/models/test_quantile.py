@@ -130,6 +130,8 @@ def test_the_estimator_has_several_levels_that_do_not_cross():
     alone = jl.infer(jl.quantile(0.5), X, y, weights=weights, errors="HC0")
     together = jl.infer(jl.quantile(LEVELS), X, y, weights=weights, errors="HC0")
     np.testing.assert_allclose(together.stderr[:, 1], alone.stderr, rtol=1e-9)
+    nulls = [cost(program(X[:, :1], y, level, weights), X[:, :1], y, level, weights) for level in LEVELS]
+    np.testing.assert_allclose(model.summary().data["null_deviance"], 2 * sum(nulls))
     assert "0.9: x0" in model.summary()
 
 

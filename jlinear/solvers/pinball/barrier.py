@@ -61,15 +61,25 @@ class _Search(NamedTuple):
     going: Array
 
 
+def first_width(source: Source, plane: Plane, level: Array) -> Array:
+    """A width at which the plane is not far from the path."""
+    return _first_width(source.total(_spread, plane).sums, level)
+
+
 def follow_path(
-    source: Source, start: Plane, basis: Array, level: Array, max_steps: int, narrowest: Array | float = 0.0
+    source: Source,
+    start: Plane,
+    basis: Array,
+    level: Array,
+    widths: tuple[Array, Array | float],
+    max_steps: int,
 ) -> Descent:
-    """Narrow the width until it is lost in rounding, or is the `narrowest` share of the first.
+    """Narrow the width from the first of `widths` to the second, or until it is lost in rounding.
 
     `basis` is a factor of the design, whose zero columns mark the aliased coefficients.
     """
-    state = _begin(start, basis, level, source.total(_spread, start).sums)
-    enough = narrowest * state.width
+    width, enough = widths
+    state = _begin(start, basis, width)
 
     def iterate(state: Descent) -> Descent:
         sums = source.total(_expansion, state.plane, state.basis, state.width, level).sums
@@ -152,13 +162,18 @@ def _slopes(rows: Rows, plane: Plane, step: Array, fraction: Array, width: Array
 
 
 @jit
-def _begin(plane: Plane, basis: Array, level: Array, spread: tuple[Array, Array]) -> Descent:
+def _first_width(spread: tuple[Array, Array], level: Array) -> Array:
+    """It is NaN if no row has weight."""
     total, weight = spread
-    width = _tail(level) * total / jnp.where(weight > 0, weight, 1)
+    return _tail(level) * total / weight
+
+
+@jit
+def _begin(plane: Plane, basis: Array, width: Array) -> Descent:
     cut = jnp.full_like(width, _FIRST_CUT)
     zero = jnp.int32(0)
     status = first_status((jnp.isfinite(width), Status.MAX_STEPS), (True, Status.NON_FINITE))
-    going = jnp.isfinite(width) & (weight > 0)
+    going = jnp.isfinite(width)
     return Descent(plane, basis, width, cut, jnp.array(False), zero, zero, status, going)
 
 

@@ -24,6 +24,19 @@ _MOST = 0.5  # of the weight
 _PEAK = 0.75  # of Epanechnikov's kernel
 
 
+class _Weights(NamedTuple):
+    """Sums over the rows that are off the plane."""
+
+    total: Array
+    squares: Array
+    spread: Array  # Σ w |r|
+
+    @property
+    def size(self) -> Array:
+        """Kish's effective number of rows."""
+        return self.total**2 / self.squares
+
+
 class _Window(NamedTuple):
     half: Array  # its half-width
     going: Array
@@ -44,8 +57,8 @@ def hessian(rows: Rows, plane: Plane, half: Array, basis: Array) -> Totals:
 
 def overall(source: Source, plane: Plane, level: Array) -> Array:
     """One density for all the rows. Those on the plane are there by the fit's choice, and do not count."""
-    weight, squares = source.total(_weights, plane).sums
-    return _PEAK * share(weight**2 / squares, level) / window(source, source, plane, level)
+    size = source.total(_weights, plane).sums.size
+    return _PEAK * share(size, level) / window(source, source, plane, level)
 
 
 def share(count: Array, level: Array) -> Array:
@@ -62,22 +75,21 @@ def window(fixed: Source, source: Source, plane: Plane, level: Array) -> Array:
     set from the last h makes it shrink each time, until it is right.
     """
     still = jax.lax.stop_gradient(plane)
-    sums, farthest = fixed.total(_weights, still)
+    sums = fixed.total(_weights, still).sums
     wanted = _wanted(sums, level)
 
     def narrow(state: _Window) -> _Window:
         return _narrow(state.half, fixed.total(_inside, still, state.half).sums, wanted)
 
-    half = while_loop(lambda state: state.going, narrow, _begin(farthest)).half
+    half = while_loop(lambda state: state.going, narrow, _begin(sums)).half
     wanted = _wanted(source.total(_weights, still).sums, level)
     return _narrow(half, source.total(_inside, plane, half).sums, wanted).half
 
 
 def _weights(rows: Rows, plane: Plane) -> Totals:
-    found = plane.residuals(rows._replace(X=jax.lax.stop_gradient(rows.X)))
+    found = plane.residuals(rows)
     w = jnp.where(found.off_plane, found.weights, 0)
-    farthest = jax.lax.stop_gradient(jnp.where(found.off_plane, jnp.abs(found.values), 0).max())
-    return Totals((w.sum(), jnp.sum(w**2)), farthest)
+    return Totals(_Weights(w.sum(), jnp.sum(w**2), jnp.sum(w * jnp.abs(found.values))))
 
 
 def _inside(rows: Rows, plane: Plane, half: Array) -> Totals:
@@ -89,15 +101,15 @@ def _inside(rows: Rows, plane: Plane, half: Array) -> Totals:
 
 
 @jit
-def _wanted(sums: tuple[Array, Array], level: Array) -> Array:
-    weight, squares = sums
-    return weight * share(weight**2 / squares, level)  # That is Kish's effective number of rows.
+def _wanted(sums: _Weights, level: Array) -> Array:
+    return sums.total * share(sums.size, level)
 
 
 @jit
-def _begin(farthest: Array) -> _Window:
-    """A fit with no residuals has no window."""
-    return _Window(jnp.where(farthest > 0, 2 * farthest, jnp.nan), farthest > 0)
+def _begin(sums: _Weights) -> _Window:
+    """By Markov's inequality this window is too wide. It is NaN for a fit with no residuals."""
+    half = 1.1 * sums.spread / sums.total / (1 - _MOST)
+    return _Window(half, half > 0)
 
 
 @jit

@@ -24,7 +24,7 @@ from ..least_squares import first_step
 from ..newton import Solution
 from ..problem import Problem
 from . import density, thinning, vertex
-from .barrier import follow_path
+from .barrier import first_width, follow_path
 from .plane import Plane, finest, grain_of, targets
 
 Result = TypeVar("Result")
@@ -59,7 +59,8 @@ def minimum_of(start: Start, level: Array, max_steps: int) -> Minimum:
     source = start.design.source
 
     def on_all_rows() -> tuple[Plane, Array, Array]:
-        found = follow_path(source, start.plane, start.basis, level, max_steps)
+        width = first_width(source, start.plane, level)
+        found = follow_path(source, start.plane, start.basis, level, (width, 0.0), max_steps)
         return found.plane, found.steps, found.status
 
     if isinstance(source, Table) and thinning.suits(source, len(start.basis)):

@@ -20,7 +20,7 @@ from ..._core.precision import matmul
 from ..._core.sorting import gather, where_set
 from ..._core.status import Status
 from ..frame import Frame
-from .barrier import follow_path
+from .barrier import Descent, first_width, follow_path
 from .plane import Plane, targets
 
 _MANY_ROWS = 2**14
@@ -38,7 +38,7 @@ class Attempt(NamedTuple):
 
 class _Round(NamedTuple):
     attempt: Attempt
-    kept: Rows  # in the solvers' coordinates
+    kept: Rows  # in the solvers' coordinates. The last two are the merged ones.
     sides: Array  # +1 for a merged row that is taken to lie above, −1 for one below, and otherwise 0
     number: Array
     going: Array
@@ -54,17 +54,15 @@ def by_thinning(table: Table, start: Plane, basis: Array, level: Array, max_step
     size = _size(table.count, len(basis))
 
     def solve(state: _Round) -> _Round:
-        plane, narrowest = _opening(state)
-        steps = min(max_steps, _MOST_STEPS)
-        found = follow_path(Table(state.kept, size + 2), plane, basis, level, steps, narrowest)
+        found = _solve(state, basis, level, min(max_steps, _MOST_STEPS))
         return _next(state, table.rows, found.plane.point, found.steps, found.status, basis)
 
     return while_loop(lambda state: state.going, solve, _sample(table.rows, start, size)).attempt
 
 
 def _size(rows: int, columns: int) -> int:
-    """Portnoy and Koenker's rule, with a quarter more so that one try nearly always serves."""
-    return int(1.25 * (rows * columns) ** (2 / 3))
+    """Portnoy and Koenker's rule, with room to spare for few columns, so that one try nearly always serves."""
+    return int((rows * (columns + 4)) ** (2 / 3))
 
 
 def _whole(rows: Rows) -> Rows:
@@ -86,11 +84,15 @@ def _sample(rows: Rows, plane: Plane, size: int) -> _Round:
 
 
 @jit
-def _opening(state: _Round) -> tuple[Plane, Array]:
-    """The plane, for rows that are already in the solvers' coordinates, and where to stop."""
+def _solve(state: _Round, basis: Array, level: Array, max_steps: int) -> Descent:
+    """The fit to the kept rows. Its steps are too short to wait for Python, so it is one program."""
     plane = state.attempt.plane
-    frame = Frame.plain(jnp.ones_like(plane.point), plane.frame.unit)
-    return plane._replace(frame=frame), jnp.where(state.number == 0, _ROUGH, 0).astype(plane.point.dtype)
+    plane = plane._replace(frame=Frame.plain(jnp.ones_like(plane.point), plane.frame.unit))
+    count = len(state.kept.y)
+    near = state.kept._replace(weights=state.kept.weights.at[-2:].set(0))
+    width = first_width(Table(near, count), plane, level)
+    enough = jnp.where(state.number == 0, _ROUGH * width, 0)
+    return follow_path(Table(state.kept, count), plane, basis, level, (width, enough), max_steps)
 
 
 @jit
