@@ -41,6 +41,8 @@ from .models.priors import Prior as Prior
 from .models.probit import probit as probit
 from .models.quantile import quantile as quantile
 from .models.softmax import softmax as softmax
+from .saving.archive import load as load
+from .saving.archive import save as save
 from .solvers.fit import fit as fit
 from .solvers.optimum import Fit as Fit
 from .training.train import train as train

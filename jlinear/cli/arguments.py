@@ -20,6 +20,9 @@ _FIT = """examples:
   jlinear fit wages.csv --formula "log(wage) ~ C(region) + age * tenure" --errors cluster --groups firm
   jlinear fit claims.csv --target claims --model poisson --exposure years
   jlinear fit train.csv --target spam --model perceptron --predict new.csv --output scored.csv"""
+_PREDICT = """examples:
+  jlinear fit houses.csv --target price --save price.jlinear
+  jlinear predict price.jlinear new.csv --band prediction --output scored.csv"""
 _GRADCHECK = """examples:
   jlinear gradcheck                                  every cost in the library
   jlinear gradcheck mycosts:cost --size 5            cost(theta), at a seeded random theta
@@ -90,11 +93,19 @@ _picture = _checked(
 
 
 def _add_files(parser: argparse.ArgumentParser) -> None:
+    """Those of a command that fits."""
+    add = parser.add_argument
+    model = _checked(str, lambda name: name not in ("", "-"), "a file's name")
+    add("--weights", metavar="COL", help="a column of row weights")
+    add("--predict", metavar="FILE", help="score this file's rows, in place of the fitted ones")
+    add("--save", type=model, metavar="FILE", help="keep the fit in a model file, for jlinear predict")
+    _add_tables(parser)
+
+
+def _add_tables(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     table = _checked(str, _is_table, "a .csv, .tsv or .parquet name")
     add("file", metavar="FILE", help="CSV, TSV, Excel or Parquet; - for standard input")
-    add("--weights", metavar="COL", help="a column of row weights")
-    add("--predict", metavar="FILE", help="score this file's rows, in place of the fitted ones")
     add(
         "--output",
         type=table,
@@ -293,6 +304,13 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("saved", metavar="MODEL", help="a file that fit or smooth wrote with --save")
+    _add_tables(parser)
+    group = parser.add_argument_group("uncertainty (default: as when the model was saved)")
+    _add_band(group.add_argument, "lower and upper")
+
+
 def _add_gradcheck(parser: argparse.ArgumentParser) -> None:
     name = "MODULE:NAME"
     parser.add_argument("function", nargs="?", metavar=name, help="a JAX function; MODULE may be a .py file")
@@ -338,6 +356,7 @@ def make_parser() -> argparse.ArgumentParser:
     for name, summary, examples, add_arguments in [
         ("smooth", "add a locally weighted fit to a table", _SMOOTH, _add_smooth),
         ("fit", "fit a linear, logistic or other global model to a table", _FIT, _add_fit),
+        ("predict", "score new rows with a saved model", _PREDICT, _add_predict),
         ("gradcheck", "check gradients against finite differences", _GRADCHECK, _add_gradcheck),
         ("selftest", "check and time every cost, solver and local method here", _SELFTEST, _add_selftest),
         ("bench", "time large fits here, beside their peers", _BENCH, _add_bench),

@@ -24,6 +24,18 @@ def groups(table: Table, options: Namespace) -> dict[str, np.ndarray]:
     return {f"{name} = {key}": places[code] for code, key in enumerate(keys)}
 
 
+def joined(
+    parts: list[pd.DataFrame], unfitted: list[str], fitted: Table, rows: Table
+) -> dict[str, np.ndarray]:
+    """The groups' new columns, in the order of the rows. Those of a group with no fit are empty."""
+    for title in unfitted:
+        say(f"warning: {title}: {fitted.source} has no such rows, so those of {rows.source} are left empty")
+    if not parts:
+        raise ValueError("no group could be scored")
+    scored = pd.concat(parts).reindex(range(len(rows.cells)))
+    return {name: column.to_numpy() for name, column in scored.items()}
+
+
 @contextlib.contextmanager
 def apart(title: str) -> Iterator[None]:
     """A group's messages bear its title, and its error is only a warning."""

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 _OF_A_BAND = "band level variance correct_bias simultaneous derivative"
 _NOT_WITH = {
-    "--lowess": f"tau degree kernel scale coordinates criterion curve method weights add {_OF_A_BAND}",
+    "--lowess": f"tau degree kernel scale coordinates criterion curve method weights add save {_OF_A_BAND}",
     "--logistic": "robust_passes criterion method variance",
     "--model": "robust_passes variance",
     "--quantiles": "robust_passes variance",
@@ -19,15 +19,17 @@ _NOT_WITH = {
 
 def settle(args: Namespace) -> None:
     """Refuse what conflicts, then fill in the defaults that depend on other options."""
-    if args.command not in ("smooth", "fit"):
+    if args.command not in ("smooth", "fit", "predict"):
         return
-    _require(not args.file == args.predict == "-", "standard input can be FILE or --predict, but not both")
     _require(
         args.decimal is None or args.decimal != args.thousands,
         "--decimal and --thousands must be different marks",
     )
     args.decimal = args.decimal or {",": ".", ".": ","}.get(args.thousands)
     _require(not set(args.numeric) & set(args.categorical), "a column cannot be --numeric and --categorical")
+    if args.command == "predict":
+        return
+    _require(not args.file == args.predict == "-", "standard input can be FILE or --predict, but not both")
     if args.command == "smooth":
         _settle_smooth(args)
     else:
@@ -37,7 +39,7 @@ def settle(args: Namespace) -> None:
 
 def _settle_fit(args: Namespace) -> None:
     _refuse_with(f"--model {args.model}", args)
-    _require(args.predict or args.output or not args.band, "--band needs --predict or --output")
+    _require(args.predict or args.output or args.save or not args.band, "--band needs --predict or --output")
     _require(args.band != "prediction" or args.model == "linear", "--band prediction needs --model linear")
     _require(not (args.formula and args.x), "--formula names the predictors, so drop --x")
     _require(not args.groups or args.lags is None, "--groups and --lags ask for different errors; keep one")

@@ -10,7 +10,7 @@ import pandas as pd
 import jlinear
 
 from ..estimators.summary import tabulate
-from . import cells, tables
+from . import cells, saved, tables
 from .design import Names, read_named
 from .output import check_paths, whole, write
 from .predictors import Predictor, as_categories, frame, learn, new_rows, refuse_repeats
@@ -26,7 +26,7 @@ _ESTIMATORS = {
 
 
 def run(args: Namespace) -> int:
-    check_paths([args.output, args.plot], [args.file, args.predict])
+    check_paths([args.output, args.plot, args.save], [args.file, args.predict])
     with working("reading"):
         table, names = read_named(args)
         refuse_repeats(table, [*names.predictors, *filter(None, [names.target])])
@@ -51,12 +51,19 @@ def run(args: Namespace) -> int:
         model = _estimator(args).fit(X, y, sample_weight=weights, **offset, **groups)
         summary = model.summary(args.level)
         classes = summary.data.get("classes", [])
-        scores = _scores(model, queries, new_offset, classes, args) if args.predict or args.output else {}
+        scores = new_columns(model, queries, new_offset, classes, args) if args.predict or args.output else {}
         effects = None
         if args.marginal_effects:
             effects = model.marginal_effects(X, weights, level=args.level, **offset)
         test = model.joint_test(*args.test) if args.test else None
-    with working("writing"), whole(args.output) as output, whole(args.plot) as picture:
+    with (
+        working("writing"),
+        whole(args.output) as output,
+        whole(args.plot) as picture,
+        whole(args.save) as kept,
+    ):
+        if kept:
+            saved.write(kept, saved.Saved(model, "fit", predictors, table, classes, {}), args)
         if picture:
             from . import pictures  # matplotlib is slow to load
 
@@ -134,7 +141,7 @@ def _estimator(args: Namespace) -> Any:
     return getattr(jlinear, name)(fit_intercept=not args.no_intercept, **options)
 
 
-def _scores(
+def new_columns(
     model: Any, X: pd.DataFrame, offset: dict[str, np.ndarray], classes: list[str], args: Namespace
 ) -> dict[str, np.ndarray]:
     scores = {"prediction": model.predict(X, **offset)}

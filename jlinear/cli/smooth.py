@@ -21,7 +21,7 @@ from ..models.model import Model
 from ..models.poisson import poisson
 from ..models.probit import probit
 from ..models.quantile import quantile
-from . import by, cells, tables
+from . import by, cells, saved, tables
 from .output import check_paths, whole, write
 from .predictors import Predictor, frame, learn, new_rows, refuse_repeats
 from .terminal import say, working
@@ -44,7 +44,7 @@ class _Lowess:
 
 
 def run(args: Namespace) -> int:
-    check_paths([args.output, args.plot, args.curve], [args.file, args.predict])
+    check_paths([args.output, args.plot, args.curve, args.save], [args.file, args.predict])
     with working("reading"):
         table = tables.read(args.file, args, [*args.y, *args.x])
         grouping = [args.by] * (args.by is not None)
@@ -67,6 +67,7 @@ def run(args: Namespace) -> int:
         fitted = by.groups(table, args)
         asked = by.groups(rows, args)
     band = _band_options(table, predictors, args)
+    labels = args.quantiles or list(y)
     smooths, parts = [], []
     with working("fitting"):
         for title, own in fitted.items():
@@ -75,24 +76,23 @@ def run(args: Namespace) -> int:
                 model = _fit(*data, take(offset, own), args)
                 if (index := asked.get(title)) is not None:
                     at = queries.iloc[index] if args.predict else data[0]
-                    added = _columns(
-                        model, at, take(new_offset, index), args.quantiles or list(y), band, args
-                    )
+                    added = new_columns(model, at, take(new_offset, index), labels, band, args)
                     parts.append(pd.DataFrame(added, index))
                 _report(title, model, len(own), args)
                 smooths.append((title, model, *data))
-    for title in [title for title in asked if title not in fitted]:
-        say(f"warning: {title}: {table.source} has no such rows, so those of {rows.source} are left empty")
-    if not parts:
-        raise ValueError("no group could be scored")
-    scored = pd.concat(parts).reindex(range(len(rows.cells)))
-    columns = {name: column.to_numpy() for name, column in scored.items()}
+    columns = by.joined(parts, [title for title in asked if title not in fitted], table, rows)
     with (
         working("writing"),
         whole(args.output) as output,
         whole(args.plot) as picture,
         whole(args.curve) as curve,
+        whole(args.save) as kept,
     ):
+        if kept:
+            models = {title: model for title, model, *_ in smooths}
+            saved.write(
+                kept, saved.Saved(models.get("", models), "smooth", predictors, table, labels, band), args
+            )
         if picture or curve:
             from . import pictures  # matplotlib is slow to load
 
@@ -166,7 +166,7 @@ def _model(args: Namespace) -> Model | None:
     return quantile(args.quantiles)
 
 
-def _columns(
+def new_columns(
     model: Any,
     X: pd.DataFrame,
     offset: dict[str, np.ndarray],

@@ -85,7 +85,8 @@ def read(path: str, options: Namespace, expected: Sequence[str], fitted: Table |
         source = path
         data = Path(path).read_bytes()
     if path == "-" or not Path(path).is_file():
-        _refuse_to_replace(source, data, options.output)
+        for output in options.output, vars(options).get("save"):
+            _refuse_to_replace(source, data, output)
     data = formats.unpacked(path, data)
     flags = [vars(options).get(flag) for flag in ("weights", "by", "exposure")]
     expected = [*expected, *filter(None, flags), *vars(options).get("groups", ())]

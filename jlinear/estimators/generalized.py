@@ -32,7 +32,7 @@ class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
     `fit` takes X (m, n) and y (m,). Then `coef_` is (n,), and `stderr_` is (n + 1,) with the intercept first.
 
     Args:
-        model: `jl.poisson` (the default), `jl.probit`, `jl.quantile(0.9)`, or any other `Model` but the perceptron.
+        model: `jl.poisson` (the default), `jl.quantile(0.9)`, or any other `Model` but the perceptron.
         fit_intercept: Whether to add a constant term, on which no prior bears.
         prior: A `Prior` on the coefficients, for ridge, the lasso or the elastic net.
         errors, lags, formula: As in `LinearRegression`. A loss that is no likelihood gets a sandwich.

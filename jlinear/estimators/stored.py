@@ -5,6 +5,7 @@ format, one step for each release, so no other module knows of an earlier one.
 
 - An option that a release lacked gets today's default. If that release behaved otherwise, its step says so.
 - An attribute that is added or changed needs a line in the last step.
+- A model file holds the same attributes. A new type among them needs a line in `saving/plain.py`.
 """
 
 import inspect

@@ -60,6 +60,18 @@ def variable_key(name: str) -> str:
     return f"_v{name.encode().hex()}_"
 
 
+def is_key(name: str) -> bool:
+    return bool(re.fullmatch(_KEY, name))
+
+
+def code_in(text: str, names: Sequence[str], scope: Mapping[str, Any]) -> list[str]:
+    """The pieces of Python in a formula, in terms of keys. Nothing is parsed or run."""
+    from formulaic.parser.algos.tokenize import tokenize
+
+    tokens = tokenize(_with_keys(text, names, scope)[0])
+    return [token.token for token in tokens if token.kind is token.Kind.PYTHON]
+
+
 def factors(terms: Any) -> list[str]:
     """The code of each factor of some terms."""
     return [factor.expr for term in terms for factor in term.factors]

@@ -61,7 +61,7 @@ def by_thinning(table: Table, start: Plane, basis: Array, level: Array, max_step
 
 
 def _size(rows: int, columns: int) -> int:
-    """Portnoy and Koenker's rule, with room to spare for few columns, so that one try nearly always serves."""
+    """Portnoy and Koenker's rule, with room to spare for few columns, so that one try mostly serves."""
     return int((rows * (columns + 4)) ** (2 / 3))
 
 

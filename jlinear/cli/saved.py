@@ -1,0 +1,71 @@
+"""What a model file holds for the command line, beside the estimator: how to read new rows and score them."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ..saving import archive
+from .predictors import Predictor
+from .tables import Table
+
+# The options that decide the new columns. A file sets these and no others, so it never names a path.
+_OPTIONS = {
+    "fit": ("model", "exposure", "band", "level"),
+    "smooth": ("x", "by", "exposure", "logistic", "add", "correct_bias", "band", "level"),
+}
+_MARKERS = "missing", "not_missing"
+
+
+class Saved(NamedTuple):
+    estimator: archive.Saved
+    command: str
+    predictors: dict[str, Predictor]
+    fitted: Table  # without its cells
+    labels: list[Any]  # the classes of `fit`, or the responses or levels of `smooth`
+    band: dict[str, Any]  # the arguments of a local band
+
+
+def write(path: Path, saved: Saved, args: Namespace) -> None:
+    predictors = {
+        key: {name: value for name, value in vars(predictor).items() if name != "fitted"}
+        for key, predictor in saved.predictors.items()
+    }
+    by = vars(args).get("by")
+    record = {
+        "command": saved.command,
+        "options": {name: vars(args)[name] for name in (*_OPTIONS[saved.command], *_MARKERS)},
+        "exact_groups": by is not None and saved.fitted.is_among(by, args.categorical),
+        "predictors": predictors,
+        "separator": saved.fitted.separator,
+        "decimal": saved.fitted.decimal,
+        "labels": saved.labels,
+        "band": saved.band,
+    }
+    path.write_bytes(archive.packed(saved.estimator, record))
+
+
+def read(path: str, given: Namespace) -> tuple[Saved, Namespace]:
+    """The file, and its options joined to those that were given."""
+    estimator, record = archive.read(path)
+    if record is None:
+        raise ValueError(
+            f"{path} was saved from Python, so it does not say how to read a table; open it with jl.load, or "
+            "fit it with --save"
+        )
+    fitted = Table(path, pd.DataFrame(), None, record["separator"], record["decimal"])
+    predictors = {key: Predictor(**fields, fitted=fitted) for key, fields in record["predictors"].items()}
+    saved = Saved(estimator, record["command"], predictors, fitted, record["labels"], record["band"])
+    args = _joined(given, record["options"], saved.command)
+    if record["exact_groups"]:
+        args.categorical = [*args.categorical, args.by]
+    return saved, args
+
+
+def _joined(given: Namespace, options: Mapping[str, Any], command: str) -> Namespace:
+    joined: dict[str, Any] = {"by": None} | {name: options[name] for name in _OPTIONS[command]}
+    joined |= {name: value for name, value in vars(given).items() if value is not None or name not in joined}
+    joined |= {name: [*options[name], *joined[name]] for name in _MARKERS}
+    return Namespace(**joined | {"predict": given.file})
