@@ -6,8 +6,8 @@ a status.
 
 import math
 import numbers
+from collections.abc import Collection
 from types import ModuleType
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -154,25 +154,25 @@ def reader(array: Numbers) -> ModuleType:
     return np
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
+def check_count(name: str, value: object, least: int = 1) -> None:
     """A setting is a whole number, and at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, at least {least}, but it is {value!r}")
 
 
-def check_choice(name: str, value: Any, choices: Any) -> None:
+def check_choice(name: str, value: object, choices: Collection) -> None:
     """A setting is one of its choices."""
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but it is {value!r}")
 
 
-def check_switch(name: str, value: Any) -> None:
+def check_switch(name: str, value: Numbers) -> None:
     """A setting is on or off. Text such as "no" would count as on."""
     if np.ndim(value) or value not in (False, True):
         raise ValueError(f"{name} must be True or False, but it is {value!r}")
 
 
-def positive_number(name: str, value: Any) -> float:
+def positive_number(name: str, value: Numbers) -> float:
     """A setting that must be one finite number above zero, known before compiling."""
     if isinstance(value, jax.core.Tracer):
         raise ValueError(f"{name} cannot be traced or differentiated; pass a Python number, static under jit")

@@ -6,7 +6,7 @@ only the branches that it takes.
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from .types import Numbers, PyTree
 State = TypeVar("State")
 
 
-def while_loop(going: Callable[[State], Any], advance: Callable[[State], State], state: State) -> State:
+def while_loop(going: Callable[[State], PyTree], advance: Callable[[State], State], state: State) -> State:
     """Apply `advance` for as long as `going` holds."""
     while not isinstance(again := going(state), jax.core.Tracer):
         if not again:
@@ -36,7 +36,7 @@ def while_loop(going: Callable[[State], Any], advance: Callable[[State], State],
 
 
 def repeat(
-    advance: Callable[[State], State], state: State, count: int, going: Callable[[State, State], Any]
+    advance: Callable[[State], State], state: State, count: int, going: Callable[[State, State], PyTree]
 ) -> State:
     """Apply `advance` this many times, in a way that has derivatives.
 
@@ -53,8 +53,8 @@ def repeat(
 
 
 def scan(
-    advance: Callable[[State, Any], tuple[State, Any]], state: State, items: PyTree
-) -> tuple[State, Any]:
+    advance: Callable[[State, PyTree], tuple[State, PyTree]], state: State, items: PyTree
+) -> tuple[State, PyTree]:
     """`lax.scan` over the rows of an array. Python drives it if that is NumPy's and nothing is traced."""
     if not (isinstance(items, np.ndarray) and is_concrete(state)):
         return jax.lax.scan(advance, state, items)
@@ -65,7 +65,7 @@ def scan(
     return state, jax.tree.map(lambda *parts: np.stack(parts), *results)
 
 
-def on_both(function: Callable[[Any], State], first: PyTree, second: PyTree) -> tuple[State, State]:
+def on_both(function: Callable[[PyTree], State], first: PyTree, second: PyTree) -> tuple[State, State]:
     """A function's results for two arrays. A trace holds the function once."""
     if not isinstance(first, jax.core.Tracer):
         return function(first), function(second)
@@ -105,7 +105,7 @@ def no_derivatives(reason: str, tree: State) -> State:
         return tree
 
     @same.defjvp
-    def refuse(primals: PyTree, tangents: PyTree) -> Any:
+    def refuse(primals: PyTree, tangents: PyTree) -> PyTree:
         raise NotImplementedError(reason)
 
     return same(tree)

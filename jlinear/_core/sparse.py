@@ -10,16 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .types import Numbers
+
 # A dense or sparse matrix, of NumPy, SciPy or JAX.
 Matrix: TypeAlias = Any
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> bool:
     """Whether it is a sparse matrix of SciPy, of JAX or of another library."""
     return hasattr(type(value), "todense")
 
 
-def is_scipy(value: Any) -> bool:
+def is_scipy(value: object) -> bool:
     """Whether it is a sparse matrix of SciPy."""
     if not is_sparse(value):
         return False
@@ -74,14 +76,14 @@ def to_jax(matrix: Matrix) -> Matrix:
     return sparse.BCOO((jnp.asarray(entries.data), jnp.asarray(indices)), shape=matrix.shape)
 
 
-def entries(matrix: Matrix) -> Any:
+def entries(matrix: Matrix) -> Numbers:
     """The entries that a dense or sparse matrix stores."""
     if is_sparse(matrix):
         return matrix.data
     return matrix
 
 
-def with_entries(matrix: Matrix, values: Any) -> Matrix:
+def with_entries(matrix: Matrix, values: Numbers) -> Matrix:
     """The matrix with other values in place of its `entries`. It shares their indices."""
     if not is_sparse(matrix):
         return values
@@ -98,7 +100,7 @@ def first_row_not_finite(matrix: Matrix) -> int | None:
     return min(stored.row[~np.isfinite(stored.data)].tolist(), default=None)
 
 
-def dense(matrix: Matrix) -> Any:
+def dense(matrix: Matrix) -> Numbers:
     """A matrix of NumPy or SciPy, as NumPy's."""
     if is_sparse(matrix):
         return matrix.toarray()

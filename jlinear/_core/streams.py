@@ -18,6 +18,7 @@ from .labels import check_indexes, check_labels, column_labels
 from .limits import memory_limit
 from .precision import check_digits, working_dtype
 from .sharding import AnyMesh, shard
+from .types import ColumnLike, PyTree, TableLike
 
 _FORMS = "(X, y), (X, y, weights) or (X, y, weights, offset)"
 # A memory-mapped array is an array like any other, up to this share of the limit on memory.
@@ -28,7 +29,7 @@ _MAPPED_ENTRIES = 2**22
 _AHEAD = 3
 
 
-def is_stream(X: Any, y: Any) -> bool:
+def is_stream(X: TableLike, y: ColumnLike) -> bool:
     """Whether X is to be read piece by piece: it is a large memory map, or a source that holds y too."""
     if isinstance(X, np.memmap):
         return X.nbytes > _MAPPED_SHARE * memory_limit()
@@ -61,7 +62,9 @@ class Stream:
         X_axes: tuple[int, ...] = (2,),
         y_axes: tuple[int, ...] = (1,),
     ) -> None:
-        self._check_y, self._progress, self._mesh = check_y, progress, mesh
+        self._check_y = check_y
+        self._progress = progress
+        self._mesh = mesh
         self._axes = Rows(X_axes, y_axes, (1,), (1,))
         self.count = self._passes = 0
         self._mapped = isinstance(rows.X, np.memmap)
@@ -89,7 +92,8 @@ class Stream:
     def __iter__(self) -> Iterator[Rows]:
         chunks, self._begun = self._begun or self._read(), None
         self._passes += 1
-        count, weighted = 0, False
+        count = 0
+        weighted = False
         extremes: dict[str, np.ndarray] = {}
         with tqdm(
             desc=f"pass {self._passes}",
@@ -132,9 +136,13 @@ class Stream:
 
     def _read(self) -> Iterator[tuple[str, Rows]]:
         """Each chunk that has rows, with its position in words."""
-        start, labels = 0, None
+        start = 0
+        labels = None
         for index, given in enumerate(self._source):
-            place = f"the rows from {start} on" if self._mapped else f"chunk {index}"
+            if self._mapped:
+                place = f"the rows from {start} on"
+            else:
+                place = f"chunk {index}"
             try:
                 if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
                     raise ValueError(f"y is missing, so X must be a source of chunks {_FORMS}")
@@ -175,13 +183,16 @@ class Stream:
         if chunk.weights is not None and chunk.weights.any():
             check_weights(chunk.weights)
 
-    def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
-        running: Any = None
+    def total(self, measure: Callable[..., Totals], *args: PyTree) -> Totals:
+        running: PyTree = None
         pending: collections.deque[Totals] = collections.deque()
         for piece in self.pieces():
             if len(pending) > _AHEAD:
                 jax.block_until_ready(pending.popleft())
-            rows = piece if self._mesh is None else shard(piece, self._mesh)
+            if self._mesh is None:
+                rows = piece
+            else:
+                rows = shard(piece, self._mesh)
             part = blocks.total_of(measure, self._mesh, rows, args)
             running = _include(blocks.nothing(part) if running is None else running, part)
             pending.append(part)
@@ -189,7 +200,9 @@ class Stream:
 
     def pieces(self, size: int | None = None, dtype: np.dtype | None = None) -> Iterator[Rows]:
         """One pass, in pieces of one shape and type. The last is padded with weightless rows."""
-        platform, columns, dtype = platforms.current(), self.first.X.size, dtype or self.dtype
+        platform = platforms.current()
+        columns = self.first.X.size
+        dtype = dtype or self.dtype
         size = size or min(
             8 * blocks.block_rows(columns, platform), max(2048, platform.piece_entries // columns)
         )

@@ -12,7 +12,7 @@ The loop is traced only when the program is lowered, so its sizes can suit the p
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -87,7 +87,7 @@ def _name_of_each_leaf(trees: dict) -> tuple[str, ...]:
     return tuple(path[0].key for path, _ in jax.tree.leaves_with_path(trees))
 
 
-def zeros(shapes: PyTree) -> Any:
+def zeros(shapes: PyTree) -> PyTree:
     """A pytree of zeros, from one of shapes and types."""
     return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
 
@@ -185,7 +185,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence, *, loop: _Loop) -> tuple[
     return _sweep.bind(*primals, loop=loop), _place(changes, real, carried)
 
 
-def _transpose(cotangents: Sequence, *operands: Any, loop: _Loop) -> list:
+def _transpose(cotangents: Sequence, *operands: PyTree, loop: _Loop) -> list:
     """The backward pass is the same walk again. It reads where the totals were, and adds into the inputs."""
     plan, inputs, totals = loop.split(operands)
     linear = [k for k, array in enumerate(inputs) if ad.is_undefined_primal(array)]

@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 
 from . import platforms
+from .types import PyTree
 
 # Python's own share of the work would keep more threads than this waiting.
 _MOST_THREADS = 8
@@ -27,7 +27,7 @@ def thread_count(*arrays: object) -> int:
     return min(usable_cores(), _MOST_THREADS)
 
 
-def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+def in_threads(function: Callable[[PyTree], PyTree], items: Sequence[PyTree]) -> Iterator[PyTree]:
     """`map(function, items)` for concrete values, several at a time on a CPU.
 
     The function must make no batched LAPACK call. Those wait for XLA's own threads, and so can deadlock.
@@ -39,7 +39,7 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator
     device = jax.default_device.value
     platform = platforms.assuming.value
 
-    def work(item: Any) -> Any:
+    def work(item: PyTree) -> PyTree:
         # These settings belong to a thread.
         with jax.enable_x64(wide), jax.default_device(device), platforms.assuming(platform):
             return jax.block_until_ready(function(item))
@@ -48,7 +48,7 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator
         yield from pool.map(work, items)
 
 
-def for_each(action: Callable[[Any], None], items: Sequence[Any]) -> None:
+def for_each(action: Callable[[PyTree], None], items: Sequence[PyTree]) -> None:
     """`in_threads`, for actions that each write their own part of an array."""
     for _ in in_threads(action, items):
         pass

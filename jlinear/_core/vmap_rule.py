@@ -6,7 +6,7 @@ rule serves every `vmap` that lies inside the innermost derivative.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +45,7 @@ def with_vmap_rule(function: Callable, shapes: Callable, rule: Callable) -> Call
             to leave the work to `vmap`.
     """
 
-    def call(*args: PyTree) -> Any:
+    def call(*args: PyTree) -> PyTree:
         leaves, arguments = jax.tree.flatten(args)
         results = jax.tree.structure(shapes(*args))
         description = _Call(function, shapes, rule, arguments, results, platforms.assuming.value)

@@ -68,8 +68,10 @@ class Tall(NamedTuple):
 
     @functools.partial(jax.jit, static_argnums=(0, 1))
     def draw(self, logistic: bool) -> tuple[Array, Array]:
-        rng, (first, second) = np.random.default_rng(0), jax.random.split(jax.random.key(0))
-        mixing, true = np.eye(COLUMNS) + 0.3 * rng.normal(size=(COLUMNS, COLUMNS)), rng.normal(size=COLUMNS)
+        rng = np.random.default_rng(0)
+        first, second = jax.random.split(jax.random.key(0))
+        mixing = np.eye(COLUMNS) + 0.3 * rng.normal(size=(COLUMNS, COLUMNS))
+        true = rng.normal(size=COLUMNS)
         X = jax.random.normal(first, (self.rows, COLUMNS), self.dtype) @ mixing.astype(self.dtype)
         z = X @ (true / np.linalg.norm(mixing @ true)).astype(self.dtype)
         noisy = z + (jax.random.logistic if logistic else jax.random.normal)(second, z.shape, self.dtype)
@@ -83,7 +85,12 @@ def distance_to_optimum(logistic: bool, X: Array, y: Array, found: Array) -> flo
     def sums(X: Array, y: Array, theta: Array) -> tuple[Array, Array]:
         design = jnp.column_stack([jnp.ones(len(X)), X.astype(float)])
         z = design @ theta
-        h, slope = (p := jax.nn.sigmoid(z), p * (1 - p)) if logistic else (z, jnp.ones_like(z))
+        if logistic:
+            h = (p := jax.nn.sigmoid(z))
+            slope = p * (1 - p)
+        else:
+            h = z
+            slope = jnp.ones_like(z)
         return (h - y.astype(float)) @ design, (design.T * slope[None]) @ design
 
     theta = np.asarray(found, float)
@@ -98,7 +105,8 @@ def distance_to_optimum(logistic: bool, X: Array, y: Array, found: Array) -> flo
 
 def tall(name: str, model: jl.Model, target: Target) -> Workload:
     def prepare(problem: Tall) -> Trial:
-        call, data = jax.jit(theta), jax.block_until_ready(problem.draw(model is jl.logistic))
+        call = jax.jit(theta)
+        data = jax.block_until_ready(problem.draw(model is jl.logistic))
         return Trial(
             lambda: call(model, *data), functools.partial(distance_to_optimum, model is jl.logistic, *data)
         )

@@ -36,7 +36,8 @@ def uniform(rows: int, queries: int, predictors: int, tau: float, dtype: np.dtyp
 def clustered(rows: int, queries: int, predictors: int, tau: float, dtype: np.dtype) -> LocalProblem:
     """Eight clusters of unequal size and width. Half of the checked queries lie anywhere, in the gaps too."""
     rng = np.random.default_rng(0)
-    centres, widths = rng.uniform(-1, 1, (8, predictors)), np.geomspace(0.005, 0.1, 8)[:, None]
+    centres = rng.uniform(-1, 1, (8, predictors))
+    widths = np.geomspace(0.005, 0.1, 8)[:, None]
     cluster = rng.choice(8, rows + queries, p=rng.dirichlet(np.ones(8)))
     X, at = np.split(centres[cluster] + widths[cluster] * rng.normal(size=(len(cluster), predictors)), [rows])
     at[:CHECKED:2] = rng.uniform(-1, 1, at[:CHECKED:2].shape)
@@ -57,7 +58,8 @@ def flops(problem: LocalProblem) -> float:
 
 def reference(problem: LocalProblem, weights: np.ndarray | float = 1.0) -> np.ndarray:
     """Gaussian local linear values at the first queries: float64, centred on each query, solved by SVD."""
-    X, y = problem.X.astype(float), problem.y.astype(float)
+    X = problem.X.astype(float)
+    y = problem.y.astype(float)
     values = []
     for query in problem.queries[:CHECKED]:
         offsets = X - query
@@ -71,8 +73,10 @@ def reference(problem: LocalProblem, weights: np.ndarray | float = 1.0) -> np.nd
 
 def span_reference(problem: LocalProblem) -> np.ndarray:
     """The same with the tricube kernel, where `tau` is the share of the rows in each neighbourhood."""
-    X, y = problem.X.astype(float), problem.y.astype(float)
-    last, values = int(problem.tau * len(X) + 1e-5) - 1, []
+    X = problem.X.astype(float)
+    y = problem.y.astype(float)
+    last = int(problem.tau * len(X) + 1e-5) - 1
+    values = []
     for query in problem.queries[:CHECKED]:
         distance = np.linalg.norm(X - query, axis=1)
         root = np.maximum(1 - (distance / np.partition(distance, last)[last]) ** 3, 0) ** 1.5

@@ -23,7 +23,8 @@ from .._core.versions import installed_version
 from .definitions import Workload
 
 # A first call this long is not repeated without need, and warm calls stop once they have taken that long.
-ENOUGH_SECONDS, WARM_SECONDS = 2.0, 10.0
+ENOUGH_SECONDS = 2.0
+WARM_SECONDS = 10.0
 
 
 class Failed(Exception):
@@ -122,9 +123,15 @@ def run_contender(job: Job, name: str, repeats: int) -> tuple[dict[str, Any], An
     answer = trial.answer(output)
     del output
     again = contender.compiles or first < ENOUGH_SECONDS
-    warm = best_time(trial.call, repeats, trial.clock) if again else first
+    if again:
+        warm = best_time(trial.call, repeats, trial.clock)
+    else:
+        warm = first
     megabytes = peak()
-    aside = best_time(trial.aside, repeats, trial.clock) if trial.aside else 0.0
+    if trial.aside:
+        aside = best_time(trial.aside, repeats, trial.clock)
+    else:
+        aside = 0.0
     on_device = (device.memory_stats() or {}).get("peak_bytes_in_use")
     figures = {
         # Compiling happens once however long the work is, so it is not scaled.
@@ -139,7 +146,8 @@ def run_contender(job: Job, name: str, repeats: int) -> tuple[dict[str, Any], An
 
 def run_reference(job: Job) -> tuple[Any, float, float]:
     """The independent answer, and the operations and bytes that the work needs."""
-    workload, problem = job.workload, job.problem()
+    workload = job.workload
+    problem = job.problem()
     return (
         workload.reference(problem) if workload.reference else None,
         workload.flops(problem) if workload.flops else 0.0,
@@ -150,13 +158,21 @@ def run_reference(job: Job) -> tuple[Any, float, float]:
 def describe_machine(dtype: str) -> dict[str, Any]:
     """The device, the versions, and the best rates for matrix products and for reading memory."""
     on_cpu = jax.default_backend() == "cpu"
-    n, length = (1024, 2**24) if on_cpu else (8192, 2**28)
-    square, long = jnp.ones((n, n), dtype), jnp.ones(length, dtype)
+    if on_cpu:
+        n = 1024
+        length = 2**24
+    else:
+        n = 8192
+        length = 2**28
+    square = jnp.ones((n, n), dtype)
+    long = jnp.ones(length, dtype)
     products = [lambda: jnp.matmul(square, square, precision="highest")]
     reads = [lambda: jnp.sum(long)]
     name = jax.devices()[0].device_kind
     if on_cpu:  # NumPy's BLAS may be the faster of the two, and then it sets the ceiling.
-        a, b, v = np.array(square), np.array(square), np.array(long)
+        a = np.array(square)
+        b = np.array(square)
+        v = np.array(long)
         products.append(lambda: a @ b)
         reads.append(lambda: v @ v)
         name = platform.machine()

@@ -50,16 +50,22 @@ def judge(target: Target, ours: Row, rows: list[Row]) -> list[Row]:
 
 
 def _figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
 
 
 def _seconds(value: float) -> str:
-    return f"{_figure(value)} s" if value >= 1 else f"{_figure(1e3 * value)} ms"
+    if value >= 1:
+        return f"{_figure(value)} s"
+    return f"{_figure(1e3 * value)} ms"
 
 
 def _cells(row: Row) -> list[str]:
     def cell(key: str, show: Any) -> str:
-        return "" if row.get(key) is None else show(row[key])
+        if row.get(key) is None:
+            return ""
+        return show(row[key])
 
     scale = row.get("extrapolated_by", 1)
     notes = [

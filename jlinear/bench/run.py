@@ -59,7 +59,9 @@ def run(
 
     def apart(function: Any, *args: Any, device: str) -> Any:
         # One stuck measurement may take only half of the time that is left.
-        seconds = None if deadline is None else max(0, deadline - time.monotonic()) / 2
+        seconds = None
+        if deadline is not None:
+            seconds = max(0, deadline - time.monotonic()) / 2
         return in_fresh_process(function, *args, device=device, seconds=seconds)
 
     reference = functools.cache(lambda job: apart(run_reference, job, device="cpu"))
@@ -89,7 +91,10 @@ def run(
                 row |= measure(job, contender, rank == 0)
             except Failed as error:
                 row["failed"] = f"failed: {error}"
-        outcome = f"{row['warm_s']:.4g} s" if "warm_s" in row else row.get("skipped", row.get("failed"))
+        if "warm_s" in row:
+            outcome = f"{row['warm_s']:.4g} s"
+        else:
+            outcome = row.get("skipped", row.get("failed"))
         print(f"{job.name}, {job.size:,}, {contender.name}: {outcome}", file=sys.stderr, flush=True)
         yield _so_far(jobs, entries)
 

@@ -30,7 +30,9 @@ def _design(X: np.ndarray) -> np.ndarray:
 
 
 def _batch_and_pairs() -> tuple[int, float]:
-    return (16, 3e7) if jax.default_backend() == "cpu" else (256, 5e9)
+    if jax.default_backend() == "cpu":
+        return (16, 3e7)
+    return (256, 5e9)
 
 
 def numpy_loop(problem: LocalProblem) -> Trial:
@@ -63,7 +65,10 @@ def pytorch(problem: LocalProblem) -> Trial:
     X, y, _, tau = problem
     batch, pairs = _batch_and_pairs()
     queries, scale = problem.first_queries(pairs)
-    device = "cpu" if jax.default_backend() == "cpu" else "cuda"
+    if jax.default_backend() == "cpu":
+        device = "cpu"
+    else:
+        device = "cuda"
 
     def call() -> np.ndarray:
         design, response, at = (torch.as_tensor(a, device=device) for a in (_design(X), y, queries))

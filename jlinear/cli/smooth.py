@@ -15,7 +15,7 @@ from ..estimators.local_logistic import LocalLogisticRegression
 from ..estimators.local_regression import LocalRegression
 from ..estimators.lowess import lowess
 from ..local.batches import take
-from ..local.selection import CRITERION_NAMES
+from ..local.criteria import CRITERION_NAMES
 from ..models.logistic import logistic
 from ..models.model import Model
 from ..models.poisson import poisson

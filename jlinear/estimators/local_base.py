@@ -12,6 +12,7 @@ from .._core.status import Status
 from ..local import selection
 from ..local.bands import undetermined
 from ..local.copies import Copies, find_copies
+from ..local.criteria import CRITERIA, Trial
 from ..local.generalized import LocalModel, Working
 from ..local.geometry import Points
 from ..local.regression import LocalFit, Regression
@@ -78,7 +79,7 @@ class LocalEstimator(Estimator):
 
     def _learn(self, X: np.ndarray, y: np.ndarray, weights: Any, criterion: str, **options: Any) -> None:
         """Keep the rows, and settle the neighbourhood."""
-        check_choice("criterion", criterion, selection.CRITERIA)
+        check_choice("criterion", criterion, CRITERIA)
         check_choice("scale", self.scale, ("auto", None, "std", "trimmed"))
         encoding = encoding_of(self)
         self._X = X
@@ -127,7 +128,7 @@ class LocalEstimator(Estimator):
         columns = [encoding.columns[j] for j in encoding.sources[distances.measured[distances.axes]]]
         return time_metric(columns, at, self._weights)
 
-    def _choose(self, name: str, choose: Callable[[selection.Trial], selection.Choice]) -> None:
+    def _choose(self, name: str, choose: Callable[[Trial], selection.Choice]) -> None:
         """Set `tau_` or `span_` by the criterion, which sees one of each row's copies."""
         setattr(self, f"{name}_", 1.0)
         smoother = self._smoother()
@@ -144,7 +145,7 @@ class LocalEstimator(Estimator):
                 if noise and name == "tau":  # A series has one predictor.
                     choose = selection.choose_tau
                 layout = distances.owners, not len(distances.coordinates)
-                choice = choose(selection.Trial.of(smoother, scale, y, weights, criterion, noise, *layout))
+                choice = choose(Trial.of(smoother, scale, y, weights, criterion, noise, *layout))
                 value = choice.value
                 if name == "tau" and self._metric is not None:
                     value = value * self._metric

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._core.status import Status
-from ..local.selection import CRITERION_NAMES
+from ..local.criteria import CRITERION_NAMES
 from ..models.quantile import Quantile
 from .boundary import encoding_of, feature_names
 from .local_advice import commonest_status

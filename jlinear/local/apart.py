@@ -29,7 +29,9 @@ def without_own_row(geometry: Geometry, queries: Queries, estimate: Estimate, ow
     """Take each query's own row out of its sums."""
     equations, error, centre, unit = estimate
     alone = jax.tree.map(lambda leaf: leaf[:, None], own._replace(weights=own.light, number=None))
-    part = _equations_of(geometry, alone, queries, queries.x.T if centre is None else centre, unit, 0)
+    if centre is None:
+        centre = queries.x.T
+    part = _equations_of(geometry, alone, queries, centre, unit, 0)
     rest = jax.tree.map(jnp.subtract, equations, part)
 
     # What is left of a huge y is rounding, which must not pass for the other rows' part.

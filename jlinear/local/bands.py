@@ -17,9 +17,11 @@ from .settings import MAX_TERMS
 from .smoother import Smoother
 from .uncertainty import Noise
 
-_PROBES, _FEWEST_DF = 12, 1.0
+_PROBES = 12
+_FEWEST_DF = 1.0
 _LEAST_SLACK = 0.1  # 1 − leverage counts as no less
-_FEWEST_STEPS, _MOST_STEPS = 512, 2**17
+_FEWEST_STEPS = 512
+_MOST_STEPS = 2**17
 
 
 class Band(NamedTuple):
@@ -58,8 +60,10 @@ def for_band(smoother: Smoother, correct_bias: bool, target: int, varying: bool)
     if not correct_bias:
         return smoother.for_term(target)
 
-    if not varying:
-        degree = max(degree, 2 if target else 1) + 1
+    if not varying and target:
+        degree = max(degree, 2) + 1
+    elif not varying:
+        degree = max(degree, 1) + 1
     terms = count_terms(smoother.points.x.shape[1], degree)
     if varying:
         terms *= count_terms(smoother.points.at.shape[1], drifting.DEGREE)
@@ -80,7 +84,9 @@ def undetermined(smoother: Smoother, weights: np.ndarray, points: Points, status
     found = status == Status.RANK_DEFICIENT
     if not found.any() or smoother.settings.drifts:  # That fit's status is for its target alone.
         return found
-    x, degree, target = smoother.points.x, smoother.settings.degree, smoother.geometry.target
+    x = smoother.points.x
+    degree = smoother.settings.degree
+    target = smoother.geometry.target
     extents = np.ptp(x, axis=0)
     slopes = np.random.default_rng(0).uniform(1, 2, len(extents)) / np.where(extents > 0, extents, 1)
     slopes = slopes.astype(x.dtype) / len(slopes)
@@ -114,8 +120,10 @@ def local_df(regression: Regression, points: Points, copies: np.ndarray) -> np.n
 
     Satterthwaite's are (Σ l²)² / Σ l⁴. For the weights of a local polynomial that is near 1 / Σ l².
     """
-    smoother, weights = regression.smoother.for_term(0), regression.weights
-    weights = weights if regression.robust is None else weights * regression.robust
+    smoother = regression.smoother.for_term(0)
+    weights = regression.weights
+    if regression.robust is not None:
+        weights = weights * regression.robust
     if smoother.settings.drifts:
         # Any coefficient rests on all the neighbours, as the fit at their mean does.
         mean = np.average(smoother.points.x, axis=0, weights=weights).astype(points.x.dtype)
@@ -134,7 +142,10 @@ def path_length(smoother: Smoother, weights: np.ndarray, points: Points) -> tupl
     of seeded noise projects them at random, which keeps a path's length on average.
     """
     line = points.x.shape[1] == 1 and points.coordinates is None
-    path = _range_of(smoother, points.x) if line else take(points, _tour(points.at / smoother.geometry.tau))
+    if line:
+        path = _range_of(smoother, points.x)
+    else:
+        path = take(points, _tour(points.at / smoother.geometry.tau))
     noise = np.empty((len(weights), _PROBES), weights.dtype)
     order = np.lexsort(smoother.points.at.T)  # The rows' own order then makes no difference.
     noise[order] = np.random.default_rng(0).standard_normal(noise.shape, np.float32)
@@ -142,16 +153,23 @@ def path_length(smoother: Smoother, weights: np.ndarray, points: Points) -> tupl
     found = smoother.fit(smoother.locate(path), noise, weights).coefficients[:, smoother.geometry.target]
     found = found[(sizes := np.linalg.norm(found, axis=1)) > 0] / sizes[sizes > 0, None]
     chords = np.linalg.norm(np.diff(found, axis=0), axis=1)
-    return float(2 * np.arcsin(np.minimum(chords / 2, 1)).sum()), math.inf if line else len(points.x)
+    length = float(2 * np.arcsin(np.minimum(chords / 2, 1)).sum())
+    if line:
+        return length, math.inf
+    return length, len(points.x)
 
 
 def _range_of(smoother: Smoother, x: np.ndarray) -> Points:
     """Steps of a small part of a bandwidth where the rows are, and even ones across any gap."""
-    rows, (low, high), settings = np.sort(smoother.points.x[:, 0]), (x.min(), x.max()), smoother.settings
+    rows = np.sort(smoother.points.x[:, 0])
+    low = x.min()
+    high = x.max()
+    settings = smoother.settings
     rows = rows[(rows >= low) & (rows <= high)]
-    widths = (
-        len(rows) / settings.neighbours if settings.neighbours else (high - low) / smoother.geometry.tau[0]
-    )
+    if settings.neighbours:
+        widths = len(rows) / settings.neighbours
+    else:
+        widths = (high - low) / smoother.geometry.tau[0]
     steps = int(np.clip(min(32 * widths, 4 * len(rows)), _FEWEST_STEPS, _MOST_STEPS)) // 2
     places = np.union1d(rows[:: len(rows) // steps + 1], np.linspace(low, high, steps, dtype=x.dtype))
     return Points(places[:, None], None)

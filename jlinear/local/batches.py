@@ -61,10 +61,15 @@ def padded(tree: Tree, mode: str = "edge") -> Tree:
             return leaf
         longer = np.empty((length, *leaf.shape[1:]), leaf.dtype)
         longer[: len(leaf)] = leaf
-        longer[len(leaf) :] = leaf[-1] if mode == "edge" else 0
+        if mode == "edge":
+            longer[len(leaf) :] = leaf[-1]
+        else:
+            longer[len(leaf) :] = 0
         return longer
 
-    return jax.tree.map(pad, tree) if is_concrete(tree) else tree
+    if is_concrete(tree):
+        return jax.tree.map(pad, tree)
+    return tree
 
 
 def over_all_rows(static: tuple[int, ...] = ()) -> Callable[[Callable], Callable]:
@@ -201,14 +206,20 @@ def _add_at(index: Array, total: Array, part: Array) -> Array:
 
 def _each_batch(size: Callable[[], int], name: str, order: Order, visit: Callable, totals: list) -> list:
     length = len(order.index)
-    count = np.int32(length) if order.taken is None else order.taken
+    if order.taken is None:
+        count = np.int32(length)
+    else:
+        count = order.taken
 
     def step(state: tuple[Array, list]) -> tuple[Array, list]:
         first, totals = state
         places = first + jnp.arange(size(), dtype=jnp.int32)
         real = places < count
         index = gather(order.index, jnp.minimum(places, count - 1))
-        written = index if size() == 1 else jnp.where(real, index, length)
+        if size() == 1:
+            written = index
+        else:
+            written = jnp.where(real, index, length)
         parts = {
             "shared": WHOLE,
             "batch": entries(index, inside=True),

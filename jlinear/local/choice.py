@@ -78,7 +78,10 @@ class Request:
         """The strategy for this many rows and columns."""
         q, d = queries.at.shape
         pairs = rows * q
-        sooner = 1 if traced else _SOONER_FROM_PYTHON
+        if traced:
+            sooner = 1
+        else:
+            sooner = _SOONER_FROM_PYTHON
         sorts = pairs >= MANY_PAIRS or not traced
 
         if self.method == "grid":
@@ -94,7 +97,9 @@ class Request:
         if self.method != "tiled" and _has_many_predictors(geometry, rows, columns):
             return Strategy(None, None, False, matrix_free=True)
 
-        repays = pairs >= (_GRID_OF_THREE_PAIRS if d == 3 else MANY_PAIRS // sooner)
+        repays = pairs >= MANY_PAIRS // sooner
+        if d == 3:
+            repays = pairs >= _GRID_OF_THREE_PAIRS
         if self.method == "auto" and repays and _fits_in_memory(geometry, columns, queries):
             if not _obstacle("grid", geometry, queries):
                 return Strategy(grid.prepare_if_it_repays, _SCATTERED, True)

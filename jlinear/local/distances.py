@@ -45,7 +45,10 @@ def expand(rows: Array, queries: Array, sharpness: Array, middle: Array) -> tupl
     far = float(jnp.finfo(rows.dtype).max) ** 0.24
     middle = jax.lax.stop_gradient(middle)[:, None]
     shared = sharpness.shape[1] == 1
-    unit = sharpness if shared else jax.lax.stop_gradient(sharpness.min(axis=1, keepdims=True))
+    if shared:
+        unit = sharpness
+    else:
+        unit = jax.lax.stop_gradient(sharpness.min(axis=1, keepdims=True))
     a = clipped((rows - middle) * unit, -far, far)
     b = clipped((queries - middle) * unit, -far, far)
     if shared:

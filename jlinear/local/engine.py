@@ -60,7 +60,9 @@ def fit_local(
         fit = _add_lines(problem, rows, queries, order, fit)
         order = Order.of(_doubtful(fit, wanted))
     fit = _add_exact(strategy, problem, InMemory(rows, None, tiles), queries, order, fit)
-    return fit if twin is None else take(fit, twin)
+    if twin is None:
+        return fit
+    return take(fit, twin)
 
 
 def _prepare(
@@ -125,7 +127,9 @@ def nothing(geometry: Geometry, rows: Sample, queries: Queries) -> Polynomials:
 
 def _doubtful(fit: Polynomials, wanted: Numbers | None) -> Numbers:
     doubtful = fit.status == DOUBTFUL
-    return doubtful if wanted is None else doubtful & wanted
+    if wanted is None:
+        return doubtful
+    return doubtful & wanted
 
 
 class _Arranged(NamedTuple):
@@ -217,7 +221,10 @@ def _add_exact(
     q, terms, responses = fit.coefficients.shape
     m = len(source.rows.x)
     is_small = strategy.tiling is None and not strategy.sorts
-    most = power_of_two(q) if is_small else EXACT_BATCH
+    if is_small:
+        most = power_of_two(q)
+    else:
+        most = EXACT_BATCH
 
     def size() -> int:
         platform = platforms.current()

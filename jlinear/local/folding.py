@@ -65,7 +65,9 @@ def _any(flags: object) -> bool:
 
 
 def _for_each_member(size: int, is_mapped: bool, leaf: Array) -> Array:
-    return leaf if is_mapped else jnp.broadcast_to(leaf, (size, *leaf.shape))
+    if is_mapped:
+        return leaf
+    return jnp.broadcast_to(leaf, (size, *leaf.shape))
 
 
 def _fold_queries(size: int, mapped: _Call, call: _Call) -> tuple[Polynomials, Polynomials]:
@@ -81,7 +83,9 @@ def _fold_queries(size: int, mapped: _Call, call: _Call) -> tuple[Polynomials, P
 
 def _fold_columns(size: int, mapped: _Call, call: _Call) -> tuple[Polynomials, Polynomials]:
     def fold(is_mapped: bool, columns: Array) -> Array:
-        return jax.lax.collapse(jnp.moveaxis(columns, 0, 1), 1, 3) if is_mapped else columns
+        if is_mapped:
+            return jax.lax.collapse(jnp.moveaxis(columns, 0, 1), 1, 3)
+        return columns
 
     def unfold(is_mapped: bool, leaf: Array) -> Array:
         if not is_mapped:

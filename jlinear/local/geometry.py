@@ -23,7 +23,9 @@ class Points(NamedTuple):
     @property
     def at(self) -> Numbers:
         """The coordinates in which distance is measured."""
-        return self.x if self.coordinates is None else self.coordinates
+        if self.coordinates is None:
+            return self.x
+        return self.coordinates
 
 
 class Sample(NamedTuple):
@@ -136,5 +138,7 @@ class Geometry:
 
 def sees(query: Numbers, row: Numbers, leave_out: bool, causal: bool) -> Array:
     if causal:
-        return jnp.less(row, query) if leave_out else jnp.less_equal(row, query)
+        if leave_out:
+            return jnp.less(row, query)
+        return jnp.less_equal(row, query)
     return jnp.not_equal(row, query)

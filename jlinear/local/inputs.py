@@ -10,6 +10,7 @@ from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, check_rows, check_weights
 from .._core.labels import check_indexes, check_labels, column_labels, row_labels
 from .._core.precision import Numbers, namespace, narrow, working_dtype
+from .._core.types import ColumnLike, PyTree, TableLike
 from ..models.linear import linear
 from ..models.model import Model
 from ..solvers.inputs import check_model, read_model
@@ -47,15 +48,20 @@ class Smoothing(NamedTuple):
     parameters: tuple[Numbers, ...] = ()  # of the kernel
 
 
-def columns(array: Any) -> Any:
+def columns(array: Numbers) -> Numbers:
     """An array with one axis as a single column."""
-    return array if array is None or array.ndim == 2 else array[:, None]
+    if array is None or array.ndim == 2:
+        return array
+    return array[:, None]
 
 
-def check_queries(queries: Any, predictors: int, name: str = "queries") -> Any:
+def check_queries(queries: TableLike, predictors: int, name: str = "queries") -> Numbers:
     """Queries as (q, d). A number, or d numbers for d > 1 predictors, is one query."""
     queries = as_array(name, queries, (0, 1, 2))
-    shaped = queries if queries.ndim == 2 else queries.reshape((-1, 1) if predictors == 1 else (1, -1))
+    if queries.ndim == 2:
+        shaped = queries
+    else:
+        shaped = queries.reshape((-1, 1) if predictors == 1 else (1, -1))
     if queries.size == 0:
         raise ValueError(f"{name} is empty: its shape is {queries.shape}")
     if shaped.shape[1] != predictors:
@@ -66,7 +72,11 @@ def check_queries(queries: Any, predictors: int, name: str = "queries") -> Any:
 
 def check_frames(X: object, y: object, weights: object, queries: object, at: object, paired: bool) -> None:
     """What is paired by position agrees in its labels. With `paired`, so do the rows and the queries."""
-    at, query_at = at if isinstance(at, tuple) and len(at) == 2 else (None, None)
+    if isinstance(at, tuple) and len(at) == 2:
+        at, query_at = at
+    else:
+        at = None
+        query_at = None
     check_indexes(X=X, y=y, weights=weights, queries=queries if paired else None, **{"coordinates[0]": at})
     check_indexes(queries=queries, **{"coordinates[1]": query_at})
     for name, asked, source, rows in (
@@ -77,9 +87,12 @@ def check_frames(X: object, y: object, weights: object, queries: object, at: obj
         check_labels(name, column_labels(asked) or row_labels(asked, known), known, source)
 
 
-def check_data(X: Any, y: Any, weights: Any, queries: Any, coordinates: Any) -> tuple[Data, Points]:
+def check_data(
+    X: TableLike, y: TableLike, weights: ColumnLike, queries: TableLike, coordinates: object
+) -> tuple[Data, Points]:
     """The rows and the queries. X and y are arrays already."""
-    weights = None if weights is None else as_array("weights", weights, (1,))
+    if weights is not None:
+        weights = as_array("weights", weights, (1,))
     at = query_at = None
     if coordinates is not None:
         if not isinstance(coordinates, tuple) or len(coordinates) != 2:
@@ -121,7 +134,7 @@ def read_local_model(model: Model, y: Numbers, offset: object, robust_passes: in
     return model
 
 
-def with_offset(data: Data, offset: Any) -> Data:
+def with_offset(data: Data, offset: ColumnLike) -> Data:
     """A model's rows, with their offsets as a second column of y."""
     offset = as_array("offset", offset, (1,))
     check_rows(data.y, offset=offset)
@@ -131,17 +144,19 @@ def with_offset(data: Data, offset: Any) -> Data:
     return data._replace(y=namespace(both).column_stack(both))
 
 
-def origin_of(rows: Any, dtype: np.dtype) -> Any:
+def origin_of(rows: Numbers, dtype: np.dtype) -> Numbers:
     """What to subtract from columns so that narrowing keeps their variation, or None if nothing."""
     if isinstance(rows, jax.Array) and rows.dtype.kind == "i":
         return response_level(rows.min(axis=0), rows.max(axis=0)).astype(dtype)
     if not isinstance(rows, np.ndarray) or (np.can_cast(rows.dtype, dtype) and rows.dtype.kind == "f"):
         return None
     origin = response_level(rows.min(axis=0), rows.max(axis=0)).astype(dtype)
-    return origin if origin.any() else None
+    if origin.any():
+        return origin
+    return None
 
 
-def shift(array: Any, origin: Any, dtype: np.dtype) -> Any:
+def shift(array: Numbers, origin: Any, dtype: np.dtype) -> Numbers:
     """An array less an origin, in the working type. Host data and integers are shifted before they narrow."""
     if array is None:
         return None
@@ -150,7 +165,9 @@ def shift(array: Any, origin: Any, dtype: np.dtype) -> Any:
         # The second term is zero, unless the origin is no whole number of this type.
         return (array - whole).astype(dtype) + (whole.astype(dtype) - origin[None, :])
     if not isinstance(array, np.ndarray) or isinstance(origin, jax.Array):
-        return array.astype(dtype) if origin is None else array.astype(dtype) - origin[None, :]
+        if origin is None:
+            return array.astype(dtype)
+        return array.astype(dtype) - origin[None, :]
     if origin is not None:  # The long double holds every int64, such as a time in nanoseconds.
         array = array.astype(float if array.dtype.kind == "f" else np.longdouble) - origin
     return array.astype(dtype, copy=False)
@@ -168,7 +185,9 @@ def convert(data: Data, queries: Points, dtype: np.dtype) -> tuple[Data, Points]
     return Data(points, y, weights), queries
 
 
-def check_asked(points: Points, x: Numbers, tau: Any, ridge: Any, dtype: np.dtype) -> tuple[Asked, Smoothing]:
+def check_asked(
+    points: Points, x: Numbers, tau: TableLike, ridge: TableLike, dtype: np.dtype
+) -> tuple[Asked, Smoothing]:
     """The queries and the smoothing, in the working type. A τ for each query becomes its radius."""
     radius = None
     if tau is not None:
@@ -208,6 +227,6 @@ def is_blurred(data: Data, given: Numbers, asked: Asked, tau: Numbers | None, se
     return bool(np.any(moved & (radius > 0)))
 
 
-def to_host(tree: Any) -> Any:
+def to_host(tree: PyTree) -> Numbers:
     """Concrete arrays as NumPy arrays. On a CPU nothing is copied."""
     return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jnp.ndarray) else leaf, tree)

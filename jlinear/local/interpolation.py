@@ -84,7 +84,8 @@ def along_a_line(fit: Fitters, geometry: Geometry, queries: Queries, zeros: Fits
         if fit.nodes is fit.checks:
             # One call keeps a traced program small.
             found = fit.nodes(*fetched(_joined(nodes, checks, tried)))
-            at_nodes, at_checks = take(found, slice(len(nodes.x))), take(found, slice(len(nodes.x), None))
+            at_nodes = take(found, slice(len(nodes.x)))
+            at_checks = take(found, slice(len(nodes.x), None))
         else:
             at_nodes = fit.nodes(nodes, tried.repeat(len(nodes.x) // len(tried)))
             at_checks = fit.checks(checks, tried.repeat(_CHECKS))
@@ -106,7 +107,9 @@ def _read_size() -> int:
 
 
 def _across(queries: Queries) -> int:
-    return 1 if queries.radius is None else _ACROSS
+    if queries.radius is None:
+        return 1
+    return _ACROSS
 
 
 def _log_radius(queries: Queries) -> Array:
@@ -132,12 +135,14 @@ def _plan(
 ) -> tuple[_Stretches, Array, Queries, Queries]:
     """The stretches of `size` queries, which of them are worth trying, and their nodes and checks."""
     geometry, queries = jax.lax.stop_gradient((geometry, queries))
-    q, dtype = len(pending), queries.x.dtype
+    q = len(pending)
+    dtype = queries.x.dtype
     count = -(-q // shortest)
     number = jnp.arange(count, dtype=jnp.int32)
     first = size * jnp.minimum(number, (q - 1) // size)
     length = jnp.minimum(size, q - first)
-    start, end = take(queries, first), take(queries, first + length - 1)
+    start = take(queries, first)
+    end = take(queries, first + length - 1)
 
     half = (end.x - start.x)[:, 0] / 2
     rise = _log_radius(end) - _log_radius(start)
@@ -147,18 +152,25 @@ def _plan(
     )
     stretch = jnp.arange(q, dtype=jnp.int32) // size
     _, off = take(trend, stretch).places(queries)
-    below, above = (0 * ones).at[stretch].min(off), (0 * ones).at[stretch].max(off)
+    below = (0 * ones).at[stretch].min(off)
+    above = (0 * ones).at[stretch].max(off)
     # Nodes that lay closer than this would give a derivative in the radius few digits.
     spread = jnp.maximum((above - below) / 2, jnp.finfo(dtype).eps ** 0.25)
     stretches = trend._replace(level=trend.level + (above + below) / 2, spread=spread)
 
     narrowest = geometry.tau[0] * jnp.exp(trend.level - jnp.abs(trend.slope) + below)
-    reach = 4.0 if geometry.kernel.separable else 0.5 * min(geometry.kernel.support, 4)  # in bandwidths
+    # in bandwidths
+    if geometry.kernel.separable:
+        reach = 4.0
+    else:
+        reach = 0.5 * min(geometry.kernel.support, 4)
     tried = (number == first // size) & take(pending, first) & (half > 0) & (2 * half <= reach * narrowest)
 
     t, s = (axis.ravel().astype(dtype)[None] for axis in np.meshgrid(*_nodes(queries), indexing="ij"))
     middle, half, level, slope, spread = (leaf[:, None] for leaf in stretches)
-    radius = None if queries.radius is None else jnp.exp(level + slope * t + spread * s).reshape(-1, 1)
+    radius = None
+    if queries.radius is not None:
+        radius = jnp.exp(level + slope * t + spread * s).reshape(-1, 1)
     nodes = Queries((middle + half * t).reshape(-1, 1), None, radius)
     checked = first[:, None] + (length[:, None] - 1) * np.arange(_CHECKS, dtype=np.int32)[None] // (
         _CHECKS - 1
@@ -181,7 +193,8 @@ def _judge(
     geometry: Geometry, stretches: _Stretches, checks: Queries, at_nodes: Fits, at_checks: Fits, tried: Array
 ) -> tuple[Fits, Array]:
     """Each stretch's Chebyshev series (along, across, terms, columns) and status, and whether it passes."""
-    count, dtype = len(tried), checks.x.dtype
+    count = len(tried)
+    dtype = checks.x.dtype
     at_nodes = split(at_nodes, len(at_nodes.status) // count)
     status = at_nodes.status[:, 0]
     statuses = jnp.hstack([at_nodes.status, split(at_checks.status, _CHECKS)])

@@ -116,7 +116,9 @@ class Kernel:
         if self.is_traced and self.support < math.inf:
             at_edge = self._formula(jnp.asarray(self.support**2, u2.dtype))
             return u2 <= self.support**2 * jnp.where(at_edge < _WEIGHTLESS, 1 - slack, 1 + slack)
-        return u2 <= self.support**2 * (1 - slack if self.weightless_edge else 1 + slack)
+        if self.weightless_edge:
+            return u2 <= self.support**2 * (1 - slack)
+        return u2 <= self.support**2 * (1 + slack)
 
     def peak(self, dtype: np.dtype) -> float | Array:
         """The weight at the query."""
@@ -146,7 +148,9 @@ class Kernel:
         if self.weight is None:
             u = safe_sqrt(u2)
             return functools.reduce(lambda value, c: value * u + c, (self.polynomial or ())[::-1], 0 * u)
-        return jnp.asarray(self.weight(u2 if self.squared else safe_sqrt(u2)), u2.dtype)
+        if self.squared:
+            return jnp.asarray(self.weight(u2), u2.dtype)
+        return jnp.asarray(self.weight(safe_sqrt(u2)), u2.dtype)
 
 
 @functools.lru_cache
@@ -229,7 +233,10 @@ def find_kernel(kernel: str | Kernel | Callable[[Array], Array]) -> Kernel:
     if not isinstance(kernel, Kernel) and not callable(kernel):
         check_choice("kernel", kernel, tuple(KERNELS))
         return KERNELS[kernel]
-    kernel = dataclasses.replace(kernel) if isinstance(kernel, Kernel) else Kernel(kernel)
+    if isinstance(kernel, Kernel):
+        kernel = dataclasses.replace(kernel)
+    else:
+        kernel = Kernel(kernel)
     try:
         traced = trace(lambda u2: jax.jvp(kernel._formula, (u2,), (u2,)), np.ones(1))
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):

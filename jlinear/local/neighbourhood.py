@@ -77,7 +77,9 @@ def sum_nearby(
 
 
 def _rate(geometry: Geometry) -> float:
-    return geometry.kernel.rate(geometry.tau.dtype) if geometry.kernel.separable else 0.0
+    if geometry.kernel.separable:
+        return geometry.kernel.rate(geometry.tau.dtype)
+    return 0.0
 
 
 def _capped_exp(exponent: Array) -> Array:
@@ -99,14 +101,19 @@ def _walks(tiles: Tiles | None) -> bool:
 @jit
 def _search(geometry: Geometry, rows: Sample, tiles: Tiles | None, query: Queries, real: Array) -> Heaviest:
     """Try the tiles, most promising first, until none can hold a much heavier row."""
-    x, at, query_at = rows.x, rows.at, query.at
+    x = rows.x
+    at = rows.at
+    query_at = query.at
     geometry, rows, query = jax.lax.stop_gradient((geometry, rows, query))
     kernel = geometry.kernel
 
     def heaviest_of(part: Sample) -> tuple[Array, Array]:
         u2, seen = _distances(geometry, part, query)
         seen &= u2 < jnp.finfo(x.dtype).max ** 0.899  # Where distances are capped, none is the nearest.
-        log_kernel = -_rate(geometry) / 2 * u2 if kernel.separable else jnp.log(kernel.of_square(u2))
+        if kernel.separable:
+            log_kernel = -_rate(geometry) / 2 * u2
+        else:
+            log_kernel = jnp.log(kernel.of_square(u2))
         log_weights = jnp.where(seen, jnp.log(part.weights) + log_kernel, -jnp.inf)
         best = jax.lax.argmax(log_weights, 0, jnp.int32)
         return take(log_weights, best), best

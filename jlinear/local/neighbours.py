@@ -30,20 +30,27 @@ def kth_distance(
     m, e = rows.shape
     whole = not (geometry.causal or geometry.axes)
     if whole and e == 1:
-        at = queries.at[:, 0], queries.number if geometry.leave_out else None
+        left_out = None
+        if geometry.leave_out:
+            left_out = queries.number
+        at = queries.at[:, 0], left_out
         return _on_a_line(at, padded(rows[:, 0]), np.int32(m), np.int32(k)) / geometry.tau[0]
     on_cpu = is_concrete(rows, queries, geometry) and platforms.current().name == "cpu"
     if whole and on_cpu and not geometry.leave_out:
         return _by_selection(rows, queries.at, 1 / geometry.tau, k)
 
     q = len(queries.x)
-    each = queries, k if geometry.causal else None
+    if geometry.causal:
+        each = queries, k
+        shared: tuple = geometry, rows, number, None
+    else:
+        each = queries, None
+        shared = geometry, rows, number, np.int32(k)
     radii = empty_totals(jax.ShapeDtypeStruct((q,), rows.dtype), rows, queries, geometry)
 
     def size() -> int:
         return max(1, min(platforms.current().room // power_of_two(8 * m), power_of_two(q)))
 
-    shared = geometry, rows, number, None if geometry.causal else np.int32(k)
     return in_batches(_by_bisection, shared, each, size, radii, threads=True)
 
 
@@ -78,7 +85,8 @@ def _by_selection(rows: np.ndarray, queries: np.ndarray, metric: np.ndarray, k: 
         kth = KDTree((rows - origin) * metric).query((queries - origin) * metric, [k], workers=-1)[1][:, 0]
         return np.linalg.norm((rows[kth] - queries) * metric, axis=1)
 
-    rows64, weights = rows.astype(float), metric.astype(float) ** 2
+    rows64 = rows.astype(float)
+    weights = metric.astype(float) ** 2
 
     def distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
         return distance.cdist(points, others, "euclidean", w=weights)
@@ -106,7 +114,8 @@ def _by_bisection(shared: tuple, batch: tuple[Queries, Array | None], real: Arra
     """Find the k-th smallest square bit by bit: floats above zero sort as their bits do."""
     geometry, rows, number, k = shared
     queries, own_k = batch
-    k = own_k if k is None else k
+    if k is None:
+        k = own_k
     axes = geometry.axes
     squares = plain_distances(rows.T, queries.at.T, geometry.sharpness(queries).T)
     if number is not None:
@@ -126,6 +135,7 @@ def _by_bisection(shared: tuple, batch: tuple[Queries, Array | None], real: Arra
     # XLA may work the squares out again, and round them differently.
     hit = jnp.abs(squares - square[None, :]) <= 16 * jnp.finfo(square.dtype).eps * square[None, :]
     hit &= jnp.isfinite(square)[None, :]
-    total, count = jnp.sum(jnp.where(hit, squares, 0), axis=0), jnp.sum(hit, axis=0, dtype=squares.dtype)
+    total = jnp.sum(jnp.where(hit, squares, 0), axis=0)
+    count = jnp.sum(hit, axis=0, dtype=squares.dtype)
     mean = jax.lax.psum(total, axes) / jnp.maximum(jax.lax.psum(count, axes), 1)
     return safe_sqrt(jnp.where(jnp.isfinite(square), square, 0) + (mean - jax.lax.stop_gradient(mean)))

@@ -22,14 +22,23 @@ def spatial_order(points: Array, tau: Array, wanted: Array | None, tile: int, en
     """
     points, tau = jax.lax.stop_gradient((points, tau))
     n, d = points.shape
-    start = Order(jnp.arange(n, dtype=jnp.int32)) if wanted is None else Order(*where_set(wanted))
+    if wanted is None:
+        start = Order(jnp.arange(n, dtype=jnp.int32))
+    else:
+        start = Order(*where_set(wanted))
     if n <= tile:
         return start
     if d == 1:
-        keys = points[:, 0] if wanted is None else jnp.where(wanted, points[:, 0], jnp.inf)
+        if wanted is None:
+            keys = points[:, 0]
+        else:
+            keys = jnp.where(wanted, points[:, 0], jnp.inf)
         return start._replace(index=order_of(keys))
 
-    count = np.int32(n) if start.taken is None else start.taken
+    if start.taken is None:
+        count = np.int32(n)
+    else:
+        count = start.taken
     places = jnp.arange(n, dtype=jnp.int32)
     most_groups = -(-n // (_FAN * tile))
 

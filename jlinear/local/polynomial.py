@@ -96,7 +96,10 @@ def recentre(coefficients: Array, shift: Array, degree: int) -> Array:
     ways, lost = _binomials(len(shift), degree)
     shifts = monomials(shift, degree)
     # The terms of the highest degree stay as they are.
-    changed = count_terms(len(shift), degree - 1) if degree else 0
+    if degree:
+        changed = count_terms(len(shift), degree - 1)
+    else:
+        changed = 0
     moved = []
     for i in range(changed):
         (j,) = np.nonzero(ways[i])

@@ -79,7 +79,10 @@ def describe(coefficients: Numbers, status: Numbers, x: Numbers | None, d: int, 
 @for_each_row(static=(1, 2))
 def _describe(queries: tuple, d: int, degree: int) -> LocalFit:
     coefficients, status, x, variance, size, scale = queries
-    slope = coefficients[:, 1 : 1 + d] if degree else jnp.repeat(0 * coefficients, d, axis=1)
+    if degree:
+        slope = coefficients[:, 1 : 1 + d]
+    else:
+        slope = jnp.repeat(0 * coefficients, d, axis=1)
     theta = None
     if x is not None:
         theta = polynomial.recentre(coefficients.swapaxes(0, 1), -x.T[:, :, None], degree).swapaxes(0, 1)
@@ -141,7 +144,10 @@ class Regression(NamedTuple):
         """
         smoother = self.smoother
         located = smoother.locate(queries)
-        weights = self.weights if self.robust is None else self.weights * self.robust
+        if self.robust is None:
+            weights = self.weights
+        else:
+            weights = self.weights * self.robust
         columns = scale = None
         if variance:
             noise = noise or self.noise()

@@ -57,7 +57,10 @@ class Passes:
         self.weights = weights
         self.alone = alone
         self.scales = _measure((y[:, 0], weights))
-        self.y = y.clip(self.scales.low, self.scales.high) if alone is None else y
+        if alone is None:
+            self.y = y.clip(self.scales.low, self.scales.high)
+        else:
+            self.y = y
         self.known: dict[bytes, _Residuals] = {}
 
     def run(self, robust: Numbers) -> Numbers:
@@ -97,7 +100,9 @@ class Passes:
 
     def _residuals(self, robust: Numbers) -> _Residuals:
         """The fit at the rows themselves. Python makes each such fit once."""
-        key = robust.tobytes() if isinstance(robust, np.ndarray) else None
+        key = None
+        if isinstance(robust, np.ndarray):
+            key = robust.tobytes()
         if key in self.known:
             return self.known[key]
         weights = self.weights * robust
@@ -112,7 +117,9 @@ class Passes:
 def residuals(y: Array, fit: Polynomials, alone: Array | None = None) -> Array:
     """y less its fit at each row. A row without neighbours is fitted by `alone`, or else by itself."""
     empty = (fit.status == Status.NO_NEIGHBOURS.value)[:, None]
-    return y - jnp.where(empty, y if alone is None else alone, fit.coefficients[:, 0])
+    if alone is None:
+        alone = y
+    return y - jnp.where(empty, alone, fit.coefficients[:, 0])
 
 
 @for_each_row()
@@ -140,7 +147,10 @@ def _reweigh(rows: tuple[Array, Array, Array], scales: _Scales, as_lowess: bool)
     cutoff = _CUTOFF * median(size, weights)
     # Once most rows are fitted exactly, further weights would be set by rounding alone. One huge y sets
     # off lowess's test of that, so elsewhere no row counts for more than y's spread.
-    counted = size if as_lowess else jnp.minimum(size, scales.spread)
+    if as_lowess:
+        counted = size
+    else:
+        counted = jnp.minimum(size, scales.spread)
     is_exact = cutoff <= jnp.maximum(1e-7 * jnp.mean(counted, where=weights > 0), scales.rounding)
     cutoff = jnp.where(is_exact, 1, cutoff)
     ratio = jnp.minimum(size, cutoff) / cutoff

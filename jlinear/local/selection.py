@@ -1,37 +1,20 @@
-"""Choosing τ or the span by a criterion that needs one fit, and no refits, for each candidate."""
+"""The search for the τ or the span that a criterion favours."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
-from .._core.precision import Numbers
-from .._core.status import Status
-from .batches import take
-from .choice import Columns, Request
-from .geometry import Points, Queries
+from .criteria import Score, Trial
+from .geometry import Points
 from .polynomial import count_terms
-from .serial import Series
-from .settings import Settings, column_scales
-from .smoother import Smoother
+from .settings import column_scales
 
-CRITERION_NAMES = {
-    "loo": "leave-one-out",
-    "gcv": "GCV",
-    "aicc": "AICc",
-    "correlated": "Cp for correlated noise",
-}
-CRITERIA = ("auto", *CRITERION_NAMES)
-# Beyond this many rows, the choice is made on a sample. The first is for data that a fast method can take.
-SAMPLE_ROWS = {"fast": 2**16, "direct": 2**12}
 _STEP = math.log(1.5)
 # A bandwidth of this many times a column's range gives all its values the same weight, to six digits.
 _FLAT = 1e3
-# A cubic removes little of a parabola's bias, so a band around a parabola is also given less bandwidth.
-_UNDERSMOOTH = 0.7
 _DIFFERENCE = 1e-6  # in log τ. The criterion has about eleven digits, so its slope gets five.
 
 
@@ -56,147 +39,6 @@ class Choice(NamedTuple):
     end: str | None  # "smallest" or "largest", if the best candidate was that
     for_band: float  # the smoothing of a bias-corrected band, over `value`
     irrelevant: np.ndarray | None = None
-
-
-class Score(NamedTuple):
-    """How one candidate fared."""
-
-    log: Numbers  # the logarithm of the criterion, or AICc itself
-    leverage: Numbers  # the mean
-    losses: Numbers  # each row's part of the leave-one-out error
-
-
-def _judge(
-    criterion: str,
-    y: Numbers,
-    weights: Numbers,
-    errors: Numbers,
-    leverage: Numbers,
-    gained: Numbers = 0.0,
-) -> Score:
-    """The criterion, from the fit at the rows. With several responses, it is their geometric mean.
-
-    `gained` is what Mallows's Cp adds to each response's mean square.
-    """
-    n = len(y)
-    w = weights[:, None]
-    leverage = leverage[:, None]
-    # Leaving a row out divides its residual by 1 − Lᵢᵢ. A row that fits itself is judged by the mean.
-    alone, df = leverage > 1 - 1e-7, leverage.sum()
-    left_out = np.where(alone, y - np.mean(w * y, axis=0)[None], errors / np.where(alone, 1, 1 - leverage))
-    # Below this, errors are rounding, and all candidates tie.
-    floor = 1e-22 * np.var(y, axis=0) + 1e-30 * np.mean(y**2, axis=0) + 1e-300
-    squares = w * (left_out if criterion == "loo" else errors) ** 2
-    usable = (20 * alone.sum() <= n) & (df < (n - 2 if criterion == "aicc" else n))
-    log, df = np.log(np.maximum(squares.mean(axis=0) + gained, floor)).mean(), np.where(usable, df, 0)
-    if criterion == "gcv":
-        log -= 2 * np.log(1 - df / n)
-    elif criterion == "aicc":
-        log += 1 + 2 * (df + 1) / np.where(usable, n - df - 2, 1)
-    return Score(
-        np.where(usable, log, np.inf), leverage.mean(), np.sum(w * left_out**2 / floor[None], axis=1)
-    )
-
-
-class Trial(NamedTuple):
-    """The rows on which candidates are scored."""
-
-    points: Points
-    scale: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray
-    settings: Settings
-    criterion: str
-    shrink: float  # the best bandwidth for all the rows, over the best for these
-    noise: Sequence[Series]  # for the correlated criterion
-    owners: np.ndarray  # for each coordinate, the column that it measures; a category has several
-    in_predictors: bool  # whether those columns are the predictors
-
-    @classmethod
-    def of(
-        cls,
-        whole: Smoother,
-        scale: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-        criterion: str,
-        noise: Sequence[Series],
-        owners: np.ndarray,
-        in_predictors: bool,
-    ) -> "Trial":
-        """The rows that have weight, or a seeded sample of them, in float64."""
-        rows, settings, axes = np.flatnonzero(weights), whole.settings, owners.max() + 1
-        count, most = len(rows), min(len(rows), SAMPLE_ROWS["fast"])
-        like = Queries(*take(whole.points, rows[:most]))._replace(
-            radius=rows[:most, None] if settings.span else None
-        )
-        strategy = Request(settings.method, False).strategy(
-            whole.geometry, most, Columns(y.shape[1], 0), like, traced=False
-        )
-        # In three dimensions, even the grid is too slow to score that many rows dozens of times.
-        most = most if strategy.fast and axes < 3 else SAMPLE_ROWS["direct"]
-        if count > most and criterion != "correlated":  # A sample would break up the runs of noise.
-            rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-        points, y, weights = jax.tree.map(lambda a: a[rows].astype(float), (whole.points, y, weights))
-        # Squared bias grows as τ⁴, or τ⁸ at degree 2, and variance falls as 1 / (n τᵈ).
-        shrink = (len(rows) / count) ** (1 / (axes + (8 if settings.degree == 2 else 4)))
-        if not noise:  # Correlated noise was measured in the weights' own unit.
-            weights = weights / weights.mean()
-        scale = scale.astype(float)
-        return cls(points, scale, y, weights, settings, criterion, shrink, noise, owners, in_predictors)
-
-    @property
-    def undersmooth(self) -> float:
-        """A bias-corrected band's bandwidth over the fit's, at most."""
-        return _UNDERSMOOTH if self.settings.degree == 2 else 1.0
-
-    @property
-    def least_df(self) -> float:
-        """The fewest degrees of freedom of the fit behind a bias-corrected band.
-
-        A criterion smooths away a bump that the data hardly show, and no correction brings it back. So a
-        band keeps the detail that a curve of ordinary roughness would be given, which grows as n^(1/5).
-        """
-        return (self.points.x.shape[1] + 1) * len(self.y) ** 0.2
-
-    def bulk(self) -> np.ndarray:
-        """The coordinates in the units of τ, with any gap closed that dwarfs the rest."""
-        closed = np.empty_like(self.points.at)
-        for column, values in zip(closed.T, self.points.at.T, strict=True):
-            order = np.argsort(values)
-            gaps = np.diff(values[order], prepend=values.min())
-            sizes = np.sort(gaps[gaps > 0])
-            huge = sizes[1:][
-                (sizes[1:] > 100 * np.cumsum(sizes)[:-1]) & (np.arange(1, len(sizes)) > len(sizes) / 2)
-            ]
-            column[order] = np.cumsum(np.where(gaps < huge.min(initial=np.inf), gaps, 0))
-        return closed / self.scale
-
-    def score(self, tau: Numbers = None, span: float | None = None) -> Score:
-        """The criterion for a fixed τ or a span."""
-        settings = self.settings if span is None else self.settings.with_span(span, *self.points.x.shape)
-        smoother = Smoother.of(self.points, settings, self.scale, tau)
-        fit = smoother.fit(smoother.locate(self.points), self.y, self.weights)
-        empty = fit.status == Status.NO_NEIGHBOURS
-        errors = np.where(empty[:, None], 0, self.y - fit.coefficients[:, 0])
-        leverage = self.weights * fit.influence[:, 0] * settings.kernel.peak(self.y.dtype)
-        return _judge(self.criterion, self.y, self.weights, errors, leverage, self._gained(leverage))
-
-    def _gained(self, leverage: np.ndarray) -> np.ndarray | float:
-        """Mallows's Cp: a fit's mean square falls short by twice the noise that it lets through."""
-        if not self.noise:
-            return 0.0
-        x = self.points.x[:, 0]
-        return np.array([2 * np.mean(leverage * series.powers(x, leverage)[0]) for series in self.noise])
-
-    def curve(self, parameter: str, logs: dict[float, float], best: float, factor: float) -> Curve:
-        """Scores by the logarithm of their candidate, as a user sees them."""
-        candidates, scores = np.array(sorted(logs.items())).T
-        scores = scores if self.criterion == "aicc" else np.exp(scores)
-        values = factor * np.exp(candidates)
-        # The winner is read from the candidates, since a second exp may differ in its last bit.
-        winner = float(values[np.searchsorted(candidates, best)])
-        return Curve(parameter, self.criterion, values, scores, winner)
 
 
 def choose_tau(trial: Trial) -> Choice:
@@ -226,7 +68,10 @@ def _choose_one(trial: Trial, name: str, low: float, high: float, tolerance: flo
 
     logs, best, end = _search(score, tolerance, low, high)
     shrink = trial.shrink**power
-    curve = trial.curve(name, logs, best, 1.0 if end == "largest" else shrink)
+    if end == "largest":  # The global fit suits any number of rows.
+        curve = _curve(trial, name, logs, best, 1.0)
+    else:
+        curve = _curve(trial, name, logs, best, shrink)
     tried = sorted(dfs, reverse=True)
     widest = np.interp(trial.least_df, np.maximum.accumulate([dfs[log] for log in tried]), tried)
     for_band = min(math.exp(widest) * shrink / curve.best, trial.undersmooth**power)
@@ -235,7 +80,8 @@ def _choose_one(trial: Trial, name: str, low: float, high: float, tolerance: flo
 
 def choose_each_tau(trial: Trial) -> Choice:
     """One τ for each column, by L-BFGS on log τ from the best common multiple of their SDs."""
-    bulk, owners = trial.bulk(), trial.owners
+    bulk = trial.bulk()
+    owners = trial.owners
     spread = np.sqrt(np.bincount(owners, column_scales(bulk, trial.weights, "std") ** 2))
     extents = np.ptp(bulk, axis=0)[np.unique(owners, return_index=True)[1]]
     flat = _FLAT * np.where(extents > 0, extents, 1)
@@ -275,8 +121,19 @@ def choose_each_tau(trial: Trial) -> Choice:
         end = "largest"
     elif logs[-_STEP] == np.inf:
         end = "smallest"
-    curve = trial.curve("multiple of tau", logs, 0, 1.0)
+    curve = _curve(trial, "multiple of tau", logs, 0, 1.0)
     return Choice(tau[owners] * trial.shrink, curve, end, trial.undersmooth, irrelevant[owners])
+
+
+def _curve(trial: Trial, parameter: str, logs: dict[float, float], best: float, factor: float) -> Curve:
+    """Scores by the logarithm of their candidate, as a user sees them."""
+    candidates, scores = np.array(sorted(logs.items())).T
+    if trial.criterion != "aicc":
+        scores = np.exp(scores)
+    values = factor * np.exp(candidates)
+    # The winner is read from the candidates, since a second exp may differ in its last bit.
+    winner = float(values[np.searchsorted(candidates, best)])
+    return Curve(parameter, trial.criterion, values, scores, winner)
 
 
 def _tau_range(extents: np.ndarray) -> tuple[float, float]:
@@ -290,7 +147,8 @@ def _scan(score: Callable[[float], Score], low: float, high: float) -> dict[floa
     logs: dict[float, float] = {}
     leverage = 0.0
     for log in np.append(np.arange(high, low, -_STEP), low).tolist():
-        previous, (logs[log], leverage) = leverage, map(float, score(log)[:2])
+        previous = leverage
+        logs[log], leverage = map(float, score(log)[:2])
         worse = logs[log] > min(logs.values())
         # Tied rows are never fitted one by one, so there the leverage stops growing instead.
         stalled = len(logs) > 8 and 0 <= leverage - previous < 1e-9 * leverage and log < high - 20
@@ -302,7 +160,9 @@ def _scan(score: Callable[[float], Score], low: float, high: float) -> dict[floa
 def _valleys(logs: dict[float, float]) -> list[tuple[float, tuple[float, float]]]:
     """Each local minimum of a scan that could win, with the candidates on either side of it."""
     at = [log for log, value in logs.items() if value < np.inf] or [max(logs)]
-    at, best, found = [at[0], *at, at[-1]], min(logs.values()), []
+    at = [at[0], *at, at[-1]]
+    best = min(logs.values())
+    found = []
     for wider, here, narrower in zip(at, at[1:], at[2:], strict=False):
         lowest = (here == wider or logs[here] < logs[wider]) and logs[here] <= logs[narrower]
         # A convex valley dips at most its rise below its best candidate. A narrow one gets room beyond that.
@@ -318,14 +178,16 @@ def _search(
     """Scan, then refine each valley by Brent's method."""
     logs = _scan(score, low, high)
     last = min((log for log, value in logs.items() if value < np.inf), default=high)
-    for start, bounds in _valleys(logs) if last < high else []:
+    if last == high:
+        return logs, high, "largest"
+    for start, bounds in _valleys(logs):
         found = minimize_scalar(
             lambda log: min(float(score(log).log), 1e3), bounds=bounds, options={"xatol": tolerance}
         )
         if found.fun < logs[start] - 1e-12:
             logs[found.x] = found.fun
     best = min(logs, key=logs.__getitem__)
-    return logs, best, "largest" if best == high else "smallest" if best == last else None
+    return logs, best, {last: "smallest", high: "largest"}.get(best)
 
 
 def _descend(
@@ -339,7 +201,10 @@ def _descend(
     first = score(start)
 
     def objective(t: np.ndarray) -> tuple[float, np.ndarray]:
-        here = first if np.array_equal(t, start) else score(t)
+        if np.array_equal(t, start):
+            here = first
+        else:
+            here = score(t)
         if here == np.inf:
             return min(first + 1, 1e3), 0 * t
         # A wider fit is usable if this one is. Differences reuse the compiled fit, where autodiff would not.

@@ -18,9 +18,12 @@ _RHO = np.tanh(np.linspace(0, 3, 121))
 # On few rows a ρ near 1 explains any trend as well, so the prior leans away from that.
 _PRIOR = (1 - _RHO**2) ** 2 / np.sum((1 - _RHO**2) ** 2)
 _FREQUENCIES = np.geomspace(1e-9, np.pi, 120)
-_BINS, _STRENGTHS, _MOST_BLOCKS = 120, 24, 8
+_BINS = 120
+_STRENGTHS = 24
+_MOST_BLOCKS = 8
 # Correlation is evident from these log odds on. It changes a band little below this ρ.
-_EVIDENT, _LEAST_RHO = 1.2, 0.05
+_EVIDENT = 1.2
+_LEAST_RHO = 0.05
 # The blocks overrule the whole series if its ρ lowers their log-likelihood by this much.
 _OVERRULED = 2.0
 # Parts of a series whose steps in x differ by this factor are measured apart.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax import Array
 from .._core.checks import BOOLEANS, as_array, check_choice, check_count, positive_number
 from .._core.limits import check_memory
 from .._core.precision import Numbers
+from .._core.types import TableLike
 from ..models.model import Model
 from .batches import over_all_rows
 from .kernels import Kernel, find_kernel
@@ -67,10 +68,12 @@ class Settings:
             size, what, "ask for fewer " + ("responses" if responses > 1 else "points") + " at a time"
         )
 
-    def with_span(self, span: Any, rows: int, predictors: int) -> "Settings":
+    def with_span(self, span: float, rows: int, predictors: int) -> "Settings":
         """These settings with R's reading of a span."""
-        span, rows = positive_number("span", span), rows - self.leave_out
-        neighbours, least = min(rows, math.floor(rows * span + 1e-5)), self.least_neighbours(predictors)
+        span = positive_number("span", span)
+        rows = rows - self.leave_out
+        neighbours = min(rows, math.floor(rows * span + 1e-5))
+        least = self.least_neighbours(predictors)
         if neighbours < least <= rows:
             raise ValueError(
                 f"span={span:g} takes {neighbours} of the {rows} rows, but degree {self.degree} needs "
@@ -78,7 +81,9 @@ class Settings:
                 + " or lower the degree"
                 * (self.degree > 0)
             )
-        neighbours = neighbours if least <= rows else rows  # No span would do, so the statuses must tell.
+        # No span would do, so the statuses must tell.
+        if not (least <= rows):
+            neighbours = rows
         return dataclasses.replace(self, neighbours=max(neighbours, 1), span=span, rows=rows)
 
 
@@ -86,15 +91,15 @@ def check_settings(
     predictors: int,
     coordinates: int,
     *,
-    tau: Any,
-    span: Any,
-    degree: Any,
-    kernel: Any,
-    scale: Any,
-    robust_passes: Any = 0,
-    method: Any = "auto",
-    leave_out: Any = False,
-    causal: Any = False,
+    tau: TableLike,
+    span: float | str | None,
+    degree: int,
+    kernel: str | Kernel | Callable[[Array], Array] | None,
+    scale: str | None,
+    robust_passes: int = 0,
+    method: str = "auto",
+    leave_out: bool = False,
+    causal: bool = False,
 ) -> Settings:
     """Settings from a user's arguments. The values of `tau` and `span` are checked apart."""
     if tau is not None and span is not None:
@@ -117,7 +122,11 @@ def check_settings(
             f"degree {degree} in the {predictors} columns of X has {terms} terms, and a local fit takes "
             f"at most {MAX_TERMS}; lower the degree or drop columns"
         )
-    kernel = find_kernel(("gaussian" if span is None else "tricube") if kernel is None else kernel)
+    if kernel is None and span is None:
+        kernel = "gaussian"
+    elif kernel is None:
+        kernel = "tricube"
+    kernel = find_kernel(kernel)
     return Settings(int(degree), kernel, scale, int(robust_passes), method, bool(leave_out), bool(causal))
 
 
@@ -128,7 +137,7 @@ def check_passes(name: str, passes: int) -> None:
         raise ValueError(f"{name} is {passes:,}, and the most is {MAX_PASSES:,}; R uses 3")
 
 
-def check_tau(tau: Any, coordinates: int, queries: int | None = None) -> Numbers:
+def check_tau(tau: TableLike, coordinates: int, queries: int | None = None) -> Numbers:
     """τ with no axes, an entry for each coordinate, or a row for each query. A traced τ gets a status."""
     if isinstance(tau, list | tuple) and any(isinstance(leaf, Array) for leaf in jax.tree.leaves(tau)):
         tau = jnp.asarray(tau)
@@ -136,11 +145,10 @@ def check_tau(tau: Any, coordinates: int, queries: int | None = None) -> Numbers
     if coordinates == 1 and tau.shape == (queries,) != (1,):
         tau = tau[:, None]
     if tau.shape not in [(), (coordinates,), (queries, 1), (queries, coordinates)]:
-        each = (
-            ""
-            if queries is None
-            else f"; for a tau at each query, give {(queries, 1)} or {(queries, coordinates)}"
-        )
+        if queries is None:
+            each = ""
+        else:
+            each = f"; for a tau at each query, give {(queries, 1)} or {(queries, coordinates)}"
         raise ValueError(
             f"tau must be one number or {coordinates}, one for each column, but its shape is {tau.shape}"
             + each
@@ -148,19 +156,24 @@ def check_tau(tau: Any, coordinates: int, queries: int | None = None) -> Numbers
     if not isinstance(tau, jax.core.Tracer):
         given = np.asarray(tau)
         if len(bad := np.argwhere(~(np.isfinite(given) & (given > 0)))):
-            found = f"holds {given[tuple(bad[0])]} in row {bad[0, 0]}" if tau.ndim else f"is {given}"
+            if tau.ndim:
+                found = f"holds {given[tuple(bad[0])]} in row {bad[0, 0]}"
+            else:
+                found = f"is {given}"
             raise ValueError(f"tau must be finite and above 0, but it {found}")
     return tau
 
 
-def check_ridge(ridge: Any) -> Numbers | None:
+def check_ridge(ridge: TableLike) -> Numbers | None:
     """The ridge as an array with no axes, or None if it is known to be 0. A traced one gets a status."""
     ridge = as_array("ridge", ridge, (0,))
     if isinstance(ridge, jax.core.Tracer):
         return ridge
     if not 0 <= (value := np.asarray(ridge).item()) < math.inf:
         raise ValueError(f"ridge must be finite and at least 0, but it is {value}")
-    return ridge if value else None
+    if value:
+        return ridge
+    return None
 
 
 def column_scales(at: Numbers, weights: Numbers, scale: str | None) -> Numbers:

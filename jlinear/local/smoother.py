@@ -105,8 +105,11 @@ class Smoother(NamedTuple):
     def sample(self, y: Numbers, weights: Numbers, noise: Numbers | None = None) -> Sample:
         """The rows with these columns. Host data are padded with weightless rows."""
         masked = self.geometry.leave_out or self.geometry.causal
-        noise = y[:, :0] if noise is None else noise
-        rows = Sample(*self.points, y, None, noise, self.number if masked else None)
+        if noise is None:
+            noise = y[:, :0]
+        rows = Sample(*self.points, y, None, noise)
+        if masked:
+            rows = rows._replace(number=self.number)
         return padded(rows)._replace(weights=padded(weights, "constant"))
 
     def fit(
@@ -118,7 +121,10 @@ class Smoother(NamedTuple):
         if self.settings.drifts:
             return fit_drifting(geometry, rows, queries)
         on_host = is_concrete(geometry, rows, queries)
-        weighted = weights.max() > _HEAVY * weights.mean() if on_host else self.settings.weighted
+        if on_host:
+            weighted = weights.max() > _HEAVY * weights.mean()
+        else:
+            weighted = self.settings.weighted
         request = Request(self.settings.method, bool(weighted) and len(y) > HEAVY_ROWS and not geometry.axes)
         request.check(geometry, queries)
         if not on_host:

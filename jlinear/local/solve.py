@@ -101,7 +101,10 @@ def solve(
     """
     gram, rhs, squared = equations
     per_unit = polynomial.monomials(1 / unit, geometry.degree)
-    readers = small.identity(len(gram), floor) if to_query is None else to_query
+    if to_query is None:
+        readers = small.identity(len(gram), floor)
+    else:
+        readers = to_query
     targets = jnp.stack([readers[term] * per_unit[term][None] for term in geometry.targets], axis=1)
     floor = jnp.maximum(floor, _least_pivots(geometry, unit) * gram[0, :1])
     solved, pivots = small.solve(gram, jnp.concatenate([rhs, targets], axis=1), floor)

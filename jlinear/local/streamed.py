@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax import Array
 from .._core.blocks import Rows
 from .._core.labels import check_labels, column_labels
 from .._core.streams import Stream
+from .._core.types import TableLike
 from . import engine, inputs
 from .batches import Order, in_batches, padded, padded_length, take
 from .geometry import Geometry, Points, Queries, Sample
@@ -76,7 +77,11 @@ def _add(total: Result, part: Result) -> Result:
 
 
 def fit_streamed(
-    rows: Rows, queries: Any, tau: Any, ridge: Any, settings_for: Callable[[int, int], Settings]
+    rows: Rows,
+    queries: TableLike,
+    tau: TableLike,
+    ridge: TableLike,
+    settings_for: Callable[[int, int], Settings],
 ) -> LocalFit:
     """`lwr` on a memory map, or on a source of chunks in `rows.X`."""
     if rows.y is None and column_labels(queries) and not isinstance(rows.X, Iterator):
@@ -103,7 +108,9 @@ def _fit_stream(
     corners = _corners(stream)
     origin = inputs.origin_of(corners.X, dtype)
     weight = dtype.type(corners.weights[1])
-    ridge = None if smoothing.ridge is None else smoothing.ridge / weight
+    ridge = None
+    if smoothing.ridge is not None:
+        ridge = smoothing.ridge / weight
     box = Points(inputs.shift(corners.X, origin, dtype), None)
     geometry = Smoother.of(box, settings, np.ones(d, dtype), smoothing.tau, ridge).geometry
     problem = Problem(geometry, response_level(*corners.y).astype(dtype), weight)
@@ -134,7 +141,10 @@ def _corners(stream: Stream) -> Rows:
         return np.stack([both.min(axis=0), both.max(axis=0)])
 
     def of_chunk(chunk: Rows) -> Rows:
-        weights = np.ones(1) if chunk.weights is None else chunk.weights
+        if chunk.weights is None:
+            weights = np.ones(1)
+        else:
+            weights = chunk.weights
         return jax.tree.map(extremes, Rows(inputs.columns(chunk.X), inputs.columns(chunk.y), weights))
 
     return functools.reduce(functools.partial(jax.tree.map, extremes), map(of_chunk, stream))

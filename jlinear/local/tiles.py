@@ -78,7 +78,10 @@ def grown(tile: tuple[int, int], whole: tuple[int, int], terms: int, dtype: np.d
 
 def compact_order(geometry: Geometry, at: Array, wanted: Array | None, tile: int, spanned: bool) -> Order:
     """An order for tiles of rows or of queries. If each has its own radius, τ does not say when to stop."""
-    enough = 0.0 if spanned else min(_WIDEST, geometry.kernel.support / 2)
+    if spanned:
+        enough = 0.0
+    else:
+        enough = min(_WIDEST, geometry.kernel.support / 2)
     return spatial_order(at, geometry.tau, wanted, tile, enough)
 
 

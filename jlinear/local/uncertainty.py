@@ -41,7 +41,9 @@ def noise_columns(rows: tuple[Array, Array | None]) -> Array:
     """From the weights and any variances: ones, the variance 1 / w that a weight implies, and those."""
     weights, variances = rows
     columns = jnp.stack([jnp.ones_like(weights), 1 / jnp.where(weights > 0, weights, 1)], axis=1)
-    return columns if variances is None else jnp.hstack([columns, variances])
+    if variances is None:
+        return columns
+    return jnp.hstack([columns, variances])
 
 
 def for_each(scale: Numbers, rows: Numbers) -> Numbers:

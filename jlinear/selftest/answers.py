@@ -46,13 +46,18 @@ def logistic(
     for _ in range(15):
         h = expit(X @ theta)
         inverse = np.linalg.inv((X.T * weights * h * (1 - h)) @ X)
-        leverage = h * (1 - h) * np.sum(X @ inverse * X, axis=1) if firth else 0
+        if firth:
+            leverage = h * (1 - h) * np.sum(X @ inverse * X, axis=1)
+        else:
+            leverage = 0
         theta += inverse @ (X.T @ (weights * (y - h) + leverage * (0.5 - h)))
     return theta
 
 
 def lasso(X: np.ndarray, y: np.ndarray, l1: float) -> np.ndarray:
-    gram, pulls, theta = X.T @ X, X.T @ y, np.zeros(X.shape[1])
+    gram = X.T @ X
+    pulls = X.T @ y
+    theta = np.zeros(X.shape[1])
     for j in list(range(len(theta))) * 100:
         pull = pulls[j] - gram[j] @ theta + gram[j, j] * theta[j]
         theta[j] = np.sign(pull) * max(abs(pull) - l1, 0) / gram[j, j]
@@ -81,7 +86,10 @@ def local(
     values = []
     for query in queries:
         u = np.linalg.norm(x - query, axis=1) / tau
-        weights = np.exp(-(u**2) / 2) if kernel == "gaussian" else np.maximum(1 - u**3, 0) ** 3
+        if kernel == "gaussian":
+            weights = np.exp(-(u**2) / 2)
+        else:
+            weights = np.maximum(1 - u**3, 0) ** 3
         design = np.column_stack([np.ones(len(x)), x - query])
         values.append((logistic if likelihood else least_squares)(design, y, weights)[0])
     return np.array(values)

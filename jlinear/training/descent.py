@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,7 @@ Data = tuple[PyTree, ...]
 class Plan:
     """The settings that are fixed at compile time. An optimizer counts only by what it computes."""
 
-    cost: Callable[..., Any] = dataclasses.field(hash=False)
+    cost: Callable[..., PyTree] = dataclasses.field(hash=False)
     has_aux: bool
     optimizer: optax.GradientTransformation = dataclasses.field(compare=False)
     rows: int
@@ -86,7 +86,7 @@ def current(plan: Plan, theta: PyTree, data: Data) -> Plan:
     return dataclasses.replace(plan, seen=fingerprint(*traces))
 
 
-def _is_ours(cost: Callable[..., Any]) -> bool:
+def _is_ours(cost: Callable[..., PyTree]) -> bool:
     """Whether the cost is one of jlinear's own, which never change."""
     owner = getattr(cost, "__self__", None)
     return cost in (J_l, J_c, J_p) or (isinstance(owner, Model) and owner.shipped)
@@ -98,7 +98,8 @@ def begin(plan: Plan, inputs: Inputs, theta: PyTree, state: TrainState | None) -
     data = all_rows(plan, inputs)
     cost, gradient = evaluate(plan, theta, data)
     if state is None:
-        zero, memory = jnp.zeros((), int), optimizers.start(plan.optimizer, theta)
+        zero = jnp.zeros((), int)
+        memory = optimizers.start(plan.optimizer, theta)
         state = TrainState(memory, zero, zero, cost, jax.tree.map(abs, gradient), theta)
         if inputs.tolerance is not None:
             # A gradient may start at zero by symmetry. Every other row, taken twice, shows its natural size.
@@ -239,7 +240,9 @@ def is_sparse_rows(node: object) -> bool:
 
 
 def spread(plan: Plan, data: Data) -> Data:
-    return data if plan.sharding is None else jax.lax.with_sharding_constraint(data, plan.sharding)
+    if plan.sharding is None:
+        return data
+    return jax.lax.with_sharding_constraint(data, plan.sharding)
 
 
 def _call(plan: Plan, theta: PyTree, data: Data) -> tuple[Array, PyTree]:
@@ -250,7 +253,11 @@ def _call(plan: Plan, theta: PyTree, data: Data) -> tuple[Array, PyTree]:
         if plan.has_aux:
             raise ValueError("with has_aux=True, cost must return a pair (value, aux)")
         raise ValueError("cost returns a pair; pass has_aux=True if it is (value, aux)")
-    value, aux = returned if plan.has_aux else (returned, None)
+    if plan.has_aux:
+        value, aux = returned
+    else:
+        value = returned
+        aux = None
     if getattr(value, "shape", None) != ():
         raise ValueError("cost must return one number as a JAX array; sum or average over the rows")
     return value, aux
@@ -276,7 +283,10 @@ def _update(plan: Plan, point: Point, batch: Data, cost: Array, gradient: PyTree
 
 
 def _batch(plan: Plan, inputs: Inputs, order: Array | None, start: Numbers, size: int) -> Data:
-    rows = start + jnp.arange(size) if order is None else jax.lax.dynamic_slice_in_dim(order, start, size)
+    if order is None:
+        rows = start + jnp.arange(size)
+    else:
+        rows = jax.lax.dynamic_slice_in_dim(order, start, size)
 
     def of_dense(array: Array) -> Array:
         if order is None and plan.sharding is None:

@@ -6,7 +6,6 @@ which an ordinary run does not pass.
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,9 +34,11 @@ def fell(plan: Plan, inputs: Inputs, start: Point, point: Point) -> Array:
     return _if(_is_no_flatter(start, point), _is_bottomless, plan, inputs, start, point)
 
 
-def _if(gate: Array, test: Callable[..., Array], plan: Plan, *args: Any) -> Array:
+def _if(gate: Array, test: Callable[..., Array], plan: Plan, *args: PyTree) -> Array:
     if not isinstance(gate, jax.core.Tracer):
-        return test(plan, *args) if gate else gate
+        if gate:
+            return test(plan, *args)
+        return gate
     return jax.lax.cond(gate, functools.partial(test, plan), lambda *_: jnp.array(False), *args)
 
 
@@ -52,7 +53,9 @@ def _is_higher(point: Point) -> Array:
 
 @jax.jit(static_argnums=0)
 def _has_doubled(plan: Plan, inputs: Inputs, point: Point) -> Array:
-    data, first, first_cost = all_rows(plan, inputs), point.state.first_theta, point.state.first_cost
+    data = all_rows(plan, inputs)
+    first = point.state.first_theta
+    first_cost = point.state.first_cost
 
     def as_one_row(row: Array) -> Array:
         copies = spread(plan, jax.tree.map(lambda a: jnp.broadcast_to(a[row][None], a.shape), data))
@@ -71,7 +74,8 @@ def _rises_when_healthy(plan: Plan, data: PyTree, point: Point) -> Array:
     slope = evaluate(plan, first, data)[1]
     beside = evaluate(plan, optax.tree.add_scale(first, -(_FAR**-3), slope), data)[1]
     shrunk = evaluate(plan, optax.tree.scale(_FAR**-2, point.theta), data)[1]
-    change, size = optax.tree.norm(optax.tree.sub(shrunk, point.gradient)), optax.tree.norm(shrunk)
+    change = optax.tree.norm(optax.tree.sub(shrunk, point.gradient))
+    size = optax.tree.norm(shrunk)
     is_proportional = change < _NEGLIGIBLE * size
     starts_at_a_kink = optax.tree.vdot(slope, beside) < _NEGLIGIBLE * optax.tree.vdot(slope, slope)
     return is_proportional | starts_at_a_kink
@@ -86,7 +90,8 @@ def _is_no_flatter(start: Point, point: Point) -> Array:
 
 @jax.jit(static_argnums=0)
 def _is_bottomless(plan: Plan, inputs: Inputs, start: Point, point: Point) -> Array:
-    way, data = optax.tree.sub(point.theta, start.theta), all_rows(plan, inputs)
+    way = optax.tree.sub(point.theta, start.theta)
+    data = all_rows(plan, inputs)
     way = optax.tree.scale(_FAR * (1 + optax.tree.norm(point.theta)) / optax.tree.norm(way), way)
     far, farther = (cost_of(plan, optax.tree.add_scale(point.theta, k, way), data) for k in (1.0, 2.0))
     return (farther == -jnp.inf) | (farther - far < optax.tree.vdot(point.gradient, way) / 2)

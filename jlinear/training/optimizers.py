@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -92,7 +91,7 @@ def _on_theta_alone(optimizer: optax.GradientTransformation, theta: PyTree) -> o
     if not _is_lookahead(optimizer, theta):
         return optimizer
 
-    def update(gradient: PyTree, state: Any, theta: PyTree = None) -> tuple[PyTree, Any]:
+    def update(gradient: PyTree, state: PyTree, theta: PyTree = None) -> tuple[PyTree, PyTree]:
         memory, slow = state
         updates, memory = optimizer.update(gradient, memory, optax.LookaheadParams(theta, slow))
         return updates.fast, (memory, optax.apply_updates(slow, updates.slow))
@@ -109,4 +108,6 @@ def _check_shapes(updates: PyTree, theta: PyTree) -> None:
 
 def _like(new: Numbers, old: Numbers) -> PyTree:
     inexact = jnp.issubdtype(jnp.result_type(old), jnp.inexact)
-    return jnp.asarray(new, jnp.result_type(old)) if inexact else new
+    if inexact:
+        return jnp.asarray(new, jnp.result_type(old))
+    return new

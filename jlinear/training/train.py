@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -88,7 +88,7 @@ class TrainingWithAux(NamedTuple):
 
 
 def train(
-    cost: Callable[..., Any],
+    cost: Callable[..., PyTree],
     theta: PyTree,
     X: PyTree,
     y: PyTree,
@@ -169,7 +169,7 @@ def _whole(data: descent.Data) -> descent.Data:
 
 
 def _run(
-    plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: PyTree, state: Any
+    plan: Plan, epochs: int, progress: bool, inputs: Inputs, theta: PyTree, state: PyTree
 ) -> Training | TrainingWithAux:
     plan = descent.current(plan, theta, inputs.data)
     start = descent.begin(plan, inputs, theta, state)
@@ -193,7 +193,8 @@ def _run(
         if weights:
             check_weights(weights[0])
         raise ValueError("theta, or the cost at theta, is NaN or infinite; start from another theta")
-    point, logs = start, []
+    point = start
+    logs = []
     try:
         with tqdm(total=epochs, unit="epoch", disable=not progress) as bar:
             for point, log in _in_pieces(plan, inputs, start, epochs):
@@ -248,9 +249,11 @@ def _in_pieces(plan: Plan, inputs: Inputs, point: Point, epochs: int) -> Iterato
 
 def _paced(total: int, most: int) -> Iterator[tuple[int, int]]:
     """Consecutive ranges that cover `total`, each sized so that the caller spends about `_PAUSE` on it."""
-    first, size = 0, 1
+    first = 0
+    size = 1
     while first < total:
-        began, stop = time.perf_counter(), min(first + size, total)
+        began = time.perf_counter()
+        stop = min(first + size, total)
         yield first, stop
         factor = _PAUSE / max(time.perf_counter() - began, _PAUSE / 8)
         first = stop
@@ -261,9 +264,13 @@ def _result(
     plan: Plan, inputs: Inputs, start: Point, point: Point, logs: list[PyTree]
 ) -> Training | TrainingWithAux:
     first = jax.tree.map(lambda value: value[None], descent.entry(plan, start))
-    join = np.concatenate if is_concrete(point) else jnp.concatenate
+    if is_concrete(point):
+        join = np.concatenate
+    else:
+        join = jnp.concatenate
     history, path = jax.tree.map(lambda *pieces: jnp.asarray(join(pieces)), first, *logs)
-    rose, fell = divergence.rose(plan, inputs, point), divergence.fell(plan, inputs, start, point)
+    rose = divergence.rose(plan, inputs, point)
+    fell = divergence.fell(plan, inputs, start, point)
     if not isinstance(fell, jax.core.Tracer) and fell:
         warn(
             "the cost falls without bound, and train always minimises; if it is a likelihood such as jl.J_c, "
@@ -271,7 +278,9 @@ def _result(
         )
     status = _status(point, rose, fell, inputs.tolerance)
     result = Training(point.theta, status, point.state.steps, history, path, point.state)
-    return TrainingWithAux(*result, descent.aux_of(plan, inputs, point.theta)) if plan.has_aux else result
+    if plan.has_aux:
+        return TrainingWithAux(*result, descent.aux_of(plan, inputs, point.theta))
+    return result
 
 
 @jax.jit

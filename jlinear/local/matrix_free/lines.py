@@ -49,7 +49,8 @@ def can_serve(rows: Sample) -> Numbers:
 def fit_lines(shared: tuple[Source, Problem, Numbers], batch: Queries, real: Array) -> Polynomials:
     """The fits of one batch. A query whose equations are singular, or were not solved, is left in doubt."""
     source, problem, serves = shared
-    geometry, rows = problem.geometry, source.rows
+    geometry = problem.geometry
+    rows = source.rows
     heaviest = jax.vmap(find_heaviest, (None, None, 0, 0))(source, geometry, batch, real)
     w = jax.vmap(relative_weights, (None, None, 0, 0))(geometry, rows, batch, heaviest)
     gain = jax.vmap(lambda heaviest, query: heaviest.gain(geometry, query))(heaviest, batch)

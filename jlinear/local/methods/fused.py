@@ -59,7 +59,8 @@ class Fused:
 
     @jit
     def moments(self, geometry: Geometry, rows: Sample, batch: Queries, real: Array) -> Moments:
-        m, q = len(rows.x), len(real)
+        m = len(rows.x)
+        q = len(real)
         places = np.arange(-(-q // BLOCK) * BLOCK, dtype=np.int32)
         queries = take(batch, places)
         index, needed, skipped = self._plan(geometry, m, split(queries, BLOCK))
@@ -76,7 +77,8 @@ class Fused:
 
         sides = geometry.terms * rows.y.shape[1]
         powers = found[sides:].reshape(-1, 1 + rows.noise.shape[1], q)
-        centre, unit = centre[:, :q], unit[:, :q]
+        centre = centre[:, :q]
+        unit = unit[:, :q]
         skipped = jnp.repeat(skipped, BLOCK)[:q]
         error = error_bound(
             geometry, batch, jax.lax.stop_gradient(batch.at.T), centre, unit, skipped, powers[0, 0]

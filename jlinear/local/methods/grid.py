@@ -96,7 +96,8 @@ def _readers(n: int, top: int, precision: Array) -> Array:
     The rows took a variance of ½ box², and this takes the rest. Hermite polynomials turn the offsets of the
     nodes into those of the rows.
     """
-    offset, rest = _from_nodes(n, precision.dtype), 1 - precision / 2
+    offset = _from_nodes(n, precision.dtype)
+    rest = 1 - precision / 2
     weight = jnp.exp(-(offset**2) * precision / (2 * rest)) / (DENSITY * jnp.sqrt(np.pi * rest))
     hermite = [jnp.zeros_like(weight), weight]
     for k in range(top):
@@ -137,7 +138,9 @@ def _horner_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
 
 def _along(matrix: Array, array: Array, axis: int) -> Array:
     """A matrix times one axis of an array, in a form for which XLA transposes nothing."""
-    before, length, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
+    before = array.shape[:axis]
+    length = array.shape[axis]
+    after = array.shape[axis + 1 :]
     if not after:
         return matmul(array.reshape(-1, length), matrix.T).reshape(*before, -1)
     array = array.reshape(math.prod(before), length, -1)
@@ -146,7 +149,9 @@ def _along(matrix: Array, array: Array, axis: int) -> Array:
 
 def _axis_order(d: int) -> list[int]:
     """A product along an inner axis is the slowest, so it is taken where the array is smallest."""
-    return [0, 2, 1] if d == 3 else list(range(d))[::-1]
+    if d == 3:
+        return [0, 2, 1]
+    return list(range(d))[::-1]
 
 
 def _spread(chunk: tuple[Array, Array], shared: tuple[Layout, Array], points: tuple[Array, Array]) -> dict:
@@ -295,7 +300,9 @@ def _prepare(
 
     w, wy, noise = columns(rows)
     plain = _make_field(geometry, boxed_rows, jnp.hstack([w, wy]), 1 + positive, repays)
-    squared = _make_field(geometry, boxed(True), noise, noise.shape[1], repays) if noise.size else None
+    squared = None
+    if noise.size:
+        squared = _make_field(geometry, boxed(True), noise, noise.shape[1], repays)
     return Grid(plain, squared), Order(order, jnp.where(repays, ends[outside - 1], 0))
 
 
@@ -316,7 +323,9 @@ def _repays(row_ends: Array, query_ends: Array, d: int, axes: tuple[str, ...]) -
 
 def _make_field(geometry: Geometry, rows: Boxed, values: Array, weights: int, repays: Array | bool) -> Field:
     """Spread the columns of `values` over the nodes. The first few of them are `weights`."""
-    d, side, dtype = rows.x.shape[1], rows.side, values.dtype
+    d = rows.x.shape[1]
+    side = rows.side
+    dtype = values.dtype
     count = values.shape[1]
     writer = _to_powers(np.exp(-(_from_nodes(_order(geometry), np.dtype(float)) ** 2))).astype(dtype)
     start = {

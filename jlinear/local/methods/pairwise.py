@@ -23,7 +23,8 @@ from ..._core import platforms
 
 NO_GPU = "method='fused' is a GPU kernel, and this call runs on a CPU; use method='auto'"
 BLOCK = 512  # rows or queries. A thread adds up one block at a time, which bounds the rounding.
-_ROWS, _QUERIES = 0, 1
+_ROWS = 0
+_QUERIES = 1
 _THREADS = 128  # one warp group
 _MOST_SUMS = 32  # in one kernel
 _REGISTERS = 160  # of a thread's 255, for the numbers that it keeps throughout

@@ -125,7 +125,10 @@ def _survey(geometry: Geometry, queries: Queries) -> tuple[QueryTile, Array, Arr
     geometry, fixed = jax.lax.stop_gradient((geometry, queries))
     ordered = jnp.sort(fixed.at, axis=0)
     middle = ordered[len(ordered) // 2]  # One far query cannot drag a median away from the others.
-    centre = middle if fixed.coordinates is None else jnp.sort(fixed.x, axis=0)[len(ordered) // 2]
+    if fixed.coordinates is None:
+        centre = middle
+    else:
+        centre = jnp.sort(fixed.x, axis=0)[len(ordered) // 2]
     unit = geometry.unit(fixed).min(axis=0)
     return (
         QueryTile(queries, middle, jnp.clip(centre, geometry.low, geometry.high), unit),
