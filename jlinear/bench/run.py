@@ -94,7 +94,7 @@ def run(
         if "warm_s" in row:
             outcome = f"{row['warm_s']:.4g} s"
         else:
-            outcome = row.get("skipped", row.get("failed"))
+            outcome = str(row.get("skipped", row.get("failed")))
         print(f"{job.name}, {job.size:,}, {contender.name}: {outcome}", file=sys.stderr, flush=True)
         yield _so_far(jobs, entries)
 

@@ -52,7 +52,8 @@ def fit_likelihood(
 
     A `guard` that is given bears on every fit. With `errors`, a second column has the standard errors.
     """
-    (q, d), m = queries.x.shape, len(y)
+    q, d = queries.x.shape
+    m = len(y)
     queries = smoother.locate(queries)
     low, high, z_size = _survey((smoother.points.x, y[:, :1], weights), model)
     likelihood = Likelihood(model, y.dtype.type(guard or GUARD), z_size, Options(guard is not None, errors))
@@ -143,7 +144,9 @@ def _fitter(
         if queries.number is None and (many or on_host):
             # Tied queries share one fit, unless each needs a derivative of its own.
             twin, wanted = fetched(find_twins(queries, wanted, on_host or ~flow.is_differentiated(queries)))
-        order = None if wanted is None else Order.of(wanted)
+        order = None
+        if wanted is not None:
+            order = Order.of(wanted)
         fits = empty_totals(_shapes(likelihood, geometry, queries), geometry, rows, queries)
         # On many rows only the compiled fit is quick, so it is not interpreted first.
         with platforms.assuming(platforms.current() if many and on_host else platforms.assuming.value):
@@ -157,7 +160,9 @@ def _fitter(
                 order,
                 threads,
             )
-        return fits if twin is None else take(fits, twin)
+        if twin is None:
+            return fits
+        return take(fits, twin)
 
     return fit
 

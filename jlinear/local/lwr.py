@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,6 +17,7 @@ from .._core.precision import Numbers, working_dtype
 from .._core.pure import pure
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.streams import is_stream
+from .._core.types import TableLike
 from ..models.model import Model
 from ..solvers.inputs import check_takes_prior
 from ..solvers.kinks import refuse_kink
@@ -34,11 +34,11 @@ _COPIES_OF_ROWS = 8  # about how many a fit holds at once
 
 @pure
 def lwr(
-    X: Any,
+    X: TableLike,
     y: ArrayLike | None,
     queries: ArrayLike,
     *,
-    tau: Any = None,
+    tau: TableLike = None,
     span: float | None = None,
     degree: int = 1,
     kernel: str | Kernel | Callable[[Array], Array] | None = None,
@@ -173,7 +173,7 @@ def lwr(
 def _fit_arrays(
     given: inputs.Data,
     points: Points,
-    tau: Any,
+    tau: TableLike,
     ridge: ArrayLike,
     settings: Settings,
     stderr: str | None,
@@ -243,7 +243,10 @@ def _splits_rows(X: Numbers, mesh: AnyMesh | None) -> bool:
     if mesh is None:
         return False
     if find_mesh(None, X) is not None:
-        sharding = jax.typeof(X).sharding if isinstance(X, jax.core.Tracer) else X.sharding
+        if isinstance(X, jax.core.Tracer):
+            sharding = jax.typeof(X).sharding
+        else:
+            sharding = X.sharding
         if any(sharding.spec[:1]):
             return True
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)

@@ -117,7 +117,10 @@ def fit_query(
     near = _Neighbours(source, geometry, query, heaviest, heaviest.x)
     mass, mean = jax.lax.stop_gradient(near).total(_mass_and_moment).sums
     d = len(query.x)
-    offset = mean[1 : 1 + d] / jnp.where(mass > 0, mass, 1) if geometry.degree else 0
+    if geometry.degree:
+        offset = mean[1 : 1 + d] / jnp.where(mass > 0, mass, 1)
+    else:
+        offset = 0
     near = dataclasses.replace(near, centre=jax.lax.stop_gradient(heaviest.x + offset * geometry.unit(query)))
 
     scales = polynomial.monomials(geometry.unit(query), geometry.degree)
@@ -175,7 +178,8 @@ def _to_query(near: _Neighbours) -> Array:
 
 def _precision(model: Model, near: _Neighbours) -> Array:
     """The user's ridge, which bears on the terms about the query."""
-    geometry, query = near.geometry, near.query
+    geometry = near.geometry
+    query = near.query
     ridge = penalties(
         geometry, geometry.bandwidth(query) / geometry.unit(query), near.heaviest.gain(geometry, query)
     )

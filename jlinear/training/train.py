@@ -264,10 +264,9 @@ def _result(
     plan: Plan, inputs: Inputs, start: Point, point: Point, logs: list[PyTree]
 ) -> Training | TrainingWithAux:
     first = jax.tree.map(lambda value: value[None], descent.entry(plan, start))
+    join: Callable = jnp.concatenate
     if is_concrete(point):
         join = np.concatenate
-    else:
-        join = jnp.concatenate
     history, path = jax.tree.map(lambda *pieces: jnp.asarray(join(pieces)), first, *logs)
     rose = divergence.rose(plan, inputs, point)
     fell = divergence.fell(plan, inputs, start, point)

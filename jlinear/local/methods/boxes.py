@@ -64,9 +64,8 @@ def lay_out(
     """A table with `side` boxes on each axis, anchored at quantiles of the queries. The wanted come first."""
     tau, rows, queries = jax.lax.stop_gradient((tau, rows, queries))
     finfo = jnp.finfo(rows.dtype)
-    if wanted is None:
-        count = len(queries)
-    else:
+    count: int | Array = len(queries)
+    if wanted is not None:
         count = jnp.argmin(jnp.append(wanted, False)).astype(rows.dtype)
     shares = (np.arange(_ANCHORS**2) * _GOLDEN % 1).astype(rows.dtype)
     sample = gather(queries, (shares * count).astype(np.int32))
