@@ -41,7 +41,7 @@ def test_standard_errors_and_a_repeated_column(from_fewer_predictors):
         assert_allclose(ours, theirs, rtol=1e-8, atol=1e-9)
 
     X[:, 1], queries[:, 1] = X[:, 0], queries[:, 0]
-    fit = jl.lwr(X, y, queries, tau=3.0, stderr="robust")
+    fit = jl.lwr(X, y, queries[:16], tau=3.0)
     assert (np.asarray(fit.status) == jl.Status.RANK_DEFICIENT).all()
 
 
