@@ -70,7 +70,9 @@ def _checked(
     def read(text: str) -> Any:
         try:
             if text == word or accept(convert(text)):
-                return text if text == word else convert(text)
+                if text == word:
+                    return text
+                return convert(text)
         except (ValueError, LookupError):
             pass
         raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}" + (f" or {word!r}" if word else ""))

@@ -79,7 +79,10 @@ def _missing(column: pd.Series, table: Table, options: Namespace) -> pd.Series:
 def missing_advice(column: pd.Series, bad: pd.Series) -> str:
     """The flags that leave out the rows with the first bad cell."""
     marker = shlex.quote(text_of(column)[bad.idxmax()][:60])
-    flag = f"--missing={marker}" if marker.startswith("-") else f"--missing {marker}"
+    if marker.startswith("-"):
+        flag = f"--missing={marker}"
+    else:
+        flag = f"--missing {marker}"
     return f"if it marks a missing value, pass {flag} --drop-missing"
 
 

@@ -76,7 +76,8 @@ def _settle_smooth(args: Namespace) -> None:
     _require(args.logistic or args.ridge is None, "--ridge needs --logistic")
     _require(len(args.y) == 1 or not args.robust_passes, "--robust-passes takes one --y")
     _require(not (args.predict and "leverage" in args.add), "the rows of --predict have no leverage")
-    tau, columns = args.tau or [], len(args.coordinates or args.x)
+    tau = args.tau or []
+    columns = len(args.coordinates or args.x)
     _require(len(tau) < 2 or "each" not in tau, "--tau takes numbers or 'each', but not both")
     _require(
         len(tau) in (0, 1, columns),

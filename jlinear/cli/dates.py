@@ -112,7 +112,8 @@ def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> t
     text = text_of(column)
     if looks_quarterly(text):
         year, quarter, other_quarter, other_year = (part for _, part in text.str.extract(_QUARTER).items())
-        year, quarter = year.fillna(other_year), quarter.fillna(other_quarter)
+        year = year.fillna(other_year)
+        quarter = quarter.fillna(other_quarter)
         table.refuse_first(column, year.isna(), "is not a quarter such as 1974Q1; mend it")
         months = year + quarter.map({"1": "-01", "2": "-04", "3": "-07", "4": "-10"})
         return _parse(months, "%Y-%m").dt.tz_localize(None), []
@@ -172,4 +173,6 @@ def _layouts(text: pd.Series) -> list[str]:
 def _guess(cell: str, dayfirst: bool) -> str | None:
     clock = _CLOCK.fullmatch(cell)
     layout = guess_datetime_format(clock[1] if clock else cell, dayfirst=dayfirst)
-    return f"{layout}{clock[2]}%I:%M{':%S' * bool(clock[3])}{clock[4]}%p" if layout and clock else layout
+    if layout and clock:
+        return f"{layout}{clock[2]}%I:%M{':%S' * bool(clock[3])}{clock[4]}%p"
+    return layout

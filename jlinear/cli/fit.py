@@ -32,15 +32,24 @@ def run(args: Namespace) -> int:
         refuse_repeats(table, [*names.predictors, *filter(None, [names.target])])
         used = [*names.predictors, *names.sources, names.target, args.weights, args.exposure, *args.groups]
         table = cells.complete_rows(table, used, args)
-        y = None if names.target is None else _target(table, names.target, args)
+        y = None
+        if names.target is not None:
+            y = _target(table, names.target, args)
         offset = cells.offset(table, args)
         predictors = _predictors(table, names.predictors, names, args)
         X = frame(predictors, table, args)
         weights = cells.weights(table, args)
-        rows, queries = new_rows(predictors, table, args, args.exposure) if args.predict else (table, X)
+        if args.predict:
+            rows, queries = new_rows(predictors, table, args, args.exposure)
+        else:
+            rows = table
+            queries = X
         new_offset = cells.offset(rows, args)
         ways = [cells.categories(table, name, args).codes for name in args.groups]
-        groups = {"groups": np.column_stack(ways)} if ways else {}
+        if ways:
+            groups = {"groups": np.column_stack(ways)}
+        else:
+            groups = {}
     if args.formula:  # The estimator finds the response among the columns.
         X = X.assign(**frame(_predictors(table, names.sources, names, args), table, args))
         if names.target is not None:
@@ -51,11 +60,16 @@ def run(args: Namespace) -> int:
         model = _estimator(args).fit(X, y, sample_weight=weights, **offset, **groups)
         summary = model.summary(args.level)
         classes = summary.data.get("classes", [])
-        scores = new_columns(model, queries, new_offset, classes, args) if args.predict or args.output else {}
+        if args.predict or args.output:
+            scores = new_columns(model, queries, new_offset, classes, args)
+        else:
+            scores = {}
         effects = None
         if args.marginal_effects:
             effects = model.marginal_effects(X, weights, level=args.level, **offset)
-        test = model.joint_test(*args.test) if args.test else None
+        test = None
+        if args.test:
+            test = model.joint_test(*args.test)
     with (
         working("writing"),
         whole(args.output) as output,
@@ -88,7 +102,10 @@ def run(args: Namespace) -> int:
                 "", tabulate("Average marginal effects", {}, list(effects.index), columns, {}, []), sep="\n"
             )
         if test is not None:
-            law = f"F({test.restrictions}, {test.df:g})" if test.df < np.inf else f"χ²({test.restrictions})"
+            if test.df < np.inf:
+                law = f"F({test.restrictions}, {test.df:g})"
+            else:
+                law = f"χ²({test.restrictions})"
             tested = ", ".join(args.test)
             print(f"\nJoint test of {tested}: {law} = {test.statistic:.6g}, p-value {test.p_value:.6g}")
     return 0

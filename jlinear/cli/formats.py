@@ -108,7 +108,9 @@ def parquet(source: str, data: bytes) -> tuple[pd.DataFrame, pa.Table]:
     def exact(kind: pa.DataType) -> pd.ArrowDtype | None:
         """NumPy would make floats of whole numbers that have gaps."""
         kept = _is_compound(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-        return pd.ArrowDtype(kind) if kept else None
+        if kept:
+            return pd.ArrowDtype(kind)
+        return None
 
     try:
         stored = pq.ParquetFile(pa.BufferReader(data)).read()

@@ -43,11 +43,16 @@ def run(args: Namespace) -> int:
 
 def _check_library(seed: int) -> Iterator[tuple[str, str, Report]]:
     rng = np.random.default_rng(seed)
-    X, theta, weights = rng.normal(size=(40, 3)), rng.normal(size=3), rng.uniform(0.5, 2, 40)
+    X = rng.normal(size=(40, 3))
+    theta = rng.normal(size=3)
+    weights = rng.uniform(0.5, 2, 40)
     data = X, 1.0 * (rng.random(40) < 0.5), weights
     costs = {"J_l": jl.linear, "-J_c": jl.logistic, "J_p": jl.perceptron}
     for name, model in (costs | {m.name: m for m in (jl.poisson, jl.probit, jl.softmax)}).items():
-        at = np.c_[theta, theta[::-1] / 2] if model is jl.softmax else theta
+        if model is jl.softmax:
+            at = np.c_[theta, theta[::-1] / 2]
+        else:
+            at = theta
         for where, point in [("", at), (" at theta = 0", 0 * at)]:
             hand: dict[str, Any] = {
                 "gradient": model.gradient,
@@ -116,7 +121,9 @@ def _load(name: str | None) -> Any:
     if not module or not attribute:
         raise ValueError(f"{name!r} must have the form MODULE:NAME, as in mycosts:cost")
     try:
-        return _run_file(module)[attribute] if module.endswith(".py") else pkgutil.resolve_name(name)
+        if module.endswith(".py"):
+            return _run_file(module)[attribute]
+        return pkgutil.resolve_name(name)
     except Exception as error:
         raise ValueError(f"cannot load {name}: {type(error).__name__}: {error}") from None
 

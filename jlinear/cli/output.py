@@ -100,7 +100,10 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 def write(table: Table, new: Mapping[str, Any], path: Path | None) -> None:
     """The table with new columns, in the format of the path's suffix, or as CSV on standard output."""
-    suffix = table_suffix(path.name) if path else ""
+    if path:
+        suffix = table_suffix(path.name)
+    else:
+        suffix = ""
     added = {_free_name(table, name): values for name, values in new.items()}
     if suffix == ".parquet" and table.stored is not None:  # pandas would change some columns' types.
         stored = table.stored.take(table.cells.index.to_numpy() - 1)
@@ -147,7 +150,9 @@ def _inert(column: pd.Series) -> pd.Series:
         column = pd.Series(spelled, column.index)
     text = column.astype("string")
     formula = text.str.match(_FORMULA) & ~text.str.fullmatch(_AMOUNT) & ~text.str.fullmatch(_SIGNS)
-    return text.mask(formula.fillna(False), "'" + text) if formula.any() else text
+    if formula.any():
+        return text.mask(formula.fillna(False), "'" + text)
+    return text
 
 
 def _typed(column: pd.Series, table: Table) -> pd.Series:

@@ -16,7 +16,8 @@ from .. import plot
 from ..plot.drawing import PLAIN
 from ..plot.varying import can_draw
 
-_DOTS_PER_INCH, _MOST_PANELS = 130, 60
+_DOTS_PER_INCH = 130
+_MOST_PANELS = 60
 # A group's title, its estimator, and the X, y and weights that it was fitted on.
 Smooth = tuple[str, Any, pd.DataFrame, pd.DataFrame, np.ndarray | None]
 
@@ -25,8 +26,16 @@ def _panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, l
     """A column of panels, or a table of smaller ones if they have titles."""
     count = len(titles)
     titles = titles[:_MOST_PANELS]
-    across = math.ceil(math.sqrt(len(titles))) if any(titles) else 1
-    down, (width, height) = -(-len(titles) // across), size if across == 1 else (4.6, 3.4)
+    if any(titles):
+        across = math.ceil(math.sqrt(len(titles)))
+    else:
+        across = 1
+    down = -(-len(titles) // across)
+    if across == 1:
+        width, height = size
+    else:
+        width = 4.6
+        height = 3.4
     figure = Figure(figsize=(across * width, down * height), layout="constrained")
     if count > _MOST_PANELS:
         figure.suptitle(f"The first {_MOST_PANELS} of {count:,} panels")

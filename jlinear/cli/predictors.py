@@ -132,7 +132,9 @@ def as_categories(table: Table, name: str, options: Namespace) -> Predictor:
 
 
 def _without_it(options: Namespace) -> str:
-    return "name another column in its place" if options.x else "leave it out by naming the others with --x"
+    if options.x:
+        return "name another column in its place"
+    return "leave it out by naming the others with --x"
 
 
 def refuse_repeats(table: Table, names: Sequence[str]) -> None:

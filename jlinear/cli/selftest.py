@@ -53,7 +53,9 @@ def run(args: Namespace) -> int:
     with working("checking"), ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
         checks = list(pool.map(lambda item: _check(*item), work))
     for check, item in zip(checks, work, strict=True):
-        check["milliseconds"] = _time(*item) if check["passed"] else None
+        check["milliseconds"] = None
+        if check["passed"]:
+            check["milliseconds"] = _time(*item)
     failed = sum(not check["passed"] for check in checks)
     report |= {"checks": checks, "passed": not failed, "seconds": round(time.perf_counter() - start, 1)}
     if args.json:
@@ -73,7 +75,9 @@ def _versions() -> dict[str, str | None]:
 @contextlib.contextmanager
 def _on_device(case: Case, dtype: str) -> Iterator[tuple]:
     """The arrays. Assuming the platform keeps a small local fit from the NumPy interpreter."""
-    platform = platforms.current() if case.name.startswith("local") else None
+    platform = None
+    if case.name.startswith("local"):
+        platform = platforms.current()
     with jax.enable_x64(dtype == "float64"), platforms.assuming(platform):
         yield jax.device_put(tuple(array.astype(dtype) for array in case.arrays))
 
@@ -113,5 +117,8 @@ def _line(check: dict[str, Any]) -> str:
     start = f"{check['name']:<24}{check['dtype']:<9}"
     if check["error"] is None:
         return f"{start}FAILED: {check['problem'].splitlines()[0]}"
-    end = f"{check['milliseconds']:>8.2f} ms" if check["passed"] else f"   WRONG: over {check['tolerance']:g}"
+    if check["passed"]:
+        end = f"{check['milliseconds']:>8.2f} ms"
+    else:
+        end = f"   WRONG: over {check['tolerance']:g}"
     return f"{start}{check['error']:>8.0e}{end}"

@@ -59,7 +59,8 @@ def run(args: Namespace) -> int:
         X = frame(predictors, table, args)
         y = _responses(table, args).reset_index(drop=True)
         weights = cells.weights(table, args)
-        rows, queries = table, X
+        rows = table
+        queries = X
         if args.predict:
             rows, queries = new_rows(predictors, table, args, args.by, args.exposure)
         offset = cells.offset(table, args)
@@ -68,14 +69,18 @@ def run(args: Namespace) -> int:
         asked = by.groups(rows, args)
     band = _band_options(table, predictors, args)
     labels = args.quantiles or list(y)
-    smooths, parts = [], []
+    smooths = []
+    parts = []
     with working("fitting"):
         for title, own in fitted.items():
             with by.apart(title):
                 data = X.iloc[own], y.iloc[own], None if weights is None else weights[own]
                 model = _fit(*data, take(offset, own), args)
                 if (index := asked.get(title)) is not None:
-                    at = queries.iloc[index] if args.predict else data[0]
+                    if args.predict:
+                        at = queries.iloc[index]
+                    else:
+                        at = data[0]
                     added = new_columns(model, at, take(new_offset, index), labels, band, args)
                     parts.append(pd.DataFrame(added, index))
                 _report(title, model, len(own), args)
@@ -127,7 +132,8 @@ def _responses(table: tables.Table, args: Namespace) -> pd.DataFrame:
         return cells.counts(table, args.y[0], args).to_frame()
     if not args.logistic and (args.model is None or _holds_proportions(table, args.y[0])):
         return pd.concat([cells.numbers(table, name, args) for name in args.y], axis=1)
-    labels, name = cells.classes(table, args.y[0], args), table.column(args.y[0]).name
+    labels = cells.classes(table, args.y[0], args)
+    name = table.column(args.y[0]).name
     say(f"the fit is the probability that {name!r} is {labels.categories[1]!r}")
     return pd.DataFrame({name: labels.codes})
 
@@ -141,10 +147,16 @@ def _fit(
     X: pd.DataFrame, y: pd.DataFrame, weights: Any, offset: dict[str, np.ndarray], args: Namespace
 ) -> Any:
     """The fitted estimator. X's columns after those of --x are coordinates."""
-    target = y.to_numpy()[:, 0] if len(args.y) == 1 else y.to_numpy()
+    if len(args.y) == 1:
+        target = y.to_numpy()[:, 0]
+    else:
+        target = y.to_numpy()
     if args.lowess:
         return _Lowess(X, target, args.span or 2 / 3, 3 if args.robust_passes is None else args.robust_passes)
-    tau = args.tau[0] if args.tau and len(args.tau) == 1 else args.tau
+    if args.tau and len(args.tau) == 1:
+        tau = args.tau[0]
+    else:
+        tau = args.tau
     options = {
         name: vars(args)[name]
         for name in ("span", "degree", "kernel", "scale", "robust_passes", "criterion", "method", "ridge")
@@ -182,12 +194,16 @@ def new_columns(
         each["fit"] = model.predict(X, **offset)
     if band:
         found = model.band(X, kind=args.band, **band, **offset)._asdict()
-        centre, prefix = found.pop("centre"), "slope_" * ("derivative" in band)
+        centre = found.pop("centre")
+        prefix = "slope_" * ("derivative" in band)
         each |= {"slope" if prefix else "corrected": centre} if prefix or args.correct_bias else {}
         each |= {prefix + name: values for name, values in found.items()}
     shared: dict[str, Any] = {"leverage": model.leverage_} if "leverage" in args.add else {}
     if set(args.add) - {"leverage"}:
-        fit = model.local_fit(X, "constant") if "size" in args.add else model.local_fit(X)
+        if "size" in args.add:
+            fit = model.local_fit(X, "constant")
+        else:
+            fit = model.local_fit(X)
         slopes = [name for column in encoding_of(model).columns[: len(args.x)] for name in column.names]
         if "slope" in args.add:
             each |= {f"slope_{name}": fit.slope[:, j] for j, name in enumerate(slopes)}
@@ -206,7 +222,10 @@ def new_columns(
 
 def _report(title: str, model: Any, rows: int, args: Namespace) -> None:
     """The smoothing in use, so that it can be given next time."""
-    encoded = [] if args.lowess else encoding_of(model).columns
+    if args.lowess:
+        encoded = []
+    else:
+        encoded = encoding_of(model).columns
     measured = encoded[len(args.x) :] or encoded
     columns = [(name, column.kind in ("date", "duration")) for column in measured for name in column.names]
 

@@ -27,7 +27,10 @@ def _as_flag(option: Option) -> str:
 def say(message: str) -> None:
     """One line. Control characters from a user's file are shown as spaces, not sent to the terminal."""
     line = "".join(character if character.isprintable() else " " for character in message)
-    clear = "\r\x1b[K" if sys.stderr.isatty() else ""
+    if sys.stderr.isatty():
+        clear = "\r\x1b[K"
+    else:
+        clear = ""
     print(f"{clear}jlinear: {line.strip()}", file=sys.stderr)
 
 

@@ -27,7 +27,9 @@ class Distances(NamedTuple):
     @property
     def measured(self) -> np.ndarray:
         """The encoded columns in which distance is measured."""
-        return self.coordinates if len(self.coordinates) else np.arange(self.columns)
+        if len(self.coordinates):
+            return self.coordinates
+        return np.arange(self.columns)
 
     @property
     def predictors(self) -> np.ndarray:
@@ -110,7 +112,8 @@ def find_coordinates(coordinates: object, encoding: Encoding) -> np.ndarray:
     """The encoded columns in which distance is measured, if those are not the predictors."""
     if coordinates is None:
         return np.zeros(0, int)
-    given, sources = np.atleast_1d(np.array(coordinates, object)).tolist(), encoding.sources
+    given = np.atleast_1d(np.array(coordinates, object)).tolist()
+    sources = encoding.sources
     found = _encoded_columns("coordinates", given, encoding)
     if not 0 < len(set(found)) == len(found) < len(sources):
         raise ValueError(
@@ -177,7 +180,8 @@ def time_metric(columns: Sequence[Column], at: np.ndarray, weights: np.ndarray) 
     timed = np.array([bool(column.unit) for column in columns])
     if len(columns) == 1 or not timed.any():
         return None
-    spread, varies = column_scales(at, weights, "std"), np.ptp(at[weights > 0], axis=0) > 0
+    spread = column_scales(at, weights, "std")
+    varies = np.ptp(at[weights > 0], axis=0) > 0
     if not (others := spread[varies & ~timed]).size:
         return None
     return np.where(timed & varies, spread / np.sqrt(np.mean(others**2)), 1.0)

@@ -59,7 +59,9 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         formula: str | None = None,
         drop_missing: bool = False,
     ) -> None:
-        self.fit_intercept, self.prior, self.noise_variance = fit_intercept, prior, noise_variance
+        self.fit_intercept = fit_intercept
+        self.prior = prior
+        self.noise_variance = noise_variance
         self.formula = formula
         self.drop_missing = drop_missing
 
@@ -133,7 +135,10 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         if as_array("precision", precision := self.prior_.precision, (0, 1, 2)).ndim == 0:
             facts["prior_precision"] = float(precision)
         about = {"model": "bayesian linear", "status": self.status_.name, "level": level}
-        notes = [] if self.status_ == Status.OK else [f"{self.status_.name}: {_IMPROPER}."]
+        if self.status_ == Status.OK:
+            notes = []
+        else:
+            notes = [f"{self.status_.name}: {_IMPROPER}."]
         title = f"Bayesian linear regression, {100 * level:g}% credible intervals"
         return self._explained(tabulate(title, about, self._names, columns, facts, notes))
 

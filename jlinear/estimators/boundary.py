@@ -365,7 +365,8 @@ def _learn_formula(estimator: Any, X: Any, y: Any, intercept: bool) -> None:
 
 def _check_names(estimator: Any, table: Table, reset: bool) -> None:
     """Set or check `n_features_in_` and `feature_names_in_`. scikit-learn knows only names that are text."""
-    named, count = table.labels and all(type(label) is str for label in table.labels), table.data.shape[1]
+    named = table.labels and all(type(label) is str for label in table.labels)
+    count = table.data.shape[1]
     if (
         not named
         and not hasattr(estimator, "feature_names_in_")
@@ -373,5 +374,8 @@ def _check_names(estimator: Any, table: Table, reset: bool) -> None:
     ):
         estimator.n_features_in_ = count
         return
-    shown = pd.DataFrame(columns=table.labels) if named else np.empty((0, count))
+    if named:
+        shown = pd.DataFrame(columns=table.labels)
+    else:
+        shown = np.empty((0, count))
     validate_data(estimator, shown, reset=reset, skip_check_array=True)

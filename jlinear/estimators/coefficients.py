@@ -111,7 +111,9 @@ class LinearEstimator(Estimator):
 
     def _check_unchanged(self) -> None:
         """`partial_fit` goes on with the columns that the first rows made."""
-        text = None if self._formula is None else self._formula["text"]
+        text = None
+        if self._formula is not None:
+            text = self._formula["text"]
         if self.formula != text or (text is None and bool(self.fit_intercept) != self._intercept):
             raise ValueError("formula or fit_intercept changed after the first rows; start again with fit")
 
@@ -163,10 +165,15 @@ class LinearEstimator(Estimator):
     def _keep(self, theta: Any, status: Any) -> None:
         """Store θ, whose last axis is the coefficient."""
         if hasattr(self, "classes_"):  # scikit-learn has one row for two classes, and otherwise one for each.
-            theta = theta[None] if theta.ndim == 1 else np.pad(theta, ((1, 0), (0, 0)))
+            if theta.ndim == 1:
+                theta = theta[None]
+            else:
+                theta = np.pad(theta, ((1, 0), (0, 0)))
         origins = encoding_of(self).origins
         self._intercept = theta.shape[-1] > len(origins)
-        self._level = theta[..., 0] if origins.any() else None
+        self._level = None
+        if origins.any():
+            self._level = theta[..., 0]
         theta = self._from_zero(theta)
         self.coef_ = theta[..., int(self._intercept) :]
         self.intercept_ = (theta[..., 0] if self._intercept else np.zeros_like(theta[..., 0]))[()]
@@ -190,15 +197,21 @@ class LinearEstimator(Estimator):
     @property
     def _theta(self) -> np.ndarray:
         coefficients = np.ravel(self.coef_)
-        return np.append(self.intercept_, coefficients) if self._intercept else coefficients
+        if self._intercept:
+            return np.append(self.intercept_, coefficients)
+        return coefficients
 
     @property
     def _names(self) -> list[str]:
         """Each coefficient's name, with θ's columns end to end."""
-        names, width = ["intercept"] * self._intercept + feature_names(self), self._model.width
+        names = ["intercept"] * self._intercept + feature_names(self)
+        width = self._model.width
         if width is None:
             return names
-        outputs = self.classes_[1:] if hasattr(self, "classes_") else self._model.entries
+        if hasattr(self, "classes_"):
+            outputs = self.classes_[1:]
+        else:
+            outputs = self._model.entries
         return [f"{output}: {name}" for output in outputs for name in names]
 
     def _named(self, chosen: np.ndarray) -> str:
@@ -220,7 +233,9 @@ class LinearEstimator(Estimator):
         offset = self._offsets(offset, X, z)
         if offset is not None and z.ndim > 1:
             raise ValueError("the model has several z for each row, so it takes no offset")
-        return z if offset is None else z + offset
+        if offset is None:
+            return z
+        return z + offset
 
     def _offsets(self, offset: Any, X: Any, rows: np.ndarray) -> np.ndarray | None:
         """The offset of each row: the one given, plus the formula's."""

@@ -40,7 +40,10 @@ class Deferred:
         if rows.X.size > _COPIED and not is_sparse(rows.X):
             self._stride = rows.X.size // _SAMPLED
         self._sample = jax.tree.map(lambda array: array[:: self._stride].copy(), rows)
-        self._rows = self._sample if self._stride == 1 else rows
+        if self._stride == 1:
+            self._rows = self._sample
+        else:
+            self._rows = rows
 
     def is_slow(self, result: Fit) -> bool:
         """Whether the errors would take far longer than the fit took, as they may if X is sparse."""

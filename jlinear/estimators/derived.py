@@ -71,14 +71,24 @@ class DerivingEstimator(LikelihoodEstimator):
         For a number it is the slope, and for a category the change from its first level.
         """
         check_level(level)
-        rows, inference, terms = query_data(self, X), self._uncertain(lambda theta: theta), terms_of(self)
+        rows = query_data(self, X)
+        inference = self._uncertain(lambda theta: theta)
+        terms = terms_of(self)
         check_indexes(X=X, sample_weight=sample_weight, offset=offset)
         rows, weights = rows.astype(inference.theta.dtype), row_weights(sample_weight, rows)
-        weights = np.ones(rows.shape[0], rows.dtype) if weights is None else weights.astype(rows.dtype)
+        if weights is None:
+            weights = np.ones(rows.shape[0], rows.dtype)
+        else:
+            weights = weights.astype(rows.dtype)
         offset = self._offsets(offset, X, rows)
-        moves = formula_moves(terms, terms.values(X)) if terms else plain_moves(encoding_of(self), rows)
+        if terms:
+            moves = formula_moves(terms, terms.values(X))
+        else:
+            moves = plain_moves(encoding_of(self), rows)
         model = run(self._model.current)
-        names, values, jacobians = [], [], []
+        names = []
+        values = []
+        jacobians = []
         for name, move in moves:
             value, jacobian = run(
                 average_effect, model, inference.theta, move, offset, weights / weights.sum()
@@ -138,8 +148,13 @@ class DerivingEstimator(LikelihoodEstimator):
 
     def _chosen(self, wanted: Sequence[Any]) -> np.ndarray:
         """Which entries of the flat θ have one of these names, or belong to a column or a term that has."""
-        own, terms, encoding = feature_names(self), terms_of(self), encoding_of(self)
-        owners = terms.owners if terms else [encoding.columns[j].name for j in encoding.sources]
+        own = feature_names(self)
+        terms = terms_of(self)
+        encoding = encoding_of(self)
+        if terms:
+            owners = terms.owners
+        else:
+            owners = [encoding.columns[j].name for j in encoding.sources]
         parts = [("intercept",)] * self._intercept + list(zip(own, owners, strict=True))
         known = [
             (whole, *names) for whole, names in zip(self._names, parts * self._model.outputs, strict=True)
@@ -147,9 +162,8 @@ class DerivingEstimator(LikelihoodEstimator):
         chosen = np.zeros(len(known), bool)
         for name in (str(name) for given in wanted for name in np.atleast_1d(np.array(given, object))):
             found = [name in names for names in known]
-            found = (
-                found if any(found) or not terms else [_bare(name) in map(_bare, names) for names in known]
-            )
+            if not (any(found) or not terms):
+                found = [_bare(name) in map(_bare, names) for names in known]
             if not any(found):
                 raise ValueError(f"there is no coefficient {name!r}; they are {self._names}")
             chosen |= found

@@ -46,7 +46,9 @@ def _margins(theta: Numbers, X: Matrix, offset: Numbers | None) -> Numbers:
     z = product(X, theta[intercept:])
     if intercept:
         z = z + theta[:1]
-    return z if offset is None else z + offset
+    if offset is None:
+        return z
+    return z + offset
 
 
 def _log_odds(z: Array) -> Array:
@@ -71,7 +73,10 @@ def mean_interval(
         values = jax.vmap(jax.vmap(model.h))(jnp.linspace(found.lower, found.upper, 17))
         return values.min(axis=0), values.max(axis=0)
 
-    unbounded = _log_odds if isinstance(model, Softmax) else model.h
+    if isinstance(model, Softmax):
+        unbounded = _log_odds
+    else:
+        unbounded = model.h
     value = jax.vmap(unbounded)(z)
     slopes = jax.vmap(jax.jacfwd(unbounded))(z).reshape(len(X), -1, model.width)
     # The root of each row's covariance of z is far smaller than its Jacobian in θ times that of θ.
@@ -104,7 +109,10 @@ def average_effect(
         rows = slice(first, first + size)
         found = _of_rows(model, move.is_slope, z[rows], shift[rows], shares[rows])
         effect, in_z, in_shift = map(np.asarray, found)
-        X = move.start if size >= len(z) else move.start[rows]
+        if size >= len(z):
+            X = move.start
+        else:
+            X = move.start[rows]
         part = in_z.T @ X
         if len(change) == 1:
             part[:, move.columns] += in_shift.sum(axis=0)[:, None] * change
@@ -177,7 +185,10 @@ def formula_moves(side: Side, values: pd.DataFrame) -> Iterator[tuple[str, Move]
             ends = map(at, levels)
         first = next(ends)
         for level, end in zip(levels[1:], ends, strict=True):
-            label = np.format_float_positional(level, trim="-") if isinstance(level, float) else level
+            if isinstance(level, float):
+                label = np.format_float_positional(level, trim="-")
+            else:
+                label = level
             yield f"{name}[{label}]", Move(start, own, end - first, is_slope=False)
 
 
@@ -216,7 +227,11 @@ def _differences(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Central differences, and how much they change when the step doubles."""
     step = np.maximum(step, _LEAST_STEP * np.spacing(np.abs(x)))
-    bounds = (x.min(), x.max()) if np.ptp(x) else (-np.inf, np.inf)  # A spline may refuse to go beyond.
+    # A spline may refuse to go beyond.
+    if np.ptp(x):
+        bounds = (x.min(), x.max())
+    else:
+        bounds = (-np.inf, np.inf)
     found = []
     for size in step, 2 * step:
         low = np.clip(x - size, *bounds)

@@ -60,8 +60,13 @@ class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
         absorb: Any = None,
         drop_missing: bool = False,
     ) -> None:
-        self.model, self.fit_intercept, self.prior = model, fit_intercept, prior
-        self.errors, self.start, self.lags, self.formula = errors, start, lags, formula
+        self.model = model
+        self.fit_intercept = fit_intercept
+        self.prior = prior
+        self.errors = errors
+        self.start = start
+        self.lags = lags
+        self.formula = formula
         self.absorb = absorb
         self.drop_missing = drop_missing
 
@@ -100,15 +105,20 @@ class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
         z = self._shifted(X, offset).astype(float)
         y = responses(response_of(self, X, y), self._target)[0].ravel()
         check_rows(z, y=y)
-        model, weights = self._model, row_weights(sample_weight, z)
+        model = self._model
+        weights = row_weights(sample_weight, z)
         if model.saturated is None:
             return r2_score(y, run(jax.vmap(model.h), z), sample_weight=weights)
         run(model.check_targets, y)
-        weights = np.ones(len(y)) if weights is None else weights
+        if weights is None:
+            weights = np.ones(len(y))
         rows = Rows(None, y.astype(float), weights, self._offsets(offset, X, z))
-        base, cost = run(baseline, model, rows, True), run(weigh, model.loss, z.T, rows.y, weights).sum()
+        base = run(baseline, model, rows, True)
+        cost = run(weigh, model.loss, z.T, rows.y, weights).sum()
         null = base.null_cost - base.least_cost
-        return float(1 - (cost - base.least_cost) / null) if null > 0 else np.nan
+        if null > 0:
+            return float(1 - (cost - base.least_cost) / null)
+        return np.nan
 
     @property
     def _takes_labels(self) -> bool:
@@ -120,7 +130,10 @@ class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
         return super()._remedies() | {Status.MAX_STEPS: slow}
 
     def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
-        model = poisson if self.model is None else self.model
+        if self.model is None:
+            model = poisson
+        else:
+            model = self.model
         check_model(model, "GeneralizedLinearRegression")
         data = regression_data(self, X, y, sample_weight, **options)
         self._model = run(read_model, model, [Rows(*data)])

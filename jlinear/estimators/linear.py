@@ -65,8 +65,11 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
         absorb: Any = None,
         drop_missing: bool = False,
     ) -> None:
-        self.fit_intercept, self.prior, self.errors = fit_intercept, prior, errors
-        self.lags, self.formula = lags, formula
+        self.fit_intercept = fit_intercept
+        self.prior = prior
+        self.errors = errors
+        self.lags = lags
+        self.formula = formula
         self.absorb = absorb
         self.drop_missing = drop_missing
 
@@ -123,7 +126,8 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
         seen = compress_blocks(rows, intercept)
         base = baseline(linear, rows, intercept or self._only_intercept)
         if not first:
-            seen, base = compress(stack(self._rows_so_far(), seen)), merge(Baseline(**self._baseline), base)
+            seen = compress(stack(self._rows_so_far(), seen))
+            base = merge(Baseline(**self._baseline), base)
 
         def refit() -> Fit:
             prior = read_prior(linear, self._options()["prior"], X.shape[1], intercept, np.dtype(float))
@@ -145,7 +149,10 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
         rows = self._interval_rows(X)
         if self._fitted_with["prior"] is not None:
             raise ValueError("a fit with a prior has no confidence intervals; use BayesianLinearRegression")
-        inference = self._inference if self._level is None else self._infer(lambda theta: theta)
+        if self._level is None:
+            inference = self._inference
+        else:
+            inference = self._infer(lambda theta: theta)
 
         def interval(rows: np.ndarray, weights: np.ndarray) -> Any:
             return inference.predict_interval(rows, level, kind, weights)

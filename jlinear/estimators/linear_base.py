@@ -68,7 +68,9 @@ class LikelihoodEstimator(LinearEstimator):
         return routing
 
     def _options(self) -> dict[str, Any]:
-        prior = None if self._only_intercept else self.prior
+        prior = None
+        if not self._only_intercept:
+            prior = self.prior
         return {"prior": prior, "intercept": self._constant}
 
     def _training_rows(
@@ -90,7 +92,9 @@ class LikelihoodEstimator(LinearEstimator):
         """The first θ, with its intercept at the encoder's origins."""
         n = rows.X.shape[1] + self._constant
         start = read_start(self._model, getattr(self, "start", None), n, rows.X.dtype)
-        return None if start is None else self._from_zero(np.asarray(start).T, -1).T
+        if start is None:
+            return None
+        return self._from_zero(np.asarray(start).T, -1).T
 
     def _learn(self, rows: Rows, groups: Any) -> None:
         kind, groups = read_errors(self._model, self.errors, groups, self.lags, rows)
@@ -154,11 +158,13 @@ class LikelihoodEstimator(LinearEstimator):
             warn_statuses(result.status, messages=self._causes())
 
     def _causes(self) -> dict[Status, str]:
-        aliased, separating = self._fit["aliased"], self._fit["separating"] != 0
+        aliased = self._fit["aliased"]
+        separating = self._fit["separating"] != 0
         separating[: int(self._intercept)] &= not separating[int(self._intercept) :].any()
-        cause = (
-            "separation of the classes by {} leaves" if self._classifies else "the rows marked by {} leave"
-        )
+        if self._classifies:
+            cause = "separation of the classes by {} leaves"
+        else:
+            cause = "the rows marked by {} leave"
         lost = f"earlier columns explain {self._named(aliased)}, so those coefficients are set to 0"
         if self._fit["factor"] is None:
             lost = f"the data do not determine {self._named(aliased)}, so those coefficients are arbitrary"
@@ -273,7 +279,10 @@ class LikelihoodEstimator(LinearEstimator):
     def summary(self, level: float = 0.95) -> Summary:
         """A table of the coefficients and the fit. It is a string, whose `data` holds the same numbers."""
         check_level(level)
-        inference, errors = self._inference, None if self._penalised else self._fitted_with["errors"]
+        inference = self._inference
+        errors = None
+        if not self._penalised:
+            errors = self._fitted_with["errors"]
         note = self._causes().get(self.status_, self.status_.message)
         bounds = run(inference.interval, level)
         summary = summarise(

@@ -84,18 +84,25 @@ class LocalEstimator(Estimator):
         encoding = encoding_of(self)
         self._X = X
         self._y = y
-        self._weights = np.ones(len(X), X.dtype) if weights is None else weights
+        if weights is None:
+            self._weights = np.ones(len(X), X.dtype)
+        else:
+            self._weights = weights
         self._derived: dict[str, Any] = {}
         self._coordinate_columns = find_coordinates(self.coordinates, encoding)
         measured = Distances(X.shape[1], self._coordinate_columns).measured
         self._categories = find_categories(encoding, measured)
-        scale = None if self.scale == "auto" else self.scale
+        scale = None
+        if self.scale != "auto":
+            scale = self.scale
         self._options = {"degree": self.degree, "kernel": self.kernel, "scale": scale, **options}
         self._check_settings(self.tau, self.span)
         self._criterion = criterion
         self.tau_ = self.span_ = self.curve_ = self.irrelevant_ = None
         self._for_band = 1.0
-        self._metric = self._find_metric() if scale is None and self.tau is None else None
+        self._metric = None
+        if scale is None and self.tau is None:
+            self._metric = self._find_metric()
         if isinstance(self.span, str):
             check_choice("span", self.span, ("auto",))
             self._choose("span", selection.choose_span)
@@ -106,9 +113,14 @@ class LocalEstimator(Estimator):
         elif isinstance(self.tau, str) and self.tau == "each":
             self._choose("tau", selection.choose_each_tau)
         else:
-            scales = None if scale is None else self._scales(self._points(X), None)[: len(measured)]
+            scales = None
+            if scale is not None:
+                scales = self._scales(self._points(X), None)[: len(measured)]
             tau = read_tau(self.tau, encoding, measured, scales)
-            self.tau_ = tau if tau.ndim else float(tau)
+            if tau.ndim:
+                self.tau_ = tau
+            else:
+                self.tau_ = float(tau)
         if criterion == "correlated":
             self._need_series()
         # Whatever these refuse is refused now, and not at the first prediction.
@@ -176,7 +188,9 @@ class LocalEstimator(Estimator):
 
     def _of_columns(self, values: Any) -> Any:
         """An array with an entry for each axis, less those of the categories' first levels."""
-        return values[: len(self._distances.measured)] if np.ndim(values) else values
+        if np.ndim(values):
+            return values[: len(self._distances.measured)]
+        return values
 
     def _criterion_for(self, rows: Regression) -> tuple[str, list[Series]]:
         """The criterion in force, and the noise if that is the correlated one."""
@@ -231,7 +245,10 @@ class LocalEstimator(Estimator):
         if self.span_ is not None:
             settings = settings.with_span(factor * self.span_, *points.x.shape)
             return Smoother.of(points, settings, self._scales(points, self._metric), None)
-        tau = self.tau_[self._distances.axes] if np.ndim(self.tau_) else self.tau_
+        if np.ndim(self.tau_):
+            tau = self.tau_[self._distances.axes]
+        else:
+            tau = self.tau_
         return Smoother.of(points, settings, self._scales(points, None), factor * tau)
 
     def _scales(self, points: Points, metric: np.ndarray | None) -> np.ndarray:
@@ -318,11 +335,15 @@ class LocalEstimator(Estimator):
     def _unshifted(self, points: Points) -> np.ndarray:
         """The predictors from the user's origin, about which θ is reported."""
         origins = encoding_of(self).origins[None, self._distances.predictors]
-        return points.x + origins if origins.any() else points.x
+        if origins.any():
+            return points.x + origins
+        return points.x
 
     @property
     def _widen(self) -> str:
-        return "widen tau" if self.span_ is None else "raise span"
+        if self.span_ is None:
+            return "widen tau"
+        return "raise span"
 
     def _advice(self, status: Status) -> str:
         return remedies(self._widen, self._options["degree"]).get(status, status.message)

@@ -46,8 +46,13 @@ class LocalLogisticRegression(Classifier, BandedEstimator):
         ridge: float = 1e-6,
         coordinates: Any = None,
     ) -> None:
-        self.tau, self.span, self.degree, self.kernel = tau, span, degree, kernel
-        self.scale, self.ridge, self.coordinates = scale, ridge, coordinates
+        self.tau = tau
+        self.span = span
+        self.degree = degree
+        self.kernel = kernel
+        self.scale = scale
+        self.ridge = ridge
+        self.coordinates = coordinates
 
     @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

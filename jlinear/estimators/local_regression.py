@@ -145,7 +145,9 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
         self._warn_of_no_noise(fit)
         if self._model is not None:
             return hypothesis(fit.value + offset, self._local_model.model)[0]
-        return (fit.value, fit.stderr) if return_std else fit.value
+        if return_std:
+            return (fit.value, fit.stderr)
+        return fit.value
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """R² of the predictions on these rows."""
@@ -215,7 +217,10 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
             raise ValueError(
                 "a prediction band is for one new row, so it is neither simultaneous nor for a slope"
             )
-        offset = 0.0 if target else self._offsets(offset, X, points)
+        if target:
+            offset = 0.0
+        else:
+            offset = self._offsets(offset, X, points)
         if self._model is not None:
             return self._model_band(points, offset, level, smoother, simultaneous)
         weights = query_weights(sample_weight, X, points.x)
@@ -244,7 +249,9 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
         centre = fit.coefficients[:, target]
         half = (spread * critical).astype(spread.dtype)
         band = Band(centre, stderr, centre - half, centre + half)
-        return band if self._y.ndim == 2 else Band(*(part[:, 0] for part in band))
+        if self._y.ndim == 2:
+            return band
+        return Band(*(part[:, 0] for part in band))
 
     def _offsets(self, offset: Any, X: Any, points: Points) -> Any:
         if offset is None and self._offset is not None:
@@ -305,7 +312,10 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
         correlated = self._correlated(smoother, variance)
         if variance == "constant":
             own = smoother.settings.degree == self._options["degree"]
-            df[:] = self.residual_df_ if own else float(self._noise_at(smoother).delta1)
+            if own:
+                df[:] = self.residual_df_
+            else:
+                df[:] = float(self._noise_at(smoother).delta1)
         elif plain:  # A local estimate of the noise rests on the neighbours alone.
             df[:] = 0.75 * np.maximum(fit.effective_size[:, None] / self._copies.counts.mean() - 1, 1)
         elif len(correlated) < df.shape[1]:
@@ -335,7 +345,9 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
     @property
     def residual_scale_(self) -> Any:
         """The SD of the noise at unit weight, for each response."""
-        return self._noise.scale if self._y.ndim == 2 else float(self._noise.scale[0])
+        if self._y.ndim == 2:
+            return self._noise.scale
+        return float(self._noise.scale[0])
 
     @property
     def _noise(self) -> Noise:

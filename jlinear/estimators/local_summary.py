@@ -32,7 +32,10 @@ def summarise(fitted: "LocalRegression") -> Summary:
     facts["residual_df"] = fitted.residual_df_
     facts |= _each("residual_scale", fitted._noise.scale, range(len(fitted._noise.scale)))
     about: dict[str, Any] = {"model": model, "degree": fitted._options["degree"], "criterion": None}
-    name = "tau" if fitted.span_ is None else "The span"
+    if fitted.span_ is None:
+        name = "tau"
+    else:
+        name = "The span"
     notes = [f"{name} was given."]
     if (curve := fitted.curve_) is not None:
         about["criterion"] = curve.criterion

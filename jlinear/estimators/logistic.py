@@ -61,8 +61,12 @@ class LogisticRegression(Classifier, DerivingEstimator):
         class_weight: Any = None,
         drop_missing: bool = False,
     ) -> None:
-        self.lags, self.formula = lags, formula
-        self.fit_intercept, self.firth, self.prior, self.errors = fit_intercept, firth, prior, errors
+        self.lags = lags
+        self.formula = formula
+        self.fit_intercept = fit_intercept
+        self.firth = firth
+        self.prior = prior
+        self.errors = errors
         self.class_weight = class_weight
         self.drop_missing = drop_missing
 
@@ -98,7 +102,9 @@ class LogisticRegression(Classifier, DerivingEstimator):
         """
         z = self.decision_function(X, offset)
         if not posterior:
-            return np.column_stack([expit(-z), expit(z)]) if z.ndim == 1 else normalised(z, axis=1)
+            if z.ndim == 1:
+                return np.column_stack([expit(-z), expit(z)])
+            return normalised(z, axis=1)
         if z.ndim > 1:
             raise ValueError("posterior=True is for two classes; for more, average over jl.posterior's draws")
         check_noise(logistic, self._fitted_with["prior"], None)
@@ -149,7 +155,10 @@ class LogisticRegression(Classifier, DerivingEstimator):
         if self.firth and len(self.classes_) > 2:
             problem = f" is for two classes, and y has {len(self.classes_)}; use a prior"
             raise ValueError(Message(Option("firth", True), problem))
-        self._model = logistic if len(self.classes_) == 2 else softmax.with_classes(len(self.classes_))
+        if len(self.classes_) == 2:
+            self._model = logistic
+        else:
+            self._model = softmax.with_classes(len(self.classes_))
         return data
 
     def _options(self) -> dict[str, Any]:

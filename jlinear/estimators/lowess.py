@@ -45,8 +45,10 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
     x, queries = encode_vectors(x=x, queries=queries)[1]
     if time_columns("y", y):
         y = responses(y)[0]
-    x, y = _vector("x", x), _vector("y", y)
-    queries = None if queries is None else _vector("queries", queries)
+    x = _vector("x", x)
+    y = _vector("y", y)
+    if queries is not None:
+        queries = _vector("queries", queries)
     if len(y) != len(x):
         raise ValueError(f"y has {len(y)} rows, but x has {len(x)}")
     check_passes("iterations", iterations)
@@ -54,7 +56,8 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
     settings = Settings(1, LOWESS, robust_passes=iterations, neighbours=neighbours, least_spread=0.001)
 
     order = np.argsort(x, kind="stable")
-    x, y = x[order], y[order, None]
+    x = x[order]
+    y = y[order, None]
     smoother = Smoother.of(Points(x[:, None], None), settings, np.ones(1), None)
     alone = y[np.searchsorted(x, x)]  # Tied rows share the fit of the first.
     with jax.enable_x64(True):
@@ -64,14 +67,20 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
             y = ours.y  # No outlier is then so huge that it overflows.
             as_in_r = Passes(smoother, y, weights, alone)
             kept = as_in_r.start()
-            weights = as_in_r.run(kept) if kept.all() else ours.run(ours.start())
+            if kept.all():
+                weights = as_in_r.run(kept)
+            else:
+                weights = ours.run(ours.start())
         at = smoother.locate(smoother.points if queries is None else Points(queries[:, None], None))
         found = smoother.fit(at, y, weights)
-    fit, empty = found.coefficients[:, 0, 0].copy(), found.status == Status.NO_NEIGHBOURS
+    fit = found.coefficients[:, 0, 0].copy()
+    empty = found.status == Status.NO_NEIGHBOURS
     fit[empty] = np.interp(at.x[empty, 0], x, alone[:, 0])
     if queries is None:
         fit[order] = fit.copy()
-    return fit.astype(np.float32) if single else fit
+    if single:
+        return fit.astype(np.float32)
+    return fit
 
 
 def _vector(name: str, values: Any) -> np.ndarray:

@@ -55,8 +55,13 @@ class Perceptron(Classifier, LinearEstimator):
         class_weight: Any = None,
         drop_missing: bool = False,
     ) -> None:
-        self.fit_intercept, self.learning_rate, self.max_epochs = fit_intercept, learning_rate, max_epochs
-        self.shuffle, self.rule, self.random_state, self.formula = shuffle, rule, random_state, formula
+        self.fit_intercept = fit_intercept
+        self.learning_rate = learning_rate
+        self.max_epochs = max_epochs
+        self.shuffle = shuffle
+        self.rule = rule
+        self.random_state = random_state
+        self.formula = formula
         self.class_weight = class_weight
         self.drop_missing = drop_missing
 
@@ -126,9 +131,14 @@ class Perceptron(Classifier, LinearEstimator):
         rate = positive_number("learning_rate", self.learning_rate)
         X, y, weights, offset = rows
         if rate != 1:
-            weights = np.full_like(y, rate) if weights is None else rate * weights
+            if weights is None:
+                weights = np.full_like(y, rate)
+            else:
+                weights = rate * weights
         options = {"intercept": self._constant, "rule": self.rule, "max_steps": epochs}
-        key = key_of(self.random_state) if self.shuffle else None
+        key = None
+        if self.shuffle:
+            key = key_of(self.random_state)
         result = run(fit, perceptron, X, y, weights=weights, offset=offset, start=start, key=key, **options)
         self._keep(result.theta, result.status)
         self.n_iter_ += int(result.steps)

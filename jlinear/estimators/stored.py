@@ -102,7 +102,9 @@ def _to_format_3(cls: type, state: State) -> None:
         state["_formula"] = {"text": state["formula"], "response": response, "terms": terms, "offset": None}
     if "_X" in state:  # Its distances went by the indicators alone, and its bands had the fit's bandwidth.
         state.update(_categories=[], _for_band=1.0, _offset=None)
-        state["_model"] = logistic if "classes_" in state else None
+        state["_model"] = None
+        if "classes_" in state:
+            state["_model"] = logistic
 
 
 def _aliases_in_format_3(state: State) -> State | None:

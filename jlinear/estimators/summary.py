@@ -101,7 +101,8 @@ def summarise(
 
     `absorbed` counts the parameters of absorbed categories, and `more` holds further facts.
     """
-    linear, status = model.dispersed, Status(int(fit.status))
+    linear = model.dispersed
+    status = Status(int(fit.status))
     residual_df = int(fit.rows) - int(np.sum(~fit.aliased)) - absorbed
     columns = {
         "estimate": np.where(fit.aliased, np.nan, fit.theta),
@@ -120,7 +121,10 @@ def summarise(
         facts["clusters"] = int(sandwich.clusters)
     if sandwich is not None and sandwich.lags is not None:
         facts["lags"] = int(sandwich.lags)
-    shown = ["sigma", "r_squared", "adjusted_r_squared", "f_statistic", "f_p_value"] if linear else []
+    if linear:
+        shown = ["sigma", "r_squared", "adjusted_r_squared", "f_statistic", "f_p_value"]
+    else:
+        shown = []
     shown += ["f_df"] * (linear and adjusted)
     shown += ["deviance", "null_deviance", "log_likelihood", "aic", "bic"]
     if model.shape == "pinball":  # There is no likelihood, and R² is Koenker and Machado's.
@@ -149,7 +153,10 @@ def summarise(
 
     about: dict[str, Any] = {"model": model.name, "status": status.name, "errors": errors, "level": level}
     if errors == "auto":
-        errors, reason = _IN_CHUNKS if sandwich is None else _CHOICES[Reason(int(sandwich.reason))]
+        if sandwich is None:
+            errors, reason = _IN_CHUNKS
+        else:
+            errors, reason = _CHOICES[Reason(int(sandwich.reason))]
         about |= {"errors": errors, "errors_reason": reason}
     title = f"{model.title[:1].upper()}{model.title[1:]} regression, " + (
         f"{errors} standard errors, {100 * level:g}% intervals" if errors else "MAP estimates"
@@ -192,11 +199,19 @@ def tabulate(
 
 
 def _plain(value: Any) -> Any:
-    return value if isinstance(value, int) else float(value) if np.isfinite(value) else None
+    if isinstance(value, int):
+        return value
+    if np.isfinite(value):
+        return float(value)
+    return None
 
 
 def _figure(value: Any) -> str:
-    return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+    if value is None:
+        return "undefined"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:.6g}"
 
 
 def label_of(key: str) -> str:

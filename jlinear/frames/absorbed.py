@@ -39,7 +39,10 @@ def positions_in(table: Table, columns: Sequence[str | int]) -> list[int]:
         elif not isinstance(column, str) and -count <= column < count and all(type(a) is str for a in labels):
             positions.append(int(column) % count)
         else:
-            has = listed(labels, 20) if labels else f"{count} columns with no names"
+            if labels:
+                has = listed(labels, 20)
+            else:
+                has = f"{count} columns with no names"
             raise ValueError(f"absorb names the column {column!r}, which X lacks; it has {has}")
     return list(dict.fromkeys(positions))
 

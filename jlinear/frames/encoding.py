@@ -193,7 +193,10 @@ class Encoding(NamedTuple):
         `takes_sparse` gets a sparse matrix if any column is sparse or has very many levels.
         """
         check_labels(table.name, table.labels, self.labels)
-        stored = sparse_positions(table) if takes_sparse else ()
+        if takes_sparse:
+            stored = sparse_positions(table)
+        else:
+            stored = ()
         if table.numeric and self.is_plain and len(stored) in (0, len(self.columns)):
             return plain_numbers(table, len(stored) > 0, copy, ensure_all_finite)
         used = [j for j, column in enumerate(self.columns) if column.kind != "absorbed"]
@@ -216,17 +219,22 @@ class Encoding(NamedTuple):
                 blocks.append(scipy.sparse.csr_array(column.encode(cells)))
         owners = np.repeat(plain + others, [len(self.columns[j].names) for j in plain + others])
         X = scipy.sparse.hstack(blocks, format="csr")[:, np.argsort(owners, kind="stable")]
-        return X if X.dtype == np.float32 else X.astype(float, copy=False)
+        if X.dtype == np.float32:
+            return X
+        return X.astype(float, copy=False)
 
     def join(self, columns: Sequence[Cells]) -> np.ndarray:
         """The encoded columns, side by side."""
-        rows, count = len(columns[0].values), len(self.sources)
+        rows = len(columns[0].values)
+        count = len(self.sources)
         if not count:
             raise ValueError("every column holds one level only, so no predictor is left")
         if count > len(columns):
             check_memory(8 * rows * count, f"{count:,} columns of {rows:,} rows", "merge rare levels")
         X = np.hstack([column.encode(cells) for column, cells in zip(self.columns, columns, strict=True)])
-        return X if X.dtype == np.float32 else X.astype(float, copy=False)
+        if X.dtype == np.float32:
+            return X
+        return X.astype(float, copy=False)
 
 
 def plain_numbers(table: Table, stored_sparsely: bool, copy: bool, ensure_all_finite: bool) -> Matrix:
@@ -236,7 +244,9 @@ def plain_numbers(table: Table, stored_sparsely: bool, copy: bool, ensure_all_fi
         X = sparse_numbers(table, range(X.shape[1]))
     elif copy or not is_plain(X):
         X = as_floats(table.name, X, copy=copy)
-    return finite(table.name, X, table.labels) if ensure_all_finite or table.labels else X
+    if ensure_all_finite or table.labels:
+        return finite(table.name, X, table.labels)
+    return X
 
 
 def learn(
@@ -259,7 +269,10 @@ def learn(
     """
     count = table.data.shape[1]
     named = table.labels not in (None, tuple(range(count)))
-    names = [str(label) for label in table.labels or ()] if named else [f"x{j}" for j in range(count)]
+    if named:
+        names = [str(label) for label in table.labels or ()]
+    else:
+        names = [f"x{j}" for j in range(count)]
     columns = [Column(name) for name in names]
     for j in absorbed:
         columns[j] = Column(names[j], "absorbed")
@@ -277,7 +290,9 @@ def learn(
             )
     numbers = (as_numbers(cells)[0] for j, cells in parts.items() if columns[j].kind == "number")
     encoding = Encoding(columns, table.labels)
-    return encoding if intercept or any(map(is_constant, numbers)) else encoding.without_intercept()
+    if intercept or any(map(is_constant, numbers)):
+        return encoding
+    return encoding.without_intercept()
 
 
 def encode_vectors(**vectors: Any) -> tuple[Column, list[Any]]:
@@ -294,7 +309,10 @@ def encode_vectors(**vectors: Any) -> tuple[Column, list[Any]]:
             if cells is not None and pd.api.types.infer_dtype(cells.values) == "string":
                 remedy = "convert the text to numbers, or to dates with pandas.to_datetime"
                 cells.refuse_first(as_numbers(cells)[1], f"is not a number; {remedy}")
-        column = Column(name) if first is None else learn_numbers(name, first, shift=True)
+        if first is None:
+            column = Column(name)
+        else:
+            column = learn_numbers(name, first, shift=True)
         if not column.origin:
             return column, list(vectors.values())
     if wide := [name for name, cells in given.items() if cells is None]:
@@ -406,4 +424,6 @@ def _holds_numbers(cells: Cells, framed: bool) -> bool:
 
 
 def _zone(zone: str | None) -> str:
-    return "no time zone" if zone is None else f"the time zone {zone}"
+    if zone is None:
+        return "no time zone"
+    return f"the time zone {zone}"

@@ -41,7 +41,9 @@ class Cells(NamedTuple):
     def kind(self) -> Kind:
         """What its type says. Text counts as numbers until it has been read."""
         times: dict[str, Kind] = {"M": "date", "m": "duration"}
-        return "category" if self.levels is not None else times.get(self.values.dtype.kind, "number")
+        if self.levels is not None:
+            return "category"
+        return times.get(self.values.dtype.kind, "number")
 
     def refuse_first(self, bad: np.ndarray, problem: str) -> None:
         if bad.any():
@@ -228,7 +230,8 @@ def finite(name: str, array: np.ndarray, labels: Labels | None = None) -> np.nda
 
 def as_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """The cells as floats, and which are text that spells no number."""
-    values, unread = cells.values, np.zeros(len(cells.values), bool)
+    values = cells.values
+    unread = np.zeros(len(cells.values), bool)
     if values.dtype.kind in "bf":
         return values if values.dtype in (bool, np.float32) else values.astype(float), unread
     try:
@@ -255,20 +258,26 @@ def _array(name: str, given: Any) -> np.ndarray:
     array = native(np.asarray(given))
     # NumPy makes everything in a list text, or a duration, if one entry is.
     mixed = isinstance(given, list | tuple) and array.dtype.kind in ("US" if array.ndim == 1 else "USm")
-    return np.array(given, object) if mixed else array
+    if mixed:
+        return np.array(given, object)
+    return array
 
 
 def lone_column(name: str, vector: Any) -> Cells | None:
     """A vector, a scalar or a table of one column. None if it is none of those."""
     if column_labels(vector) is not None:
         columns = read_table(name, vector).columns()
-        return columns[0] if len(columns) == 1 else None
+        if len(columns) == 1:
+            return columns[0]
+        return None
     if len(getattr(vector, "shape", ())) != 1:
         array = np.atleast_1d(_array(name, vector))
         if array.shape[1:] not in ((), (1,)):
             return None
         vector = array.ravel()
-    return read_cells(name, vector) if len(vector) else None
+    if len(vector):
+        return read_cells(name, vector)
+    return None
 
 
 def _from_arrow(where: str, column: pa.Array) -> Cells:
@@ -284,7 +293,10 @@ def _from_arrow(where: str, column: pa.Array) -> Cells:
 
 
 def _from_pandas(where: str, column: pd.Series) -> Cells:
-    missing = "holds NaN" if column.dtype.kind == "f" else "has missing entries (None, NA, NaN or NaT)"
+    if column.dtype.kind == "f":
+        missing = "holds NaN"
+    else:
+        missing = "has missing entries (None, NA, NaN or NaT)"
     refuse_rows(where, column.isna().to_numpy(), missing)
     if isinstance(column.dtype, pd.CategoricalDtype):
         refuse_blanks(where, values := column.astype(object).to_numpy())
@@ -296,7 +308,10 @@ def _from_pandas(where: str, column: pd.Series) -> Cells:
     if held == "date" and not any(isinstance(cell, datetime.datetime) for cell in column):
         return Cells(where, column.to_numpy().astype("M8[D]"))
     if held in ("date", "datetime", "datetime64"):
-        each = column if column.dtype == object else column.head(1)
+        if column.dtype == object:
+            each = column
+        else:
+            each = column.head(1)
         zones = [getattr(cell, "tzinfo", None) for cell in each]
         zone = next((zone for zone in zones if zone is not None), None)
         if None in zones and {str(zone) for zone in zones} - {"None", "UTC"}:

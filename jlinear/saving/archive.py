@@ -76,7 +76,10 @@ def read(path: FilePath) -> tuple[Saved, dict | None]:
     except Newer as error:
         raise ValueError(f"{path} is from a newer jlinear, since {error}; upgrade jlinear") from None
     except Exception as error:  # A stranger's bytes can go wrong in any way.
-        cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        if type(error) is ValueError:
+            cause = str(error)
+        else:
+            cause = f"{type(error).__name__}: {error}"
         raise ValueError(f"{path} is damaged, or is not a jlinear model file: {cause[:400]}") from None
 
 
@@ -103,5 +106,8 @@ def _unpacked(data: bytes) -> tuple[Saved, dict | None]:
 
 
 def _is_saved(given: object) -> bool:
-    each = list(given.values()) if isinstance(given, dict) else [given]
+    if isinstance(given, dict):
+        each = list(given.values())
+    else:
+        each = [given]
     return bool(each) and all(isinstance(one, Estimator) and hasattr(one, "n_features_in_") for one in each)
