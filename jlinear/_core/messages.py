@@ -1,18 +1,24 @@
 """Messages that keep the options they name apart from their words, so that a command can show its flags."""
 
 from collections.abc import Callable, Iterable, Sequence
+from types import EllipsisType
 from typing import NamedTuple, Self
 
 
 class Option(NamedTuple):
-    """An argument that a message names, and the value that it suggests, if any."""
+    """An argument that a message names, and the value that it suggests, if any.
+
+    The value `...` stands for one of the user's own, as in "pass gradient=".
+    """
 
     name: str
-    value: str | bool | None = None
+    value: str | int | EllipsisType | None = None
 
     def __str__(self) -> str:
         if self.value is None:
             return self.name
+        if self.value is ...:
+            return f"{self.name}="
         return f"{self.name}={self.value!r}"
 
 
@@ -42,6 +48,12 @@ def listed(values: Sequence[object], most: int = 8) -> str:
     if len(values) > most:
         shown.append("...")
     return ", ".join(shown)
+
+
+def printable(text: str) -> str:
+    """The text, with a space for each line break or control character."""
+    controls = {ord(character): " " for character in text if not character.isprintable()}
+    return text.translate(controls)
 
 
 def spelled(text: str | Option, spell: Callable[[Option], str]) -> str:

@@ -12,17 +12,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .arguments import make_parser
-from .conflicts import settle
+from .conflicts import resolve_options
 from .terminal import say, with_flags
 
 _MOST_COMPILED_BYTES = 200_000_000
+# A shell reports 128 plus the number of the signal that ended a command.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 0, 1 for a failed check, or 2 for a mistake in the input."""
     args = make_parser().parse_args(argv)
     try:
-        settle(args)
+        resolve_options(args)
         _keep_compiled_code()
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
@@ -36,16 +39,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return _BROKEN_PIPE
     except OSError as error:
-        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        if error.filename:
+            say(f"error: {error.filename}: {error.strerror}")
+        else:
+            say(f"error: {error}")
         return 2
     except (ValueError, ImportError) as error:  # pandas needs another package for some compressions.
         say(f"error: {with_flags(error)}")
         return 2
     except KeyboardInterrupt:
         say("interrupted")
-        return 130
+        return _INTERRUPTED
 
 
 def _keep_compiled_code() -> None:

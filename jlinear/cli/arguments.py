@@ -1,6 +1,7 @@
 """The commands' arguments and help. Only the standard library is imported, so `--help` is instant."""
 
 import argparse
+import contextlib
 import math
 import re
 from collections.abc import Callable
@@ -38,6 +39,7 @@ _BENCH = """examples:
   jlinear bench                                      the whole table, within 8 minutes
   jlinear bench gpu-dense --size 65536               one row of it, with fewer rows of data"""
 
+_SPELLED_SEPARATORS = {"tab": "\t", r"\t": "\t"}
 _DEVICES = ("cpu", "gpu")
 _PICTURES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 # Names that would promise another format than the one written.
@@ -62,34 +64,36 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"jlinear: error: {message}; see {self.prog} --help\n")
 
 
-def _checked(
+def _argument_type(
     convert: Callable[[str], Any], accept: Callable[[Any], Any], wanted: str, word: str | None = None
 ) -> Any:
     """An argument type: `word` as it stands, or converted text that passes `accept`."""
 
+    if word:
+        wanted += f" or {word!r}"
+
     def read(text: str) -> Any:
-        try:
-            if text == word or accept(convert(text)):
-                if text == word:
-                    return text
-                return convert(text)
-        except (ValueError, LookupError):
-            pass
-        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}" + (f" or {word!r}" if word else ""))
+        if text == word:
+            return text
+        with contextlib.suppress(ValueError, LookupError):
+            value = convert(text)
+            if accept(value):
+                return value
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
 
     return read
 
 
-def _positive(word: str | None = None) -> Any:
-    return _checked(float, lambda value: 0 < value < math.inf, "a number above 0", word)
+def _positive_number(word: str | None = None) -> Any:
+    return _argument_type(float, lambda value: 0 < value < math.inf, "a number above 0", word)
 
 
-def _whole(least: int) -> Any:
-    return _checked(int, lambda value: value >= least, f"a whole number of at least {least}")
+def _whole_number(least: int) -> Any:
+    return _argument_type(int, lambda value: value >= least, f"a whole number of at least {least}")
 
 
-_share = _checked(float, lambda p: 0 < p < 1, "between 0 and 1")
-_picture = _checked(
+_share = _argument_type(float, lambda p: 0 < p < 1, "between 0 and 1")
+_picture = _argument_type(
     str, lambda name: Path(name).suffix.lower() in _PICTURES, "a .png, .jpg, .svg or .pdf name"
 )
 
@@ -97,7 +101,7 @@ _picture = _checked(
 def _add_files(parser: argparse.ArgumentParser) -> None:
     """Those of a command that fits."""
     add = parser.add_argument
-    model = _checked(str, lambda name: name not in ("", "-"), "a file's name")
+    model = _argument_type(str, lambda name: name not in ("", "-"), "a file's name")
     add("--weights", metavar="COL", help="a column of row weights")
     add("--predict", metavar="FILE", help="score this file's rows, in place of the fitted ones")
     add("--save", type=model, metavar="FILE", help="keep the fit in a model file, for jlinear predict")
@@ -106,7 +110,7 @@ def _add_files(parser: argparse.ArgumentParser) -> None:
 
 def _add_tables(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    table = _checked(str, _is_table, "a .csv, .tsv or .parquet name")
+    table = _argument_type(str, _is_table, "a .csv, .tsv or .parquet name")
     add("file", metavar="FILE", help="CSV, TSV, Excel or Parquet; - for standard input")
     add(
         "--output",
@@ -115,8 +119,8 @@ def _add_tables(parser: argparse.ArgumentParser) -> None:
         help="the scored rows: .csv, .tsv or .parquet (default: standard output)",
     )
     add = parser.add_argument_group("reading the file").add_argument
-    separator = _checked(
-        lambda s: "\t" if s in ("tab", r"\t") else s,
+    separator = _argument_type(
+        lambda s: _SPELLED_SEPARATORS.get(s, s),
         lambda s: len(s) == 1 and s.isascii(),
         "one ASCII character",
     )
@@ -128,13 +132,18 @@ def _add_tables(parser: argparse.ArgumentParser) -> None:
     add("--sep", type=separator, metavar="CHAR", help="the separator, or tab (default: the file's)")
     add("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark (default: the file's)")
     add("--thousands", choices=[",", ".", " ", "'"], metavar="CHAR", help="the mark between thousands")
-    layout = _checked(str, lambda text: "%" in text, "a layout such as %d/%m/%Y")
+    layout = _argument_type(str, lambda text: "%" in text, "a layout such as %d/%m/%Y")
     add("--date-format", type=layout, metavar="LAYOUT", help="the layout of dates, such as %%d/%%m/%%Y")
-    add("--skip-rows", type=_whole(0), default=0, metavar="N", help="lines to leave out at the top")
-    add("--skip-footer", type=_whole(0), metavar="N", help="rows to leave out at the end, such as totals")
+    add("--skip-rows", type=_whole_number(0), default=0, metavar="N", help="lines to leave out at the top")
+    add(
+        "--skip-footer",
+        type=_whole_number(0),
+        metavar="N",
+        help="rows to leave out at the end, such as totals",
+    )
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
     add("--sheet", metavar="NAME", help="a workbook's sheet (default: the one that has the columns)")
-    encoding = _checked(str, lambda name: "a".encode(name), "a known encoding")
+    encoding = _argument_type(str, lambda name: "a".encode(name), "a known encoding")
     add("--encoding", type=encoding, metavar="NAME", help="default: utf-8, utf-16 or cp1252")
 
 
@@ -175,13 +184,13 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
     add(
         "--tau",
         nargs="+",
-        type=_positive("each"),
+        type=_positive_number("each"),
         metavar="T",
         help="one bandwidth, or one for each predictor; 'each' chooses those",
     )
     add(
         "--span",
-        type=_positive("auto"),
+        type=_positive_number("auto"),
         metavar="S",
         help="the share of rows in a neighbourhood; 'auto' chooses it",
     )
@@ -192,7 +201,12 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
         choices=["gaussian", "tricube", "epanechnikov", "triangular", "uniform"],
         help="default: gaussian, or tricube with a span",
     )
-    add("--robust-passes", type=_whole(0), metavar="N", help="refits that discount outliers (default: 0)")
+    add(
+        "--robust-passes",
+        type=_whole_number(0),
+        metavar="N",
+        help="refits that discount outliers (default: 0)",
+    )
     add(
         "--scale",
         choices=["auto", "none", "std", "trimmed"],
@@ -249,7 +263,9 @@ def _add_smooth(parser: argparse.ArgumentParser) -> None:
         help="the curves with these shares of the rows below them, such as 0.1 0.5 0.9",
     )
     group.add_argument("--exposure", metavar="COL", help="what each count is a count per (--model poisson)")
-    group.add_argument("--ridge", type=_positive(), metavar="R", help="the local logistic fit's penalty")
+    group.add_argument(
+        "--ridge", type=_positive_number(), metavar="R", help="the local logistic fit's penalty"
+    )
 
 
 def _add_fit(parser: argparse.ArgumentParser) -> None:
@@ -270,7 +286,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--exposure", metavar="COL", help="what each count is a count per, such as years at risk (poisson)")
     add("--no-intercept", action="store_true", help="fit no constant term")
     add("--firth", action="store_true", help="logistic: Firth's correction, for separated classes")
-    add("--max-epochs", type=_whole(1), metavar="N", help="perceptron: most passes (default: 1000)")
+    add("--max-epochs", type=_whole_number(1), metavar="N", help="perceptron: most passes (default: 1000)")
     add(
         "--rule",
         choices=["last", "averaged", "pocket"],
@@ -291,7 +307,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--lags",
-        type=_whole(0),
+        type=_whole_number(0),
         metavar="N",
         help="Newey and West's errors with N lags; --errors HAC alone chooses them from the data",
     )
@@ -318,19 +334,30 @@ def _add_gradcheck(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("function", nargs="?", metavar=name, help="a JAX function; MODULE may be a .py file")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--theta", nargs="+", type=float, metavar="VALUE", help="the point to check at")
-    add("--size", type=_whole(1), metavar="N", help="check at a random vector of this length (default: 3)")
+    add(
+        "--size",
+        type=_whole_number(1),
+        metavar="N",
+        help="check at a random vector of this length (default: 3)",
+    )
     add("--inputs", metavar=name, help="a tuple (theta, *args), or a function that returns one")
     add = parser.add_argument
     add("--gradient", metavar=name, help="a hand-derived gradient, with the function's arguments")
     add("--hessian", metavar=name, help="a hand-derived Hessian")
     add("--vjp", metavar=name, help="a hand-written VJP, with the function's arguments and a cotangent")
     add("--jvp", metavar=name, help="a hand-written JVP, with the function's arguments and a tangent")
-    add("--argnums", nargs="+", type=_whole(0), metavar="N", help="the inputs to differentiate (default: 0)")
+    add(
+        "--argnums",
+        nargs="+",
+        type=_whole_number(0),
+        metavar="N",
+        help="the inputs to differentiate (default: 0)",
+    )
     add("--has-aux", action="store_true", help="the function returns a pair, whose second part is ignored")
-    add("--order", type=_whole(1), metavar="N", help="2 checks second derivatives too (default: 1)")
+    add("--order", type=_whole_number(1), metavar="N", help="2 checks second derivatives too (default: 1)")
     dtypes = ["float64", "float32", "bfloat16", "float16"]
     add("--dtype", choices=dtypes, default="float64", help="no input is wider than this (default: float64)")
-    add("--seed", type=_whole(0), default=0, help="for random points and directions (default: 0)")
+    add("--seed", type=_whole_number(0), default=0, help="for random points and directions (default: 0)")
 
 
 def _add_selftest(parser: argparse.ArgumentParser) -> None:
@@ -342,8 +369,17 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="rows of the table (default: all)")
     add("--device", choices=_DEVICES, help="where to run (default: JAX's choice)")
-    add("--size", type=_whole(64), help="rows of data (default: each workload's own, or 1/64 of it on a CPU)")
-    add("--minutes", type=_whole(1), default=8, help="end by then, leaving out the last peers (default: 8)")
+    add(
+        "--size",
+        type=_whole_number(64),
+        help="rows of data (default: each workload's own, or 1/64 of it on a CPU)",
+    )
+    add(
+        "--minutes",
+        type=_whole_number(1),
+        default=8,
+        help="end by then, leaving out the last peers (default: 8)",
+    )
     add("--output", default="results", metavar="FOLDER", help="for the report (default: results)")
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from .cells import categories, keys_of
-from .tables import Table
+from .tables import FileTable
 from .terminal import say, with_flags
 
 
-def groups(table: Table, options: Namespace) -> dict[str, np.ndarray]:
+def groups(table: FileTable, options: Namespace) -> dict[str, np.ndarray]:
     """Each group's title and the positions of its rows, in order. Without --by it is one, with no title."""
     if options.by is None:
         return {"": np.arange(len(table.cells))}
@@ -24,8 +24,8 @@ def groups(table: Table, options: Namespace) -> dict[str, np.ndarray]:
     return {f"{name} = {key}": places[code] for code, key in enumerate(keys)}
 
 
-def joined(
-    parts: list[pd.DataFrame], unfitted: list[str], fitted: Table, rows: Table
+def merge_groups(
+    parts: list[pd.DataFrame], unfitted: list[str], fitted: FileTable, rows: FileTable
 ) -> dict[str, np.ndarray]:
     """The groups' new columns, in the order of the rows. Those of a group with no fit are empty."""
     for title in unfitted:

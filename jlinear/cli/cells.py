@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ..frames.encoding import looks_unique
+from ..frames.learning import looks_unique
 from .notation import MISSING, SAMPLE, Numerals, text_of
-from .tables import Table
+from .tables import FileTable
 from .terminal import say
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -37,7 +37,7 @@ def keys_of(column: pd.Series) -> pd.Series:
     return words.mask(words.str.lower().isin(_TRUTHS), words.str.lower())
 
 
-def complete_rows(table: Table, names: Sequence[str | None], options: Namespace) -> Table:
+def complete_rows(table: FileTable, names: Sequence[str | None], options: Namespace) -> FileTable:
     """The rows that have a value in each named column. The others are refused, or dropped and counted."""
     columns = [table.column(name) for name in names if name is not None]
     if not columns:
@@ -53,26 +53,25 @@ def complete_rows(table: Table, names: Sequence[str | None], options: Namespace)
         row = incomplete.idxmax()
         column = columns[int(np.argmax(gaps.loc[row]))]
         word = text_of(column).fillna("")[row]
-        spelled = word and word not in options.missing and as_numbers(column, table).isna().all()
-        raise ValueError(
-            f"{table.source}, row {row}, column {column.name!r}: the value is missing; "
-            f"--drop-missing leaves out such rows ({count})"
-            + (f", or --not-missing {shlex.quote(word)} keeps it as a category" if spelled else "")
-        )
+        spelled = word and word not in options.missing and likeliest_numbers(column, table).isna().all()
+        remedy = f"--drop-missing leaves out such rows ({count})"
+        if spelled:
+            remedy += f", or --not-missing {shlex.quote(word)} keeps it as a category"
+        raise ValueError(f"{table.source}, row {row}, column {column.name!r}: the value is missing; {remedy}")
     say(f"dropped {count} of {table.source} for missing values")
     return dataclasses.replace(table, cells=table.cells[~incomplete])
 
 
-def _missing(column: pd.Series, table: Table, options: Namespace) -> pd.Series:
+def _missing(column: pd.Series, table: FileTable, options: Namespace) -> pd.Series:
     missing = column.isna()
     if column.dtype.kind not in "biufMm":
         text = text_of(column)
         missing |= text.str.lower().isin(MISSING) & ~text.isin(options.not_missing)
         missing |= text.isin(options.missing)
     for marker in options.missing:  # -999 also marks -999.00.
-        value = as_numbers(pd.Series([marker]), table).iloc[0]
+        value = likeliest_numbers(pd.Series([marker]), table).iloc[0]
         if not np.isnan(value):
-            missing |= as_numbers(column, table) == value
+            missing |= likeliest_numbers(column, table) == value
     return missing.astype(bool)
 
 
@@ -86,25 +85,27 @@ def missing_advice(column: pd.Series, bad: pd.Series) -> str:
     return f"if it marks a missing value, pass {flag} --drop-missing"
 
 
-def as_numbers(column: pd.Series, table: Table) -> pd.Series:
+def likeliest_numbers(column: pd.Series, table: FileTable) -> pd.Series:
     """The likeliest floats, with NaN for each cell that is not a number. True and false are 1 and 0."""
     if column.dtype.kind in "biuf":
         return column.astype(float)
     if _holds_truths(column):
         return text_of(column).str.lower().map(_TRUTHS).astype(float)
     numerals = Numerals(column)
-    return numerals.values(table.decimal if table.decimal in numerals.marks else numerals.marks[0])
+    if table.decimal in numerals.marks:
+        return numerals.values(table.decimal)
+    return numerals.values(numerals.marks[0])
 
 
 def _holds_truths(column: pd.Series) -> bool:
     return bool(text_of(column.head(SAMPLE)).str.lower().isin(_TRUTHS).mean() > 0.5)
 
 
-def numbers(table: Table, name: str, options: Namespace, advice: str = "") -> pd.Series:
-    """A column of finite numbers. A bad cell is named, with the flag that would settle it."""
+def numbers(table: FileTable, name: str, options: Namespace, advice: str = "") -> pd.Series:
+    """A column of finite numbers. A bad cell is named, with the flag that would say how to read it."""
     column = table.column(name)
     if column.dtype.kind in "biuf" or _holds_truths(column):
-        values = as_numbers(column, table)
+        values = likeliest_numbers(column, table)
     else:
         numerals = Numerals(column)
         values = numerals.values(options.decimal or _decimal_mark(table, column, numerals))
@@ -119,7 +120,7 @@ def numbers(table: Table, name: str, options: Namespace, advice: str = "") -> pd
     return values.rename(column.name)
 
 
-def _decimal_mark(table: Table, column: pd.Series, numerals: Numerals) -> str:
+def _decimal_mark(table: FileTable, column: pd.Series, numerals: Numerals) -> str:
     """The column's own cells tell its decimal mark, or else the other columns, or else the separator."""
     if len(numerals.marks) == 1:
         return numerals.marks[0]
@@ -146,7 +147,7 @@ def _counts_thousands(text: pd.Series, mark: str) -> bool:
     return bool(padded.any() and text.str.fullmatch("-?[1-9][0-9]{2}").any())
 
 
-def _refuse_markers(table: Table, column: pd.Series, values: pd.Series, options: Namespace) -> None:
+def _refuse_markers(table: FileTable, column: pd.Series, values: pd.Series, options: Namespace) -> None:
     """A run of nines or a vast number may mark gaps, if it lies further from the others than those spread."""
     for extreme in (values.min(), values.max()):
         marked = values == extreme
@@ -163,7 +164,7 @@ def _refuse_markers(table: Table, column: pd.Series, values: pd.Series, options:
             table.refuse_first(column, marked, f"lies far from the other values; {remedy}")
 
 
-def categories(table: Table, name: str, options: Namespace) -> pd.Categorical:
+def categories(table: FileTable, name: str, options: Namespace) -> pd.Categorical:
     """A column's labels, each spelled as it first appears.
 
     They keep the order that a Parquet file declares, or else are ordered as numbers, or else as text.
@@ -175,7 +176,7 @@ def categories(table: Table, name: str, options: Namespace) -> pd.Categorical:
     text = words_of(column).groupby(keys).transform("first")
     levels = text.drop_duplicates()
     ordered = isinstance(column.dtype, pd.CategoricalDtype) and bool(column.cat.ordered)
-    rank = as_numbers(levels, table)
+    rank = likeliest_numbers(levels, table)
     if ordered:
         rank = column.cat.codes[levels.index]
     elif rank.isna().any():
@@ -183,7 +184,7 @@ def categories(table: Table, name: str, options: Namespace) -> pd.Categorical:
     return pd.Categorical(text, list(levels[rank.sort_values(kind="stable").index]), ordered)
 
 
-def _refuse_near_twins(table: Table, column: pd.Series, text: pd.Series) -> None:
+def _refuse_near_twins(table: FileTable, column: pd.Series, text: pd.Series) -> None:
     """North and north may be one place, but the genotypes AA and Aa are two."""
     levels = text.drop_duplicates()
     keys = levels.str.normalize("NFKC").str.casefold()
@@ -196,7 +197,7 @@ def _refuse_near_twins(table: Table, column: pd.Series, text: pd.Series) -> None
     table.refuse_first(column, text == rare, f"is almost {common!r}; {remedy}")
 
 
-def classes(table: Table, name: str, options: Namespace) -> pd.Categorical:
+def classes(table: FileTable, name: str, options: Namespace) -> pd.Categorical:
     """A response's labels, if there are as many as the model takes."""
     labels = categories(table, name, options)
     text = pd.Series(labels, table.cells.index)
@@ -207,21 +208,22 @@ def classes(table: Table, name: str, options: Namespace) -> pd.Categorical:
     if model != "softmax":
         common = " nor ".join(map(repr, counts.index[:2]))
         problem = f"is neither {common}; this model needs two classes, and the column has {len(counts):,}"
-        problem += "; --model softmax takes more" * (options.command == "fit")
+        if options.command == "fit":
+            problem += "; --model softmax takes more"
         table.refuse_first(table.column(name), ~text.isin(counts.index[:2]), problem)
     elif looks_unique(len(counts), len(text)):
         raise ValueError(f"{name!r} has {len(counts):,} values in {len(text):,} rows, too many to be classes")
     return labels
 
 
-def counts(table: Table, name: str, options: Namespace) -> pd.Series:
+def counts(table: FileTable, name: str, options: Namespace) -> pd.Series:
     """A response for Poisson regression."""
     y = numbers(table, name, options)
     table.refuse_first(table.column(name), y < 0, "is negative, and --model poisson needs counts")
     return y
 
 
-def offset(table: Table, options: Namespace) -> dict[str, np.ndarray]:
+def offset(table: FileTable, options: Namespace) -> dict[str, np.ndarray]:
     """The estimators' argument `offset`, if a column of exposures was named."""
     if options.exposure is None:
         return {}
@@ -230,7 +232,7 @@ def offset(table: Table, options: Namespace) -> dict[str, np.ndarray]:
     return {"offset": np.log(exposure.to_numpy())}
 
 
-def weights(table: Table, options: Namespace) -> np.ndarray | None:
+def weights(table: FileTable, options: Namespace) -> np.ndarray | None:
     """The row weights, if a column of them was named."""
     if options.weights is None:
         return None

@@ -17,7 +17,7 @@ _NOT_WITH = {
 }
 
 
-def settle(args: Namespace) -> None:
+def resolve_options(args: Namespace) -> None:
     """Refuse what conflicts, then fill in the defaults that depend on other options."""
     if args.command not in ("smooth", "fit", "predict"):
         return
@@ -31,19 +31,22 @@ def settle(args: Namespace) -> None:
         return
     _require(not args.file == args.predict == "-", "standard input can be FILE or --predict, but not both")
     if args.command == "smooth":
-        _settle_smooth(args)
+        _resolve_smooth(args)
     else:
-        _settle_fit(args)
+        _resolve_fit(args)
     args.level = args.level or 0.95
 
 
-def _settle_fit(args: Namespace) -> None:
+def _resolve_fit(args: Namespace) -> None:
     _refuse_with(f"--model {args.model}", args)
     _require(args.predict or args.output or args.save or not args.band, "--band needs --predict or --output")
     _require(args.band != "prediction" or args.model == "linear", "--band prediction needs --model linear")
     _require(not (args.formula and args.x), "--formula names the predictors, so drop --x")
     _require(not args.groups or args.lags is None, "--groups and --lags ask for different errors; keep one")
-    args.errors = args.errors or ("cluster" if args.groups else None if args.lags is None else "HAC")
+    if args.errors is None and args.groups:
+        args.errors = "cluster"
+    elif args.errors is None and args.lags is not None:
+        args.errors = "HAC"
     clustered = args.errors in ("cluster", "CR1")
     _require(clustered == bool(args.groups), "--errors cluster (or CR1) and --groups go together")
     _require(args.errors == "HAC" or args.lags is None, "--lags is for --errors HAC")
@@ -54,7 +57,7 @@ def _settle_fit(args: Namespace) -> None:
     )
 
 
-def _settle_smooth(args: Namespace) -> None:
+def _resolve_smooth(args: Namespace) -> None:
     if args.lowess:
         _refuse_with("--lowess", args)
         _require(len(args.x) == len(args.y) == 1, "--lowess takes one --x and one --y")
@@ -71,18 +74,20 @@ def _settle_smooth(args: Namespace) -> None:
         _require("size" not in args.add, "--model has no size to add")
         _require(args.band != "prediction", "--band prediction needs --model linear")
     if args.quantiles:
-        _settle_quantiles(args)
+        _resolve_quantiles(args)
     _require(args.model == "poisson" or args.exposure is None, "--exposure needs --model poisson")
     _require(args.logistic or args.ridge is None, "--ridge needs --logistic")
     _require(len(args.y) == 1 or not args.robust_passes, "--robust-passes takes one --y")
     _require(not (args.predict and "leverage" in args.add), "the rows of --predict have no leverage")
     tau = args.tau or []
     columns = len(args.coordinates or args.x)
+    measured = "--x"
+    if args.coordinates:
+        measured = "--coordinates"
     _require(len(tau) < 2 or "each" not in tau, "--tau takes numbers or 'each', but not both")
     _require(
         len(tau) in (0, 1, columns),
-        f"--tau has {len(tau)} numbers; give one, or one for each column of "
-        + ("--coordinates" if args.coordinates else "--x"),
+        f"--tau has {len(tau)} numbers; give one, or one for each column of {measured}",
     )
     args.chooses = not args.lowess and args.span in (None, "auto") and tau in ([], ["each"])
     _require(
@@ -93,7 +98,7 @@ def _settle_smooth(args: Namespace) -> None:
         (args.chooses and not tau) or not args.curve,
         "--curve needs one value to choose; drop --tau, or pass --span auto",
     )
-    if args.correct_bias is not None or any(vars(args)[name] for name in _OF_A_BAND.split()):
+    if _asks_for_band(args):
         args.band = args.band or "confidence"
     _require(
         args.band != "prediction" or not (args.logistic or args.simultaneous or args.derivative),
@@ -109,19 +114,22 @@ def _settle_smooth(args: Namespace) -> None:
     )
 
 
-def _settle_quantiles(args: Namespace) -> None:
+def _resolve_quantiles(args: Namespace) -> None:
     _refuse_with("--quantiles", args)
     args.quantiles = sorted(set(args.quantiles))
     _require(len(args.y) == 1, "--quantiles takes one --y")
     _require("size" not in args.add, "--quantiles has no size to add")
     _require(args.band != "prediction", "--quantiles 0.025 0.975 is itself a prediction band; drop --band")
     if len(args.quantiles) > 1:
-        banded = args.correct_bias is not None or any(vars(args)[name] for name in _OF_A_BAND.split())
-        _require(not banded, "a band is for one curve, so give --quantiles one level")
+        _require(not _asks_for_band(args), "a band is for one curve, so give --quantiles one level")
         _require(
             not args.plot or (len(args.x) == 1 and not args.coordinates),
             "--plot draws several quantiles over one --x; with more columns, give one level",
         )
+
+
+def _asks_for_band(args: Namespace) -> bool:
+    return args.correct_bias is not None or any(vars(args)[name] for name in _OF_A_BAND.split())
 
 
 def _refuse_with(flag: str, args: Namespace) -> None:

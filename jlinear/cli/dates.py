@@ -10,7 +10,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from .cells import missing_advice
 from .notation import text_of
-from .tables import Table
+from .tables import FileTable
 from .terminal import say
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -47,7 +47,7 @@ _COUNTED = _YEAR + r"\.?[1-9][0-2]?"
 _QUARTERS_OR_MONTHS = [set(range(1, 5)), set(range(1, 13)), set(range(1, 13)) - {10}]
 
 
-def compact_layout(table: Table, name: str) -> str | None:
+def compact_layout(table: FileTable, name: str) -> str | None:
     """The layout of dates such as 20230131, which as numbers would jump at each new month or year."""
     column = table.column(name)
     first = text_of(column.head(1))
@@ -72,7 +72,7 @@ def compact_layout(table: Table, name: str) -> str | None:
     raise ValueError(f"{table.source}, column {name!r}: {text.iloc[0]!r} {problem}")
 
 
-def _refuse_counted(table: Table, name: str, text: pd.Series) -> None:
+def _refuse_counted(table: FileTable, name: str, text: pd.Series) -> None:
     """Years with a count that runs to 4 or to 12 and starts again, such as 2020.4 and then 2021.1."""
     if not text.str.fullmatch(_COUNTED).all():
         return
@@ -101,7 +101,9 @@ def looks_dated(text: pd.Series, layout: str | None) -> bool:
     return bool(given or text.str.lower().str.match(_DATE).mean() >= 0.5)
 
 
-def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> tuple[pd.Series, list[str]]:
+def dates(
+    table: FileTable, name: str, given: str | None, known: Sequence[str]
+) -> tuple[pd.Series, list[str]]:
     """A column's times, in UTC if they name a zone, and the layouts that read it.
 
     The `known` layouts come before any guess, so that new rows are read as the fitted rows were.
@@ -118,7 +120,11 @@ def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> t
         months = year + quarter.map({"1": "-01", "2": "-04", "3": "-07", "4": "-10"})
         return _parse(months, "%Y-%m").dt.tz_localize(None), []
     readings: dict[str, pd.Series] = {}
-    for layouts in [[given], known, ["ISO8601"]] if given else [known, ["ISO8601"], _layouts(text)]:
+    if given:
+        attempts = [[given], known, ["ISO8601"]]
+    else:
+        attempts = [known, ["ISO8601"], _layouts(text)]
+    for layouts in attempts:
         readings |= {layout: _parse(text, layout) for layout in layouts}
         if whole := [layout for layout, times in readings.items() if times.notna().all()]:
             break
@@ -139,17 +145,22 @@ def dates(table: Table, name: str, given: str | None, known: Sequence[str]) -> t
         table.refuse_first(
             column, readings[whole[0]] != readings[other], f"is an ambiguous date; pass {choices}"
         )
-    zoned = _has_zone(table, column, whole[0])
-    return readings[whole[0]] if zoned else readings[whole[0]].dt.tz_localize(None), whole
+    times = readings[whole[0]]
+    if not _has_zone(table, column, whole[0]):
+        times = times.dt.tz_localize(None)
+    return times, whole
 
 
-def _has_zone(table: Table, column: pd.Series, layout: str) -> bool:
+def _has_zone(table: FileTable, column: pd.Series, layout: str) -> bool:
     """Whether the cells name their time zone. Only ISO 8601 lets some do so and others not."""
     if layout != "ISO8601":
         return "%z" in layout.lower()
     zoned = text_of(column).str.contains(_ISO_ZONE)
     first = bool(zoned.iloc[0])
-    problem = f"has {'no' if first else 'a'} time zone, unlike the rows above; give all a time zone, or none"
+    others = "a time zone"
+    if first:
+        others = "no time zone"
+    problem = f"has {others}, unlike the rows above; give all a time zone, or none"
     table.refuse_first(column, zoned != first, problem)
     return first
 
@@ -172,7 +183,13 @@ def _layouts(text: pd.Series) -> list[str]:
 
 def _guess(cell: str, dayfirst: bool) -> str | None:
     clock = _CLOCK.fullmatch(cell)
-    layout = guess_datetime_format(clock[1] if clock else cell, dayfirst=dayfirst)
-    if layout and clock:
-        return f"{layout}{clock[2]}%I:%M{':%S' * bool(clock[3])}{clock[4]}%p"
-    return layout
+    if clock is None:
+        return guess_datetime_format(cell, dayfirst=dayfirst)
+    day, gap, seconds, space = clock.groups()
+    layout = guess_datetime_format(day, dayfirst=dayfirst)
+    if not layout:
+        return layout
+    time = "%I:%M"
+    if seconds:
+        time += ":%S"
+    return f"{layout}{gap}{time}{space}%p"

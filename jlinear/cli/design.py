@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..frames import syntax
 from .layout import plain
-from .tables import Table, read
+from .tables import FileTable, read
 from .terminal import say
 
 
@@ -20,7 +20,7 @@ class Names(NamedTuple):
     absorbed: Sequence[str] = ()  # those that it only absorbs, which are labels whatever they hold
 
 
-def read_named(args: Namespace) -> tuple[Table, Names]:
+def read_named(args: Namespace) -> tuple[FileTable, Names]:
     if args.formula is None:
         table = read(args.file, args, [args.target, *(args.x or [])])
         predictors = args.x or _others(table, args, [args.target])
@@ -48,7 +48,7 @@ def read_named(args: Namespace) -> tuple[Table, Names]:
     return table, Names(response, sides.target, sources, predictors + absorbed, coded, absorbed)
 
 
-def _others(table: Table, args: Namespace, response: Sequence[str]) -> list[str]:
+def _others(table: FileTable, args: Namespace, response: Sequence[str]) -> list[str]:
     named = (*response, args.weights, args.exposure, *args.groups)
     taken = [table.column(name).name for name in named if name is not None]
     found = [" ".join(name.split()) for name in table.cells.columns]

@@ -10,10 +10,11 @@ import pandas as pd
 import jlinear
 
 from ..estimators.summary import tabulate
+from ..inference.delta import JointTest
 from . import cells, saved, tables
 from .design import Names, read_named
 from .output import check_paths, whole, write
-from .predictors import Predictor, as_categories, frame, learn, new_rows, refuse_repeats
+from .predictors import Predictor, as_categories, frame, learn_predictor, new_rows, refuse_repeats
 from .terminal import with_flags, working
 
 # The other models have the general estimator.
@@ -57,11 +58,11 @@ def run(args: Namespace) -> int:
         y = None
     X = _as_series(X, args)
     with working("fitting"):
-        model = _estimator(args).fit(X, y, sample_weight=weights, **offset, **groups)
+        model = _new_estimator(args).fit(X, y, sample_weight=weights, **offset, **groups)
         summary = model.summary(args.level)
         classes = summary.data.get("classes", [])
         if args.predict or args.output:
-            scores = new_columns(model, queries, new_offset, classes, args)
+            scores = predicted_columns(model, queries, new_offset, classes, args)
         else:
             scores = {}
         effects = None
@@ -77,42 +78,54 @@ def run(args: Namespace) -> int:
         whole(args.save) as kept,
     ):
         if kept:
-            saved.write(kept, saved.Saved(model, "fit", predictors, table, classes, {}), args)
+            saved.write(kept, saved.SavedCommand(model, "fit", predictors, table, classes, {}), args)
         if picture:
             from . import pictures  # matplotlib is slow to load
 
-            count = len(summary.data["coefficients"] if effects is None else effects)
-            pictures.estimates(picture, model if effects is None else effects, count, args.level)
+            if effects is None:
+                pictures.estimates(picture, model, len(summary.data["coefficients"]), args.level)
+            else:
+                pictures.estimates(picture, effects, len(effects), args.level)
         if output:
             write(rows, scores, output)
     if args.json:
         report = {"target": names.response} | summary.data
         report["notes"] = [with_flags(note) for note in summary.data["notes"]]
-        report |= {} if effects is None else {"marginal_effects": _records(effects.reset_index(names="name"))}
-        report |= {} if test is None else {"test": {"names": args.test} | _records(pd.DataFrame([test]))[0]}
-        report |= {"predictions": _records(pd.DataFrame(scores))} if scores and not output else {}
+        if effects is not None:
+            report["marginal_effects"] = _json_rows(effects.reset_index(names="name"))
+        if test is not None:
+            report["test"] = {"names": args.test} | _json_rows(pd.DataFrame([test]))[0]
+        if scores and not output:
+            report["predictions"] = _json_rows(pd.DataFrame(scores))
         print(json.dumps(report, indent=1, allow_nan=False))
     elif scores and not output:
         write(rows, scores, None)
     else:
         print(f"Target: {names.response}", with_flags(summary), sep="\n")
         if effects is not None:
-            columns = {key: column.to_numpy() for key, column in effects.items()}
-            print(
-                "", tabulate("Average marginal effects", {}, list(effects.index), columns, {}, []), sep="\n"
-            )
+            _print_effects(effects)
         if test is not None:
-            if test.df < np.inf:
-                law = f"F({test.restrictions}, {test.df:g})"
-            else:
-                law = f"χ²({test.restrictions})"
-            tested = ", ".join(args.test)
-            print(f"\nJoint test of {tested}: {law} = {test.statistic:.6g}, p-value {test.p_value:.6g}")
+            _print_test(test, args.test)
     return 0
 
 
+def _print_effects(effects: pd.DataFrame) -> None:
+    columns = {key: column.to_numpy() for key, column in effects.items()}
+    print()
+    print(tabulate("Average marginal effects", {}, list(effects.index), columns, {}, []))
+
+
+def _print_test(test: JointTest, names: list[str]) -> None:
+    if test.df < np.inf:
+        law = f"F({test.restrictions}, {test.df:g})"
+    else:
+        law = f"χ²({test.restrictions})"
+    tested = ", ".join(names)
+    print(f"\nJoint test of {tested}: {law} = {test.statistic:.6g}, p-value {test.p_value:.6g}")
+
+
 def _predictors(
-    table: tables.Table, wanted: list[str], names: Names, args: Namespace
+    table: tables.FileTable, wanted: list[str], names: Names, args: Namespace
 ) -> dict[str, Predictor]:
     """Each under its name in the formula, or else in the file."""
     found = {}
@@ -120,13 +133,13 @@ def _predictors(
         if name in names.absorbed:
             found[name] = as_categories(table, str(table.column(name).name), args)
             continue
-        predictor = learn(table, name, args)
+        predictor = learn_predictor(table, name, args)
         if not args.formula:
             found[predictor.name] = predictor
             continue
         if predictor.kind == "number" and name in names.coded:
             column = table.column(name)
-            values = cells.as_numbers(column, table)
+            values = cells.likeliest_numbers(column, table)
             if values.isna().any() or values.nunique() < cells.keys_of(column).nunique():  # as 1.1 and 1.10
                 predictor = as_categories(table, predictor.name, args)
         found[name] = predictor
@@ -141,7 +154,7 @@ def _as_series(X: pd.DataFrame, args: Namespace) -> pd.DataFrame:
     return X.set_axis(pd.DatetimeIndex(dates.iloc[:, 0].array))
 
 
-def _target(table: tables.Table, name: str, args: Namespace) -> np.ndarray | pd.Categorical:
+def _target(table: tables.FileTable, name: str, args: Namespace) -> np.ndarray | pd.Categorical:
     if args.model not in ("linear", "poisson"):
         return cells.classes(table, name, args).as_ordered()
     if args.model == "poisson":
@@ -149,7 +162,7 @@ def _target(table: tables.Table, name: str, args: Namespace) -> np.ndarray | pd.
     return cells.numbers(table, name, args).to_numpy()
 
 
-def _estimator(args: Namespace) -> Any:
+def _new_estimator(args: Namespace) -> Any:
     given = {name: vars(args)[name] for name in ("errors", "lags", "formula", "firth", "max_epochs", "rule")}
     options = {name: value for name, value in given.items() if value is not None and value is not False}
     if args.model not in _ESTIMATORS:
@@ -158,7 +171,7 @@ def _estimator(args: Namespace) -> Any:
     return getattr(jlinear, name)(fit_intercept=not args.no_intercept, **options)
 
 
-def new_columns(
+def predicted_columns(
     model: Any, X: pd.DataFrame, offset: dict[str, np.ndarray], classes: list[str], args: Namespace
 ) -> dict[str, np.ndarray]:
     scores = {"prediction": model.predict(X, **offset)}
@@ -172,16 +185,14 @@ def new_columns(
     if args.model == "softmax":
         scores |= {f"probability_{c}": p for c, p in zip(classes, model.predict_proba(X).T, strict=True)}
     if args.band:
-        for name, end in zip(
-            ("lower", "upper"), model.predict_interval(X, args.level, args.band, **offset), strict=True
-        ):
-            scores |= (
-                {name: end}
-                if end.ndim == 1
-                else {f"{name}_{c}": p for c, p in zip(classes, end.T, strict=True)}
-            )
+        ends = model.predict_interval(X, args.level, args.band, **offset)
+        for name, end in zip(("lower", "upper"), ends, strict=True):
+            if end.ndim == 1:
+                scores[name] = end
+            else:
+                scores |= {f"{name}_{c}": p for c, p in zip(classes, end.T, strict=True)}
     return scores
 
 
-def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+def _json_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
     return frame.astype(object).where(frame.notna() & (frame != np.inf), None).to_dict("records")

@@ -16,6 +16,7 @@ import jlinear as jl
 
 from .._core.limits import check_memory
 from ..gradcheck.report import CannotCheck, Report, first_line
+from .terminal import with_flags
 
 _BY_HAND = ["gradient", "hessian", "vjp", "jvp"]
 _FOR_A_FUNCTION = ["theta", "size", "inputs", "argnums", "has_aux", "order", *_BY_HAND]
@@ -34,7 +35,10 @@ def run(args: Namespace) -> int:
         print(f"{'cost':<26}{'checked against':<32}verdict")
         failed = False
         for name, against, report in _check_library(args.seed):
-            print(f"{name:<26}{against:<32}{report.verdict}{', consistent' if report.consistent else ''}")
+            line = f"{name:<26}{against:<32}{report.verdict}"
+            if report.consistent:
+                line += ", consistent"
+            print(line)
             if not report:
                 print(report)
             failed |= not report
@@ -54,11 +58,11 @@ def _check_library(seed: int) -> Iterator[tuple[str, str, Report]]:
         else:
             at = theta
         for where, point in [("", at), (" at theta = 0", 0 * at)]:
-            hand: dict[str, Any] = {
-                "gradient": model.gradient,
-                "hessian": model.hessian if model is not jl.perceptron else None,
-            }
-            against = "autodiff, gradient" + ", Hessian" * bool(hand["hessian"])
+            hand: dict[str, Any] = {"gradient": model.gradient}
+            against = "autodiff, gradient"
+            if model is not jl.perceptron:
+                hand["hessian"] = model.hessian
+                against += ", Hessian"
             yield name + where, against, jl.check_gradient(model.cost, point, *data, **hand)
     likelihood = jl.check_gradient(lambda p, *a: jl.log_likelihood(*p, *a), (theta, 0.7), *data)
     yield "Gaussian log-likelihood", "autodiff", likelihood
@@ -96,7 +100,7 @@ def _check_function(args: Namespace) -> Report:
         return jl.check_gradient(f, *inputs, **options)
     except Exception as error:  # The user's code may raise anything.
         if isinstance(error, CannotCheck):
-            raise ValueError(f"{args.function}: {_with_flags(str(error))}") from None
+            raise ValueError(f"{args.function}: {with_flags(error)}") from None
         cause = first_line(error)
         raise ValueError(f"{args.function} raised {cause}; see --size, --theta and --inputs") from None
 
@@ -105,13 +109,6 @@ def _narrow(dtype: str, leaf: Any) -> Any:
     if hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating):
         return jnp.asarray(leaf, dtype)
     return leaf
-
-
-def _with_flags(message: str) -> str:
-    """The checker's message, with its options spelled as the command line spells them."""
-    for name in _BY_HAND:
-        message = message.replace(f"{name}=", f"--{name}")
-    return message.replace("has_aux=True", "--has-aux").replace("order=2", "--order 2")
 
 
 def _load(name: str | None) -> Any:

@@ -26,7 +26,7 @@ _SPARE_WORDS = 3
 Rows = dict[int, Sequence[str]]
 
 
-class Start(NamedTuple):
+class FirstLine(NamedTuple):
     """A line that may be the table's first."""
 
     # Compared in this order, so the greatest is the likeliest.
@@ -48,7 +48,7 @@ def plain(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
-def find_start(lines: Sequence[str], separator: str | None, expected: Sequence[str]) -> Start | None:
+def find_first_line(lines: Sequence[str], separator: str | None, expected: Sequence[str]) -> FirstLine | None:
     """The table's first line, by the `expected` names and the lines' shapes. None if all are blank."""
     wanted = {plain(name) for name in expected if not is_figure(name)}
     starts = []
@@ -71,7 +71,7 @@ def find_start(lines: Sequence[str], separator: str | None, expected: Sequence[s
             )
             alike = widths[len(cells)]
             divided = len(cells) > 1 and alike > 1 - commented
-            starts.append(Start(names, divided, alike, -rank, headlike, -n, n, mark, cells, below))
+            starts.append(FirstLine(names, divided, alike, -rank, headlike, -n, n, mark, cells, below))
     return max(starts, default=None)
 
 
@@ -85,7 +85,7 @@ def split_text(
     if declared := re.match(r'(?i)"?sep=(.)', lines[0]):  # Excel's way to name the separator.
         separator = separator or declared[1]
         lines[0] = ""
-    start = find_start(lines[: options.skip_rows + SAMPLE], separator, expected)
+    start = find_first_line(lines[: options.skip_rows + SAMPLE], separator, expected)
     if start is None:
         raise ValueError(f"{source} is empty" + " below the skipped rows" * bool(options.skip_rows))
     rows = dict(_records(source, "\n".join(lines[start.line :]), start))
@@ -222,7 +222,7 @@ def _uncommented(cells: list[str], separator: str, wanted: set[str]) -> list[str
     return cells
 
 
-def _is_header(source: str, start: Start, options: Namespace, expected: Sequence[str]) -> bool:
+def _is_header(source: str, start: FirstLine, options: Namespace, expected: Sequence[str]) -> bool:
     """Whether the table's first line names the columns. Names may be years, or pandas' 0, 1, 2."""
     if options.header is not None:
         return options.header
@@ -246,7 +246,7 @@ def _is_header(source: str, start: Start, options: Namespace, expected: Sequence
     return counts == list(range(len(counts))) or all(count in _YEARS for count in counts)
 
 
-def _refuse_lost_rows(source: str, lines: Sequence[str], start: Start) -> None:
+def _refuse_lost_rows(source: str, lines: Sequence[str], start: FirstLine) -> None:
     """With no header, a first row that has a cell too few or too many would pass for a title."""
     above = next(_reader("".join(lines[: start.line][-1:]), start.separator), [])
     if len(above) > 1 and all(map(is_figure, above)):
@@ -256,7 +256,7 @@ def _refuse_lost_rows(source: str, lines: Sequence[str], start: Start) -> None:
         )
 
 
-def _records(source: str, text: str, start: Start) -> Iterator[tuple[int, Sequence[str]]]:
+def _records(source: str, text: str, start: FirstLine) -> Iterator[tuple[int, Sequence[str]]]:
     """The rows that are not blank, each with its number."""
     quoted = '"' in text
     # The blank line that is added here is the last row, unless an open quote takes it in.

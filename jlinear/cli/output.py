@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from .arguments import table_suffix
 from .formats import is_compound
 from .layout import plain
-from .tables import Table
+from .tables import FileTable
 from .terminal import say
 
 # A spreadsheet works out a cell that starts with one of these.
@@ -98,7 +98,7 @@ def _unwinding_on_signals() -> Iterator[None]:
         yield
 
 
-def write(table: Table, new: Mapping[str, Any], path: Path | None) -> None:
+def write(table: FileTable, new: Mapping[str, Any], path: Path | None) -> None:
     """The table with new columns, in the format of the path's suffix, or as CSV on standard output."""
     if path:
         suffix = table_suffix(path.name)
@@ -121,7 +121,7 @@ def write(table: Table, new: Mapping[str, Any], path: Path | None) -> None:
         return
     pd.concat([_inert(column) for _, column in cells.items()], axis=1).to_csv(
         path or sys.stdout,
-        sep="\t" if suffix == ".tsv" else ";" if decimal == "," else ",",
+        sep=_separator(suffix, decimal),
         decimal=decimal,
         header=list(_inert(pd.Series(cells.columns))),
         index=False,
@@ -129,7 +129,21 @@ def write(table: Table, new: Mapping[str, Any], path: Path | None) -> None:
     )
 
 
-def _free_name(table: Table, name: str) -> str:
+def _separator(suffix: str, decimal: str) -> str:
+    if suffix == ".tsv":
+        return "\t"
+    if decimal == ",":
+        return ";"
+    return ","
+
+
+def _as_json(cell: object) -> str | None:
+    if cell is None:
+        return None
+    return json.dumps(cell, ensure_ascii=False, default=str)
+
+
+def _free_name(table: FileTable, name: str) -> str:
     free = name
     while plain(free) in map(plain, table.cells.columns):
         free += "_new"
@@ -143,10 +157,7 @@ def _inert(column: pd.Series) -> pd.Series:
     if column.dtype.kind in "biufcmM":
         return column
     if is_compound(column):
-        listed = pa.array(column).to_pylist()
-        spelled = [
-            None if cell is None else json.dumps(cell, ensure_ascii=False, default=str) for cell in listed
-        ]
+        spelled = [_as_json(cell) for cell in pa.array(column).to_pylist()]
         column = pd.Series(spelled, column.index)
     text = column.astype("string")
     formula = text.str.match(_FORMULA) & ~text.str.fullmatch(_AMOUNT) & ~text.str.fullmatch(_SIGNS)
@@ -155,7 +166,7 @@ def _inert(column: pd.Series) -> pd.Series:
     return text
 
 
-def _typed(column: pd.Series, table: Table) -> pd.Series:
+def _typed(column: pd.Series, table: FileTable) -> pd.Series:
     """A text column as numbers, if it was read as such or they spell the same text. 1.10 and 007 do not."""
     text = column.str.strip().replace("", pd.NA)
     if text.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():

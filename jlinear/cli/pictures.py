@@ -18,6 +18,10 @@ from ..plot.varying import can_draw
 
 _DOTS_PER_INCH = 130
 _MOST_PANELS = 60
+# A panel's width and height: for a curve, for a map, and for one of several side by side.
+_CURVE_INCHES = 9.0, 4.2
+_MAP_INCHES = 7.0, 5.5
+_SMALL_INCHES = 4.6, 3.4
 # A group's title, its estimator, and the X, y and weights that it was fitted on.
 Smooth = tuple[str, Any, pd.DataFrame, pd.DataFrame, np.ndarray | None]
 
@@ -30,12 +34,10 @@ def _panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, l
         across = math.ceil(math.sqrt(len(titles)))
     else:
         across = 1
-    down = -(-len(titles) // across)
-    if across == 1:
-        width, height = size
-    else:
-        width = 4.6
-        height = 3.4
+    down = math.ceil(len(titles) / across)
+    if across > 1:
+        size = _SMALL_INCHES
+    width, height = size
     figure = Figure(figsize=(across * width, down * height), layout="constrained")
     if count > _MOST_PANELS:
         figure.suptitle(f"The first {_MOST_PANELS} of {count:,} panels")
@@ -45,7 +47,7 @@ def _panels(titles: Sequence[str], size: tuple[float, float]) -> tuple[Figure, l
     return figure, axes
 
 
-def fit(
+def smooths_over_data(
     path: Path,
     smooths: Sequence[Smooth],
     band: dict[str, Any],
@@ -59,7 +61,10 @@ def fit(
     has_axes = not args.coordinates and not any(isinstance(kind, pd.CategoricalDtype) for kind in kinds)
     surface = has_axes and len(kinds) == 2
     panels = [(smooth, name) for smooth in smooths for name in smooth[3]]
-    figure, axes = _panels([smooth[0] for smooth, _ in panels], (7, 5.5) if surface else (9, 4.2))
+    size = _CURVE_INCHES
+    if surface:
+        size = _MAP_INCHES
+    figure, axes = _panels([smooth[0] for smooth, _ in panels], size)
     for ax, ((_, model, X, y, weights), response) in zip(axes, panels, strict=False):
         if y.shape[1] > 1:
             alone = clone(model).set_params(tau=model.tau_, span=model.span_).fit(X, y[response], weights)
@@ -80,7 +85,7 @@ def fit(
 def _coefficients(path: Path, smooths: Sequence[Smooth], level: float) -> None:
     """A panel for each group and varying coefficient."""
     panels = [(title, model, name) for title, model, *_ in smooths for name in model._coefficient_names]
-    figure, axes = _panels([f"{title} {name}".strip() for title, _, name in panels], (7, 5.5))
+    figure, axes = _panels([f"{title} {name}".strip() for title, _, name in panels], _MAP_INCHES)
     for ax, (_, model, name) in zip(axes, panels, strict=False):
         plot.varying_coefficient(model, name, level=level, ax=ax)
     figure.savefig(path, dpi=_DOTS_PER_INCH)

@@ -10,7 +10,7 @@ from ..local.batches import take
 from . import by, cells, fit, saved, smooth
 from .output import check_paths, whole, write
 from .predictors import new_rows
-from .tables import Table
+from .tables import FileTable
 from .terminal import working
 
 
@@ -18,18 +18,15 @@ def run(given: Namespace) -> int:
     check_paths([given.output], [given.saved, given.file])
     try:
         rows, columns = _scored(given)
-    except (
-        LookupError,
-        TypeError,
-        AttributeError,
-    ) as error:  # Its parts do not fit together.
+    except (LookupError, TypeError, AttributeError) as error:
+        # The parts of the file do not fit together.
         raise ValueError(f"{given.saved} is damaged: {type(error).__name__}: {error}") from None
     with working("writing"), whole(given.output) as output:
         write(rows, columns, output)
     return 0
 
 
-def _scored(given: Namespace) -> tuple[Table, dict[str, np.ndarray]]:
+def _scored(given: Namespace) -> tuple[FileTable, dict[str, np.ndarray]]:
     with working("reading"):
         model, args = saved.read(given.saved, given)
         rows, X = new_rows(model.predictors, model.fitted, args, args.by, args.exposure)
@@ -43,11 +40,15 @@ def _scored(given: Namespace) -> tuple[Table, dict[str, np.ndarray]]:
             raise ValueError("a perceptron has no band")
         if args.band == "prediction" and args.model != "linear":
             raise ValueError("--band prediction needs a linear model")
-        return rows, fit.new_columns(model.estimator, X, offset, model.labels, args)
+        return rows, fit.predicted_columns(model.estimator, X, offset, model.labels, args)
 
 
 def _smoothed(
-    model: saved.Saved, rows: Table, X: pd.DataFrame, offset: dict[str, np.ndarray], args: Namespace
+    model: saved.SavedCommand,
+    rows: FileTable,
+    X: pd.DataFrame,
+    offset: dict[str, np.ndarray],
+    args: Namespace,
 ) -> dict[str, np.ndarray]:
     estimators: dict[str, Any] = {"": model.estimator}
     if isinstance(model.estimator, dict):
@@ -61,8 +62,8 @@ def _smoothed(
     for title, index in asked.items():
         if title in estimators:
             with by.apart(title):
-                added = smooth.new_columns(
+                added = smooth.smoothed_columns(
                     estimators[title], X.iloc[index], take(offset, index), model.labels, band, args
                 )
                 parts.append(pd.DataFrame(added, index))
-    return by.joined(parts, [title for title in asked if title not in estimators], model.fitted, rows)
+    return by.merge_groups(parts, [title for title in asked if title not in estimators], model.fitted, rows)

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from .._core.messages import listed
-from ..frames.encoding import MAX_LEVELS, looks_unique
+from ..frames.encoding import MAX_LEVELS
+from ..frames.learning import looks_unique
 from ..frames.times import MOST_EXACT
 from . import cells, tables
 from .dates import YEAR_SPAN, compact_layout, dates, looks_dated, looks_quarterly, spans_years
 from .notation import SAMPLE, Numerals, text_of
-from .tables import Table
+from .tables import FileTable
 from .terminal import say
 
 # Such as 1,5 or $1 200 or 12% or 3.5 kg: perhaps not readable, but surely not categories.
@@ -33,10 +34,10 @@ class Predictor:
     kind: Literal["number", "date", "duration", "category"] = "number"
     levels: list[str] = field(default_factory=list)
     layouts: list[str] = field(default_factory=list)  # those that read its dates
-    fitted: Table | None = None  # the first table that it read
+    fitted: FileTable | None = None  # the first table that it read
     unit: str = ""  # that table's, such as % or a time zone
 
-    def read(self, table: Table, options: Namespace) -> pd.Series:
+    def read(self, table: FileTable, options: Namespace) -> pd.Series:
         """The cells in the column's type. A bad one is refused by its row in the file."""
         column = table.column(self.name)
         if self.fitted is None:
@@ -48,27 +49,35 @@ class Predictor:
             return pd.Series(pd.Categorical.from_codes(codes, self.levels), column.index)
         if self.kind == "date":
             times, self.layouts = dates(table, self.name, options.date_format, self.layouts)
-            self._hold_unit(table, "no time zone" if times.dt.tz is None else "a time zone")
+            if times.dt.tz is None:
+                self._hold_unit(table, "no time zone")
+            else:
+                self._hold_unit(table, "a time zone")
             return times
         if self.kind == "duration":
-            bare = cells.as_numbers(text_of(column), table).notna()  # These would be read as nanoseconds.
+            bare = cells.likeliest_numbers(
+                text_of(column), table
+            ).notna()  # These would be read as nanoseconds.
             lengths = pd.to_timedelta(text_of(column).mask(bare), errors="coerce")
             table.refuse_first(column, lengths.isna(), "is not a duration, such as 2 days 06:00:00")
             return lengths
         return self._numbers(table, column, options)
 
-    def _numbers(self, table: Table, column: pd.Series, options: Namespace) -> pd.Series:
+    def _numbers(self, table: FileTable, column: pd.Series, options: Namespace) -> pd.Series:
         advice = f"; if the column holds categories, pass --categorical {shlex.quote(self.name)}"
         if self.fitted is not table:
             advice = "; the fit had numbers there, so give the same kind of value in both files"
         values = cells.numbers(table, self.name, options, advice)
         unit = Numerals(column.head(SAMPLE)).unit
-        self._hold_unit(table, f"the unit {unit}" if unit else "no unit")
+        if unit:
+            self._hold_unit(table, f"the unit {unit}")
+        else:
+            self._hold_unit(table, "no unit")
         if MOST_EXACT < values.abs().max() < 2**63 and text_of(column).str.fullmatch(r"-?[0-9]+").all():
             return text_of(column).astype(object).map(int).astype(np.int64)
         return values
 
-    def _hold_unit(self, table: Table, unit: str) -> None:
+    def _hold_unit(self, table: FileTable, unit: str) -> None:
         """5% may be 5 or 0.05 in a file that has no such sign, and noon may be in any time zone."""
         self.unit = self.unit or unit
         if unit != self.unit:
@@ -78,7 +87,7 @@ class Predictor:
             )
 
 
-def learn(table: Table, name: str, options: Namespace) -> Predictor:
+def learn_predictor(table: FileTable, name: str, options: Namespace) -> Predictor:
     """The column's kind. A sample tells it, and every cell is held to it when the column is read."""
     column = table.column(name)
     name = str(column.name)
@@ -101,7 +110,7 @@ def learn(table: Table, name: str, options: Namespace) -> Predictor:
         return Predictor(name, "date")
     if layout := compact_layout(table, name):
         return Predictor(name, "date", layouts=[layout])
-    readable = cells.as_numbers(text, table).notna()
+    readable = cells.likeliest_numbers(text, table).notna()
     count = text_of(column).nunique()
     if Numerals(text).unit.rstrip(".").isalpha():  # 70.5kg is a number, but the class 1A is not.
         measured = looks_unique(count, len(column)) or text.str.contains("[0-9][.,][0-9]| ").any()
@@ -118,7 +127,7 @@ def learn(table: Table, name: str, options: Namespace) -> Predictor:
     return as_categories(table, name, options)
 
 
-def as_categories(table: Table, name: str, options: Namespace) -> Predictor:
+def as_categories(table: FileTable, name: str, options: Namespace) -> Predictor:
     labels = cells.categories(table, name, options)
     levels = list(labels.categories)
     if not labels.ordered:
@@ -137,7 +146,7 @@ def _without_it(options: Namespace) -> str:
     return "leave it out by naming the others with --x"
 
 
-def refuse_repeats(table: Table, names: Sequence[str]) -> None:
+def refuse_repeats(table: FileTable, names: Sequence[str]) -> None:
     """No column serves twice."""
     found = pd.Index([table.column(name).name for name in names])
     if found.has_duplicates:
@@ -146,15 +155,15 @@ def refuse_repeats(table: Table, names: Sequence[str]) -> None:
         )
 
 
-def frame(predictors: dict[str, Predictor], table: Table, options: Namespace) -> pd.DataFrame:
+def frame(predictors: dict[str, Predictor], table: FileTable, options: Namespace) -> pd.DataFrame:
     """The table's rows, with each predictor under its key."""
     columns = {key: predictor.read(table, options) for key, predictor in predictors.items()}
     return pd.DataFrame(columns, table.cells.index).reset_index(drop=True)
 
 
 def new_rows(
-    predictors: dict[str, Predictor], fitted: Table, options: Namespace, *others: str | None
-) -> tuple[Table, pd.DataFrame]:
+    predictors: dict[str, Predictor], fitted: FileTable, options: Namespace, *others: str | None
+) -> tuple[FileTable, pd.DataFrame]:
     """The table that --predict names, and its predictors. The `others` must have values too."""
     names = [predictor.name for predictor in predictors.values()]
     table = tables.read(options.predict, options, names, fitted)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..saving import archive
 from .predictors import Predictor
-from .tables import Table
+from .tables import FileTable
 
 # The options that decide the new columns. A file sets these and no others, so it never names a path.
 _OPTIONS = {
@@ -19,16 +19,16 @@ _OPTIONS = {
 _MARKERS = "missing", "not_missing"
 
 
-class Saved(NamedTuple):
+class SavedCommand(NamedTuple):
     estimator: archive.Saved
     command: str
     predictors: dict[str, Predictor]
-    fitted: Table  # without its cells
+    fitted: FileTable  # without its cells
     labels: list[Any]  # the classes of `fit`, or the responses or levels of `smooth`
     band: dict[str, Any]  # the arguments of a local band
 
 
-def write(path: Path, saved: Saved, args: Namespace) -> None:
+def write(path: Path, saved: SavedCommand, args: Namespace) -> None:
     predictors = {
         key: {name: value for name, value in vars(predictor).items() if name != "fitted"}
         for key, predictor in saved.predictors.items()
@@ -47,7 +47,7 @@ def write(path: Path, saved: Saved, args: Namespace) -> None:
     path.write_bytes(archive.packed(saved.estimator, record))
 
 
-def read(path: str, given: Namespace) -> tuple[Saved, Namespace]:
+def read(path: str, given: Namespace) -> tuple[SavedCommand, Namespace]:
     """The file, and its options joined to those that were given."""
     estimator, record = archive.read(path)
     if record is None:
@@ -55,16 +55,16 @@ def read(path: str, given: Namespace) -> tuple[Saved, Namespace]:
             f"{path} was saved from Python, so it does not say how to read a table; open it with jl.load, or "
             "fit it with --save"
         )
-    fitted = Table(path, pd.DataFrame(), None, record["separator"], record["decimal"])
+    fitted = FileTable(path, pd.DataFrame(), None, record["separator"], record["decimal"])
     predictors = {key: Predictor(**fields, fitted=fitted) for key, fields in record["predictors"].items()}
-    saved = Saved(estimator, record["command"], predictors, fitted, record["labels"], record["band"])
-    args = _joined(given, record["options"], saved.command)
+    saved = SavedCommand(estimator, record["command"], predictors, fitted, record["labels"], record["band"])
+    args = _with_saved_options(given, record["options"], saved.command)
     if record["exact_groups"]:
         args.categorical = [*args.categorical, args.by]
     return saved, args
 
 
-def _joined(given: Namespace, options: Mapping[str, Any], command: str) -> Namespace:
+def _with_saved_options(given: Namespace, options: Mapping[str, Any], command: str) -> Namespace:
     joined: dict[str, Any] = {"by": None} | {name: options[name] for name in _OPTIONS[command]}
     joined |= {name: value for name, value in vars(given).items() if value is not None or name not in joined}
     joined |= {name: [*options[name], *joined[name]] for name in _MARKERS}

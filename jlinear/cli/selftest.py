@@ -51,7 +51,7 @@ def run(args: Namespace) -> int:
         print(", ".join(f"{name} {version}" for name, version in report["versions"].items()), flush=True)
     # Compiling is most of the wait, and threads share it. The times are taken afterwards, one at a time.
     with working("checking"), ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
-        checks = list(pool.map(lambda item: _check(*item), work))
+        checks = list(pool.map(lambda item: _check_case(*item), work))
     for check, item in zip(checks, work, strict=True):
         check["milliseconds"] = None
         if check["passed"]:
@@ -61,7 +61,7 @@ def run(args: Namespace) -> int:
     if args.json:
         print(json.dumps(report, indent=1, allow_nan=False))
     else:
-        print(f"\n{'check':<24}{'type':<9}{'error':>8}{'warm':>11}", *map(_line, checks), sep="\n")
+        print(f"\n{'check':<24}{'type':<9}{'error':>8}{'warm':>11}", *map(_table_line, checks), sep="\n")
         for name, reason in report["skipped"].items():
             print(f"{name:<24}skipped: {reason}")
         print(f"\n{len(checks) - failed} of {len(checks)} checks passed in {report['seconds']:.0f} s")
@@ -82,7 +82,7 @@ def _on_device(case: Case, dtype: str) -> Iterator[tuple]:
         yield jax.device_put(tuple(array.astype(dtype) for array in case.arrays))
 
 
-def _check(case: Case, dtype: str) -> dict[str, Any]:
+def _check_case(case: Case, dtype: str) -> dict[str, Any]:
     check = {
         "name": case.name,
         "dtype": dtype,
@@ -113,7 +113,7 @@ def _time(case: Case, dtype: str) -> float:
     return round(1e3 * min(times), 3)
 
 
-def _line(check: dict[str, Any]) -> str:
+def _table_line(check: dict[str, Any]) -> str:
     start = f"{check['name']:<24}{check['dtype']:<9}"
     if check["error"] is None:
         return f"{start}FAILED: {check['problem'].splitlines()[0]}"

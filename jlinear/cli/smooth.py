@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from .._core.status import Status
-from ..estimators.boundary import encoding_of
 from ..estimators.local_logistic import LocalLogisticRegression
 from ..estimators.local_regression import LocalRegression
 from ..estimators.lowess import lowess
+from ..estimators.reading import encoding_of
+from ..frames.encoding import Column
 from ..local.batches import take
 from ..local.criteria import CRITERION_NAMES
 from ..models.logistic import logistic
@@ -23,10 +24,13 @@ from ..models.probit import probit
 from ..models.quantile import quantile
 from . import by, cells, saved, tables
 from .output import check_paths, whole, write
-from .predictors import Predictor, frame, learn, new_rows, refuse_repeats
+from .predictors import Predictor, frame, learn_predictor, new_rows, refuse_repeats
 from .terminal import say, working
 
 _MODELS = {"poisson": poisson, "logistic": logistic, "probit": probit}
+# R's defaults.
+_LOWESS_SPAN = 2 / 3
+_LOWESS_PASSES = 3
 
 
 @dataclass
@@ -40,7 +44,10 @@ class _Lowess:
     tau_ = curve_ = irrelevant_ = None
 
     def predict(self, X: Any) -> np.ndarray:
-        return lowess(self.x, self.y, None if X is self.x else X, frac=self.span_, iterations=self.iterations)
+        queries = None
+        if X is not self.x:
+            queries = X
+        return lowess(self.x, self.y, queries, frac=self.span_, iterations=self.iterations)
 
 
 def run(args: Namespace) -> int:
@@ -54,8 +61,11 @@ def run(args: Namespace) -> int:
         table = cells.complete_rows(table, used, args)
         predictors: dict[str, Predictor] = {}
         for name in [*args.x, *args.coordinates]:
-            predictor = learn(table, name, args)
-            predictors[predictor.name + " as a coordinate" * (predictor.name in predictors)] = predictor
+            predictor = learn_predictor(table, name, args)
+            key = predictor.name
+            if key in predictors:
+                key += " as a coordinate"
+            predictors[key] = predictor
         X = frame(predictors, table, args)
         y = _responses(table, args).reset_index(drop=True)
         weights = cells.weights(table, args)
@@ -74,18 +84,21 @@ def run(args: Namespace) -> int:
     with working("fitting"):
         for title, own in fitted.items():
             with by.apart(title):
-                data = X.iloc[own], y.iloc[own], None if weights is None else weights[own]
-                model = _fit(*data, take(offset, own), args)
+                own_weights = None
+                if weights is not None:
+                    own_weights = weights[own]
+                data = X.iloc[own], y.iloc[own], own_weights
+                model = _fitted_smoother(*data, take(offset, own), args)
                 if (index := asked.get(title)) is not None:
                     if args.predict:
                         at = queries.iloc[index]
                     else:
                         at = data[0]
-                    added = new_columns(model, at, take(new_offset, index), labels, band, args)
+                    added = smoothed_columns(model, at, take(new_offset, index), labels, band, args)
                     parts.append(pd.DataFrame(added, index))
-                _report(title, model, len(own), args)
+                _say_smoothing(title, model, len(own), args)
                 smooths.append((title, model, *data))
-    columns = by.joined(parts, [title for title in asked if title not in fitted], table, rows)
+    columns = by.merge_groups(parts, [title for title in asked if title not in fitted], table, rows)
     with (
         working("writing"),
         whole(args.output) as output,
@@ -96,13 +109,15 @@ def run(args: Namespace) -> int:
         if kept:
             models = {title: model for title, model, *_ in smooths}
             saved.write(
-                kept, saved.Saved(models.get("", models), "smooth", predictors, table, labels, band), args
+                kept,
+                saved.SavedCommand(models.get("", models), "smooth", predictors, table, labels, band),
+                args,
             )
         if picture or curve:
             from . import pictures  # matplotlib is slow to load
 
             if picture:
-                pictures.fit(picture, smooths, band, args)
+                pictures.smooths_over_data(picture, smooths, band, args)
             if curve:
                 pictures.curve(curve, smooths)
         if output:
@@ -112,7 +127,9 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _band_options(table: tables.Table, predictors: dict[str, Predictor], args: Namespace) -> dict[str, Any]:
+def _band_options(
+    table: tables.FileTable, predictors: dict[str, Predictor], args: Namespace
+) -> dict[str, Any]:
     """The arguments of `predict_interval`, or none if there is no band."""
     if not args.band:
         return {}
@@ -127,7 +144,7 @@ def _band_options(table: tables.Table, predictors: dict[str, Predictor], args: N
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _responses(table: tables.Table, args: Namespace) -> pd.DataFrame:
+def _responses(table: tables.FileTable, args: Namespace) -> pd.DataFrame:
     if args.model == "poisson":
         return cells.counts(table, args.y[0], args).to_frame()
     if not args.logistic and (args.model is None or _holds_proportions(table, args.y[0])):
@@ -138,12 +155,12 @@ def _responses(table: tables.Table, args: Namespace) -> pd.DataFrame:
     return pd.DataFrame({name: labels.codes})
 
 
-def _holds_proportions(table: tables.Table, name: str) -> bool:
-    values = cells.as_numbers(table.column(name), table)
+def _holds_proportions(table: tables.FileTable, name: str) -> bool:
+    values = cells.likeliest_numbers(table.column(name), table)
     return bool(values.between(0, 1, inclusive="neither").any())
 
 
-def _fit(
+def _fitted_smoother(
     X: pd.DataFrame, y: pd.DataFrame, weights: Any, offset: dict[str, np.ndarray], args: Namespace
 ) -> Any:
     """The fitted estimator. X's columns after those of --x are coordinates."""
@@ -152,7 +169,10 @@ def _fit(
     else:
         target = y.to_numpy()
     if args.lowess:
-        return _Lowess(X, target, args.span or 2 / 3, 3 if args.robust_passes is None else args.robust_passes)
+        passes = args.robust_passes
+        if passes is None:
+            passes = _LOWESS_PASSES
+        return _Lowess(X, target, args.span or _LOWESS_SPAN, passes)
     if args.tau and len(args.tau) == 1:
         tau = args.tau[0]
     else:
@@ -162,15 +182,17 @@ def _fit(
         for name in ("span", "degree", "kernel", "scale", "robust_passes", "criterion", "method", "ridge")
     }
     options |= {"tau": tau, "coordinates": list(X.columns[len(args.x) :]) or None}
-    options["model"] = _model(args)
-    estimator: Any = LocalLogisticRegression if args.logistic else LocalRegression
+    options["model"] = _local_model(args)
+    estimator: Any = LocalRegression
+    if args.logistic:
+        estimator = LocalLogisticRegression
     options = {name: value for name, value in options.items() if value is not None}
     if args.scale == "none":
         options["scale"] = None
     return estimator(**options).fit(X, target, weights, **offset)
 
 
-def _model(args: Namespace) -> Model | None:
+def _local_model(args: Namespace) -> Model | None:
     if not args.quantiles:
         return _MODELS.get(args.model)
     if len(args.quantiles) == 1:
@@ -178,7 +200,7 @@ def _model(args: Namespace) -> Model | None:
     return quantile(args.quantiles)
 
 
-def new_columns(
+def smoothed_columns(
     model: Any,
     X: pd.DataFrame,
     offset: dict[str, np.ndarray],
@@ -195,10 +217,16 @@ def new_columns(
     if band:
         found = model.band(X, kind=args.band, **band, **offset)._asdict()
         centre = found.pop("centre")
-        prefix = "slope_" * ("derivative" in band)
-        each |= {"slope" if prefix else "corrected": centre} if prefix or args.correct_bias else {}
+        prefix = ""
+        if "derivative" in band:
+            prefix = "slope_"
+            each["slope"] = centre
+        elif args.correct_bias:
+            each["corrected"] = centre
         each |= {prefix + name: values for name, values in found.items()}
-    shared: dict[str, Any] = {"leverage": model.leverage_} if "leverage" in args.add else {}
+    shared: dict[str, Any] = {}
+    if "leverage" in args.add:
+        shared["leverage"] = model.leverage_
     if set(args.add) - {"leverage"}:
         if "size" in args.add:
             fit = model.local_fit(X, "constant")
@@ -220,17 +248,20 @@ def new_columns(
     return each | shared
 
 
-def _report(title: str, model: Any, rows: int, args: Namespace) -> None:
+def _say_smoothing(title: str, model: Any, rows: int, args: Namespace) -> None:
     """The smoothing in use, so that it can be given next time."""
-    if args.lowess:
-        encoded = []
-    else:
+    encoded: Sequence[Column] = []
+    if not args.lowess:
         encoded = encoding_of(model).columns
     measured = encoded[len(args.x) :] or encoded
     columns = [(name, column.kind in ("date", "duration")) for column in measured for name in column.names]
 
     def bandwidth(tau: float, dated: bool) -> str:
-        return f"{tau:.4g}" + (" SD" if args.scale in ("std", "trimmed") else " days" if dated else "")
+        if args.scale in ("std", "trimmed"):
+            return f"{tau:.4g} SD"
+        if dated:
+            return f"{tau:.4g} days"
+        return f"{tau:.4g}"
 
     if model.span_ is not None:
         line = f"span {model.span_:.4g}"

@@ -20,7 +20,7 @@ from .totals import find_totals
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     """A file's cells. The index holds row numbers as a spreadsheet shows them, counting the header."""
 
     source: str
@@ -71,7 +71,9 @@ class Table:
         return "if those are not its names, see --sep, --skip-rows, --no-header and --encoding"
 
 
-def read(path: str, options: Namespace, expected: Sequence[str], fitted: Table | None = None) -> Table:
+def read(
+    path: str, options: Namespace, expected: Sequence[str], fitted: FileTable | None = None
+) -> FileTable:
     """A text file, a workbook or Parquet, or standard input for "-".
 
     Args:
@@ -91,7 +93,7 @@ def read(path: str, options: Namespace, expected: Sequence[str], fitted: Table |
     flags = [vars(options).get(flag) for flag in ("weights", "by", "exposure")]
     expected = [*expected, *filter(None, flags), *vars(options).get("groups", ())]
     if formats.is_parquet(data):
-        table = Table(source, *formats.parquet(source, data), decimal=options.decimal or ".")
+        table = FileTable(source, *formats.parquet(source, data), decimal=options.decimal or ".")
     elif formats.is_workbook(data):
         decimal = options.decimal or "."
         text = _sheet(source, formats.sheets(source, data, decimal), options.sheet, expected)
@@ -120,7 +122,7 @@ def _sheet(source: str, sheets: dict[str, str], chosen: str | None, expected: Se
         return sheets[chosen]
     found = {}
     for name, text in sheets.items():
-        if start := layout.find_start(text.split("\n", SAMPLE)[:SAMPLE], "\t", expected):
+        if start := layout.find_first_line(text.split("\n", SAMPLE)[:SAMPLE], "\t", expected):
             found[name] = start.names
     best = [name for name, count in found.items() if count == max(found.values())]
     if not best:
@@ -137,8 +139,8 @@ def _from_text(
     decimal: str | None,
     options: Namespace,
     expected: Sequence[str],
-    fitted: Table | None,
-) -> Table:
+    fitted: FileTable | None,
+) -> FileTable:
     header, rows, separator = layout.split_text(source, text, separator, options, expected)
     headed = header is not None
     if header is None:
@@ -157,7 +159,7 @@ def _from_text(
     if options.skip_footer is None and (row := find_totals(source, cells, decimal or ".")):
         say(f"row {row} of {source} holds totals, so it is left out")
         cells = cells.drop(index=row)
-    return Table(source, cells, None, separator, decimal, headed)
+    return FileTable(source, cells, None, separator, decimal, headed)
 
 
 def _leave_out_notes(source: str, rows: layout.Rows, header: Sequence[str], options: Namespace) -> None:

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from .._core.messages import Option, spelled
+from .._core.messages import Option, printable, spelled
 
 
 def with_flags(message: str | Exception) -> str:
@@ -19,14 +19,14 @@ def with_flags(message: str | Exception) -> str:
 
 def _as_flag(option: Option) -> str:
     flag = "--" + option.name.replace("_", "-")
-    if isinstance(option.value, str):
+    if isinstance(option.value, str | int) and not isinstance(option.value, bool):
         return f"{flag} {option.value}"
     return flag
 
 
 def say(message: str) -> None:
     """One line. Control characters from a user's file are shown as spaces, not sent to the terminal."""
-    line = "".join(character if character.isprintable() else " " for character in message)
+    line = printable(message)
     if sys.stderr.isatty():
         clear = "\r\x1b[K"
     else:

@@ -12,6 +12,7 @@ from .._core.blocks import Rows
 from .._core.limits import check_memory
 from .._core.sparse import Matrix, dense
 from .._core.status import Status
+from .._core.types import ColumnLike, TableLike
 from ..frames.absorbed import as_index, find_codes, learn_codes
 from ..inference import absorbed as degrees
 from ..inference.baseline import baseline
@@ -22,9 +23,10 @@ from ..solvers.absorbed.projection import Categories
 from ..solvers.absorbed.pruning import NO_COUNT
 from ..solvers.absorbed.solve import fit_absorbed
 from .base import Unavailable
-from .boundary import absorbed_cells, input_columns, query_data, run
+from .boundary import run
 from .derived import DerivingEstimator
 from .effects import Move
+from .reading import absorbed_cells, input_columns, query_data
 from .summary import Summary
 
 # A prediction is undetermined if a direction of size 1 that the data cannot see moves it by this much.
@@ -61,7 +63,12 @@ class AbsorbingEstimator(DerivingEstimator):
         return summary.with_absorbed(dict(zip(self._absorbed_names, levels, strict=True)))
 
     def marginal_effects(
-        self, X: Any, sample_weight: Any = None, *, level: float = 0.95, offset: Any = None
+        self,
+        X: TableLike,
+        sample_weight: ColumnLike = None,
+        *,
+        level: float = 0.95,
+        offset: ColumnLike = None,
     ) -> pd.DataFrame:
         """How the prediction changes with each column, on average over these rows.
 
@@ -71,7 +78,7 @@ class AbsorbingEstimator(DerivingEstimator):
             self._refuse_absorbed("a marginal effect on a count needs the errors of the effects")
         return super().marginal_effects(X, sample_weight, level=level, offset=offset)
 
-    def _learn_absorbed(self, X: Any, rows: Rows, groups: Any) -> None:
+    def _learn_absorbed(self, X: TableLike, rows: Rows, groups: ColumnLike) -> None:
         self._check_absorbing(rows)
         kind, groups = read_errors(self._model, self.errors, groups, self.lags, rows)
         learned = [learn_codes(columns) for columns in absorbed_cells(self, X)]
@@ -124,7 +131,7 @@ class AbsorbingEstimator(DerivingEstimator):
                 "errors='HAC' is for one series; for a panel, use 'cluster' with its units as groups"
             )
 
-    def _margins(self, X: Any) -> np.ndarray:
+    def _margins(self, X: TableLike) -> np.ndarray:
         z = super()._margins(X)
         if not self._absorbed:
             return z
@@ -147,11 +154,13 @@ class AbsorbingEstimator(DerivingEstimator):
         moved = np.abs(terms.sum(axis=1)) > _UNSEEN * np.abs(terms).sum(axis=1)
         return bool((moved & used).any())
 
-    def _interval_rows(self, X: Any) -> Matrix:
+    def _interval_rows(self, X: TableLike) -> Matrix:
         self._refuse_absorbed("an interval for a prediction needs the errors of the effects")
         return super()._interval_rows(X)
 
-    def _afresh(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Self, Rows]:
+    def _afresh(
+        self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike, offset: ColumnLike
+    ) -> tuple[Self, Rows]:
         other, rows = super()._afresh(X, y, sample_weight, offset)
         other._refuse_absorbed("a path or a bootstrap needs a column for each level")
         return other, rows

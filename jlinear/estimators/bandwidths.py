@@ -127,16 +127,20 @@ def read_tau(tau: object, encoding: Encoding, measured: np.ndarray, scales: np.n
     """τ in the units of the encoded columns `measured`, or in their `scales`. Indicators share one."""
     sources = encoding.sources[measured].tolist()
     columns = [encoding.columns[j] for j in sources]
-    inputs = list(
-        range(len(encoding.columns)) if len(sources) == len(encoding.sources) else dict.fromkeys(sources)
-    )
+    inputs = list(dict.fromkeys(sources))
+    if len(sources) == len(encoding.sources):
+        inputs = list(range(len(encoding.columns)))
     names = tuple(encoding.columns[j].name for j in inputs)
     check_labels("tau", row_labels(tau, names), names, "the distances")
 
     tau = unmasked("tau", tau)
     lone = not isinstance(tau, list | tuple) and not np.ndim(np.asarray(tau))
-    entries = [tau[()] if isinstance(tau, np.ndarray) else tau] * len(sources) if lone else list(tau)  # type: ignore[call-overload]
-    if not lone:
+    if lone and isinstance(tau, np.ndarray):
+        entries = [tau[()]] * len(sources)
+    elif lone:
+        entries = [tau] * len(sources)
+    else:
+        entries = list(tau)  # type: ignore[call-overload]
         check_present("tau", np.fromiter(entries, object))
     if not lone and len(entries) == len(inputs):
         entries = [entries[inputs.index(j)] for j in sources]
@@ -146,10 +150,10 @@ def read_tau(tau: object, encoding: Encoding, measured: np.ndarray, scales: np.n
             f"{len(entries)} entries"
         )
 
+    if scales is None:
+        scales = np.ones(len(columns))
     numbers = []
-    for entry, column, scale in zip(
-        entries, columns, np.ones(len(columns)) if scales is None else scales, strict=True
-    ):
+    for entry, column, scale in zip(entries, columns, scales, strict=True):
         if isinstance(entry, str | pd.offsets.BaseOffset | datetime.date | np.datetime64):
             raise ValueError(
                 f"tau must be one of None, 'each', numbers or durations, not {entry!r}; for dates, give a "

@@ -6,15 +6,18 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import as_array, check_choice
-from .._core.status import Status
+from .._core.status import Status, warn
+from .._core.types import ColumnLike, TableLike
 from ..inference.bayes import Posterior, Predictive, posterior
 from ..inference.paths import best_strength
 from ..models.linear import linear
 from ..models.priors import Prior
 from .base import fitting
-from .boundary import Regressor, in_blocks, query_data, query_weights, run, warn, warn_statuses
+from .boundary import in_blocks, run, warn_statuses
 from .coefficients import LinearEstimator, key_of
 from .dropping import on_complete_rows
+from .reading import query_data, query_weights
+from .scoring import Regressor
 from .summary import Summary, tabulate
 
 _ENDS = {
@@ -67,7 +70,7 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
 
     @fitting
     @on_complete_rows
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ColumnLike = None, sample_weight: ColumnLike = None) -> Self:
         """Find the posterior."""
         X, y, weights, offset = self._read(X, y, sample_weight)
         if offset is not None:
@@ -78,13 +81,16 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
             self.prior_ = Prior(0.0)
         elif self.prior is None:
             best = run(best_strength, linear, X, y, **options)
-            self.prior_ = Prior(float(best.strength) if best.status == Status.OK else 1.0)
+            self.prior_ = Prior(1.0)
+            if best.status == Status.OK:
+                self.prior_ = Prior(float(best.strength))
             if best.at_end and best.status == Status.OK:
                 warn(f"the evidence favours the {_ENDS[int(best.at_end)]}; give a prior of your own")
         found = run(posterior, linear, X, y, prior=self.prior_, **options)
         self._keep(found.theta, found.status)
         self._parts = found._asdict()
-        self.noise_variance_, self.log_evidence_ = float(found.noise_variance), float(found.log_evidence)
+        self.noise_variance_ = float(found.noise_variance)
+        self.log_evidence_ = float(found.log_evidence)
         warn_statuses(found.status, messages={Status.RANK_DEFICIENT: _IMPROPER})
         return self
 
@@ -96,7 +102,7 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
     def stderr_(self) -> np.ndarray:
         return np.sqrt(np.diagonal(self.covariance_))
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: TableLike, return_std: bool = False) -> Any:
         """The predictive mean, and with `return_std` the SD of a new y, noise included."""
         if not return_std:
             return self._shifted(X)
@@ -105,7 +111,7 @@ class BayesianLinearRegression(Regressor, LinearEstimator):
         return mean, in_blocks(lambda rows: found.predict(rows).std, len(found.theta), query_data(self, X))
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "confidence", *, sample_weight: Any = 1.0
+        self, X: TableLike, level: float = 0.95, kind: str = "confidence", *, sample_weight: ColumnLike = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """The ends of a credible interval: for the mean, or for a new row ("prediction") of that weight."""
         check_choice("kind", kind, ("confidence", "prediction"))

@@ -1,4 +1,4 @@
-"""What every estimator does on the way in and out: validation, float64, NumPy results and warnings."""
+"""The way into the pure functions and out again: float64, NumPy results, and warnings for statuses."""
 
 import operator
 from collections.abc import Callable
@@ -6,129 +6,15 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
-from scipy.special import log_expit, log_softmax
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from .._core.blocks import Rows
-from .._core.checks import check_rows
-from .._core.labels import check_indexes, refuse_rows
 from .._core.messages import joined
 from .._core.pure import on_host
 from .._core.results import troubles
-from .._core.sparse import Matrix, dense_blocks, is_sparse
+from .._core.sparse import Matrix, dense_blocks
 from .._core.status import Status, warn
-from ..frames import formula
-from ..frames.absorbed import positions_in, read_absorb
-from ..frames.encoding import Column, Encoding, learn, plain_numbers
-from ..frames.responses import (
-    Target,
-    are_proportions,
-    class_labels,
-    find_classes,
-    places,
-    responses,
-    row_values,
-    row_weights,
-    two_classes,
-)
-from ..frames.tables import Cells, Table, declared_order, read_table
-from .base import Learned
-from .callers import caller_sorts_classes
-from .class_weights import with_class_weights
+from .._core.types import Numbers
 
-_BLOCK_ENTRIES = 2**22
-
-
-class Regressor(RegressorMixin):
-    """A regressor whose `score` reads its arguments as `fit` does."""
-
-    _target: Target
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R² on these rows."""
-        return self._r_squared(X, y, sample_weight)
-
-    def _r_squared(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> float:
-        check_indexes(X=X, y=y, sample_weight=sample_weight)
-        predicted = self.predict(X, **options)
-        y = responses(response_of(self, X, y), self._target)[0]
-        check_rows(predicted, y=y)
-        return r2_score(y, predicted, sample_weight=row_weights(sample_weight, predicted))
-
-
-def _as_shown(classifier: "Classifier", classes: np.ndarray) -> np.ndarray:
-    return classes[classifier._shown_order()]
-
-
-class Classifier(ClassifierMixin):
-    """A classifier that has a `decision_function`."""
-
-    _many_classes = False  # whether it takes more than two, and proportions
-    _takes_labels = True
-    classes_ = Learned(_as_shown)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self._many_classes
-        return tags
-
-    def predict(self, X: Any, **options: Any) -> np.ndarray:
-        """The second class where the decision function is at least 0, as in the lectures."""
-        return self._likeliest(self._scores(X, **options))
-
-    def _likeliest(self, z: np.ndarray) -> np.ndarray:
-        undetermined = np.isnan(z).reshape(len(z), -1).any(axis=1)
-        refuse_rows("X", undetermined, "has rows whose class the data do not determine")
-        classes = vars(self)["classes_"]
-        if z.ndim == 1:
-            return classes[(z >= 0).astype(int)]
-        return classes[z.argmax(axis=1)]
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of these rows whose class is predicted."""
-        return self._accuracy(X, y, sample_weight)
-
-    def _scores(self, X: Any, **options: Any) -> np.ndarray:
-        """The second class's score, (rows,), or with more classes each one's, (rows, classes)."""
-        raise NotImplementedError
-
-    def _decisions(self, X: Any, **options: Any) -> np.ndarray:
-        """`_scores`, in the order that `classes_` shows."""
-        z = self._scores(X, **options)
-        order = self._shown_order()
-        if z.ndim > 1:
-            return z[:, order]
-        if order[0] == 1:
-            return -z
-        return z
-
-    def _log_probabilities(self, X: Any, **options: Any) -> np.ndarray:
-        z = self._decisions(X, **options)
-        if z.ndim == 1:
-            return np.column_stack([log_expit(-z), log_expit(z)])
-        return log_softmax(z, axis=1)
-
-    def _shown_order(self) -> np.ndarray:
-        """The order of `classes_`: that of the fit, unless the caller would misread it."""
-        classes = vars(self)["classes_"]
-        ranks = np.argsort(classes)
-        places = np.arange(len(classes))
-        if (ranks != places).any() and caller_sorts_classes():
-            return ranks
-        return places
-
-    def _accuracy(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> float:
-        check_indexes(X=X, y=y, sample_weight=sample_weight, **options)
-        predicted = self.predict(X, **options)
-        y = class_labels("y", response_of(self, X, y))
-        check_rows(predicted, y=y)
-        weights = row_weights(sample_weight, np.empty(len(y)))
-        if self._many_classes and are_proportions(y) and self.classes_.tolist() == [0, 1]:
-            return float(np.average(np.where(predicted, y, 1 - y), weights=weights))
-        return accuracy_score(y, predicted, sample_weight=weights)
+_BLOCK_ENTRIES = 2**22  # 32 MB of float64
 
 
 def run(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -138,7 +24,13 @@ def run(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """
     with jax.enable_x64(True):
         result = on_host(function)(*args, **kwargs)
-        return jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, jax.Array) else leaf, result)
+        return jax.tree.map(_as_numpy, result)
+
+
+def _as_numpy(leaf: object) -> object:
+    if isinstance(leaf, jax.Array):
+        return np.array(leaf)
+    return leaf
 
 
 def in_blocks(function: Callable[..., Any], entries: int, X: Matrix, *others: np.ndarray | None) -> Any:
@@ -149,127 +41,12 @@ def in_blocks(function: Callable[..., Any], entries: int, X: Matrix, *others: np
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
 
-def regression_data(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    sample_weight: Any = None,
-    *,
-    multi_output: bool = False,
-    reset: bool = True,
-    **options: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Encoded X, y and weights in one float type: float32 if all are, and otherwise float64.
-
-    Among the `options`, `copy=True` suits an estimator that keeps X, `ensure_all_finite=False` one whose
-    solver finds NaN on its own pass, and `partial=True` one that will get more rows.
-    """
-    X, y = _features(estimator, X, y, sample_weight, reset, **options)
-    if not reset:
-        target = estimator._target
-    elif getattr(estimator, "_takes_labels", False):
-        target = two_classes(y)
-    else:
-        target = None
-    y, estimator._target = responses(y, target)
-    if y.ndim > 1 and not multi_output:
-        y = column_or_1d(y, warn=True)
-    check_rows(X, y=y)
-    return widened(Rows(X, y.copy(), row_weights(sample_weight, X)))[:3]
+def commonest_status(status: np.ndarray) -> Status:
+    """OK if every fit is, and otherwise the commonest other status."""
+    return Status(int(np.argmax(np.bincount(status, status != Status.OK))))
 
 
-def class_data(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    sample_weight: Any = None,
-    *,
-    classes: Any = None,
-    reset: bool = True,
-    **options: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """As `regression_data`, for labels. Sets `classes_`; y comes back as each label's place among them."""
-    X, given = _features(estimator, X, y, sample_weight, reset, **options)
-    y = class_labels("y", given)
-    check_rows(X, y=y)
-    if estimator._many_classes and are_proportions(y):
-        estimator.classes_ = np.arange(2)
-        codes = y.copy()
-    else:
-        if reset and classes is None:
-            estimator.classes_ = find_classes(y, declared_order(given))
-        elif reset:
-            order = declared_order(classes) or declared_order(given)
-            estimator.classes_ = find_classes(class_labels("classes", classes), order)
-        codes = places(y, vars(estimator)["classes_"]).astype(y.dtype if y.dtype.kind == "f" else X.dtype)
-    if len(estimator.classes_) > 2 and not estimator._many_classes:
-        raise ValueError(
-            f"Only binary classification is supported. y has {len(estimator.classes_)} classes; "
-            "wrap the estimator in scikit-learn's OneVsRestClassifier"
-        )
-    weights = row_weights(sample_weight, X)
-    weights = with_class_weights(
-        getattr(estimator, "class_weight", None), vars(estimator)["classes_"], codes, weights
-    )
-    return widened(Rows(X, codes, weights))[:3]
-
-
-def widened(rows: Rows) -> Rows:
-    """All the arrays in the widest of their float types."""
-    dtype = np.result_type(*(array.dtype for array in rows if array is not None))
-    return jax.tree.map(lambda array: array.astype(dtype, copy=False), rows)
-
-
-def query_data(estimator: Any, X: Any, **options: bool) -> Matrix:
-    """New rows for a fitted estimator, encoded as the rows that it was fitted on. They may be sparse."""
-    check_is_fitted(estimator)
-    if terms := terms_of(estimator):
-        return terms.matrix(terms.values(X))
-    takes_sparse = estimator._takes_sparse
-    table = read_table("X", X, takes_sparse)
-    _check_names(estimator, table, reset=False)
-    if is_sparse(X) and estimator._plain:  # Going through its many columns could take longer than predicting.
-        return plain_numbers(table, stored_sparsely=True, copy=False, ensure_all_finite=True)
-    return encoding_of(estimator).encode(table, takes_sparse=takes_sparse, **options)
-
-
-def absorbed_cells(estimator: Any, X: Any) -> list[list[Cells]]:
-    """The columns of each category that the fit absorbs."""
-    if estimator._formula is not None:
-        return [formula.cells_of(X, names, "X") for names in estimator._absorbed]
-    table = read_table("X", X, takes_sparse=True)
-    return [table.columns(positions) for positions in estimator._absorbed]
-
-
-def query_weights(sample_weight: Any, X: Any, rows: np.ndarray) -> np.ndarray:
-    """The precision of each new row, for a prediction interval. `rows` is X as `query_data` gave it."""
-    check_indexes(X=X, sample_weight=sample_weight)
-    weights = row_values("sample_weight", sample_weight, rows)
-    if weights is None:
-        return np.ones(rows.shape[0], rows.dtype)
-    if (weights <= 0).any():
-        raise ValueError(f"sample_weight must be above 0, but row {np.argmax(weights <= 0)} is not")
-    return weights.astype(rows.dtype)
-
-
-def encoding_of(estimator: Any) -> Encoding:
-    """What each column meant at `fit`."""
-    return Encoding([Column(**column) for column in estimator._columns], estimator._labels)
-
-
-def input_columns(estimator: Any) -> list[Column]:
-    """The columns of X that the fit read. They differ from the encoding's where a formula makes terms."""
-    if terms := terms_of(estimator):
-        return [Column(**column) for column in terms.columns]
-    return list(encoding_of(estimator).columns)
-
-
-def feature_names(estimator: Any) -> list[str]:
-    """The encoded columns' names: the data frame's, or x0, x1 and so on, with a level for an indicator."""
-    return encoding_of(estimator).names
-
-
-def warn_statuses(status: Any, noun: str = "queries", messages: dict[Status, str] | None = None) -> None:
+def warn_statuses(status: Numbers, noun: str = "queries", messages: dict[Status, str] | None = None) -> None:
     """One warning for all the statuses that are not OK, with a count, a cause and a remedy for each kind.
 
     `messages` replace the usual words for some statuses.
@@ -277,105 +54,3 @@ def warn_statuses(status: Any, noun: str = "queries", messages: dict[Status, str
     lines = troubles(status, noun, messages)
     if lines:
         warn(joined(". ", lines))
-
-
-def terms_of(estimator: Any) -> formula.Side | None:
-    """The right side of the formula that the estimator was fitted with, if any."""
-    known = getattr(estimator, "_formula", None)
-    return known and formula.Side(*known["terms"])
-
-
-def offset_of(estimator: Any, X: Any) -> np.ndarray | None:
-    """The sum of the formula's offsets on these rows, if it has any."""
-    if estimator._formula is None or estimator._formula["offset"] is None:
-        return None
-    side = formula.Side(*estimator._formula["offset"])
-    return side.matrix(side.values(X)).sum(axis=1)
-
-
-def response_of(estimator: Any, X: Any, y: Any) -> Any:
-    """y, as it is given or as a formula finds it in X. If both, they must agree."""
-    known = estimator._formula
-    if known is None or known["response"] is None:
-        if y is None:
-            raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None")
-        return y
-    found = formula.response(known["response"], X, getattr(estimator, "_takes_labels", False))
-    if y is not None and not np.array_equal(np.ravel(y), np.ravel(found)):
-        raise ValueError("y differs from the formula's response; leave y out, or start the formula at the ~")
-    return found
-
-
-def _features(
-    estimator: Any, X: Any, y: Any, sample_weight: Any, reset: bool, partial: bool = False, **options: bool
-) -> tuple[np.ndarray, Any]:
-    """X encoded, and y. With `reset`, the estimator learns what the columns mean."""
-    check_indexes(X=X, y=y, sample_weight=sample_weight)
-    intercept = bool(getattr(estimator, "fit_intercept", True))
-    if reset and getattr(estimator, "formula", None) is None:
-        estimator._formula = None
-        y = response_of(estimator, X, y)
-        takes_sparse = estimator._takes_sparse
-        table = read_table("X", X, takes_sparse)
-        absorbed = positions_in(table, read_absorb(getattr(estimator, "absorb", None)))
-        encoding = learn(
-            table,
-            intercept=intercept or bool(absorbed),
-            shift=not (absorbed or getattr(estimator, "_needs_origin", False)),
-            unused=partial,
-            takes_sparse=takes_sparse,
-            absorbed=absorbed,
-        )
-        _check_names(estimator, table, reset=True)
-        # Plain dictionaries, so that a pickle names none of the encoder's classes.
-        estimator._columns = [column._asdict() for column in encoding.columns]
-        estimator._labels = encoding.labels
-        estimator._plain = encoding.is_plain
-        estimator._absorbed = [[position] for position in absorbed]
-        return encoding.encode(table, takes_sparse=takes_sparse, **options), y
-
-    if reset:
-        _learn_formula(estimator, X, y, intercept)
-    rows = query_data(estimator, X, **options)
-    if not rows.shape[1]:  # In y ~ 1, the solvers take the intercept as a column.
-        rows = np.ones((rows.shape[0], 1))
-    return rows, response_of(estimator, X, y)
-
-
-def _learn_formula(estimator: Any, X: Any, y: Any, intercept: bool) -> None:
-    known = formula.learn_formula(estimator.formula, X, intercept, getattr(estimator, "absorb", None))
-    estimator._absorbed = known.pop("absorbed")
-    if estimator._absorbed and not hasattr(estimator, "absorb"):
-        raise ValueError(
-            "only linear and Poisson fits absorb the categories after a |; make them terms, as in y ~ x + "
-            "C(group)"
-        )
-    terms = formula.Side(*known["terms"])
-    if known["response"] is None and y is not None:
-        formula.refuse_leak(terms, X, y)
-    estimator._formula = known
-    estimator._columns = [Column(name)._asdict() for name in terms.names]
-    read = [column["name"] for column in terms.columns] + [
-        name for names in estimator._absorbed for name in names
-    ]
-    estimator._labels = tuple(dict.fromkeys(read))
-    estimator.feature_names_in_ = np.array(estimator._labels, object)
-    estimator.n_features_in_ = len(estimator._labels)
-
-
-def _check_names(estimator: Any, table: Table, reset: bool) -> None:
-    """Set or check `n_features_in_` and `feature_names_in_`. scikit-learn knows only names that are text."""
-    named = table.labels and all(type(label) is str for label in table.labels)
-    count = table.data.shape[1]
-    if (
-        not named
-        and not hasattr(estimator, "feature_names_in_")
-        and (reset or count == estimator.n_features_in_)
-    ):
-        estimator.n_features_in_ = count
-        return
-    if named:
-        shown = pd.DataFrame(columns=table.labels)
-    else:
-        shown = np.empty((0, count))
-    validate_data(estimator, shown, reset=reset, skip_check_array=True)

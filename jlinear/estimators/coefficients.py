@@ -6,30 +6,33 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 
 from .._core.blocks import Rows
 from .._core.checks import check_switch
 from .._core.labels import check_indexes, check_labels, row_labels
-from .._core.status import Status
+from .._core.types import ColumnLike, Numbers, TableLike
 from ..frames.formula import with_variables
 from ..frames.responses import Target, row_values
 from ..models.model import Model
 from ..models.priors import Prior
 from .aliases import Aliases, find_aliases, lost_columns
 from .base import Estimator, Learned
-from .boundary import (
+from .boundary import commonest_status
+from .callers import calling_selector
+from .reading import (
     encoding_of,
     feature_names,
+    in_widest_type,
     input_columns,
     offset_of,
     query_data,
     regression_data,
     terms_of,
-    widened,
 )
-from .callers import calling_selector
 from .summary import Summary
+
+_MOST_NAMED = 10  # coefficients in one message
 
 
 def key_of(random_state: Any) -> jax.Array:
@@ -65,24 +68,30 @@ class LinearEstimator(Estimator):
     _aliases: dict[str, Any] | None
     _had_offset = False  # whether the fit was given one, apart from a formula's
     _takes_sparse = True
-    _absorbed: Sequence[
-        Sequence[Any]
-    ] = ()  # each such category's columns: by name in a formula, or by position
+    # Each absorbed category's columns: by name in a formula, or else by position.
+    _absorbed: Sequence[Sequence[Any]] = ()
     formula: str | None
     drop_missing: bool
     n_dropped_: int
     coef_ = Learned(_for_each_column)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+    def _data(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike, **options: Any) -> Any:
         """X, y and the weights as numbers."""
         return regression_data(self, X, y, sample_weight, **options)
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, offset: Any = None, **options: Any) -> Rows:
+    def _read(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike,
+        offset: ColumnLike = None,
+        **options: Any,
+    ) -> Rows:
         """The rows to fit, in one float type. The options are those of `regression_data`."""
         check_switch("fit_intercept", self.fit_intercept)
         check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
@@ -95,7 +104,7 @@ class LinearEstimator(Estimator):
         given = row_values("offset", offset, rows.X)
         self._had_offset = given is not None and bool(given.any())
         self._aliases = None
-        return widened(rows._replace(offset=self._offsets(offset, X, rows.X)))
+        return in_widest_type(rows._replace(offset=self._offsets(offset, X, rows.X)))
 
     def _check_option_labels(self) -> None:
         """An option that has an entry for each coefficient, and names them, has them in order."""
@@ -162,7 +171,7 @@ class LinearEstimator(Estimator):
         values[Aliases(**self._aliases).undetermined(rows)] = np.nan
         return values
 
-    def _keep(self, theta: Any, status: Any) -> None:
+    def _keep(self, theta: Numbers, status: Numbers) -> None:
         """Store θ, whose last axis is the coefficient."""
         if hasattr(self, "classes_"):  # scikit-learn has one row for two classes, and otherwise one for each.
             if theta.ndim == 1:
@@ -176,10 +185,13 @@ class LinearEstimator(Estimator):
             self._level = theta[..., 0]
         theta = self._from_zero(theta)
         self.coef_ = theta[..., int(self._intercept) :]
-        self.intercept_ = (theta[..., 0] if self._intercept else np.zeros_like(theta[..., 0]))[()]
-        self.status_ = Status(int(np.argmax(np.bincount(np.ravel(status), np.ravel(status) != Status.OK))))
+        intercept = theta[..., 0]
+        if not self._intercept:
+            intercept = np.zeros_like(intercept)
+        self.intercept_ = intercept[()]
+        self.status_ = commonest_status(np.ravel(status))
 
-    def _from_zero(self, theta: Any, sign: int = 1) -> Any:
+    def _from_zero(self, theta: Numbers, sign: int = 1) -> Any:
         """θ as it is reported: with the intercept where each column is 0, not at the encoder's origins."""
         origins = encoding_of(self).origins
         if not origins.any():
@@ -188,7 +200,7 @@ class LinearEstimator(Estimator):
             [theta[..., :1] - sign * theta[..., 1:] @ origins[:, None], theta[..., 1:]], axis=-1
         )
 
-    def _reported(self, theta: Any) -> Any:
+    def _reported(self, theta: Numbers) -> Any:
         """`_from_zero` for a θ in the pure functions' shape."""
         if self._model.width is None:
             return self._from_zero(theta)
@@ -216,18 +228,24 @@ class LinearEstimator(Estimator):
 
     def _named(self, chosen: np.ndarray) -> str:
         names = [repr(name) for name, flag in zip(self._names, chosen.T.ravel(), strict=True) if flag]
-        return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+        text = ", ".join(names[:_MOST_NAMED])
+        if len(names) > _MOST_NAMED:
+            text += f" and {len(names) - _MOST_NAMED} more"
+        return text
 
-    def _margins(self, X: Any) -> np.ndarray:
+    def _margins(self, X: TableLike) -> np.ndarray:
         rows = query_data(self, X)
-        z = rows @ vars(self)["coef_"].T + (self.intercept_ if self._level is None else self._level)
+        intercept = self._level
+        if intercept is None:
+            intercept = self.intercept_
+        z = rows @ vars(self)["coef_"].T + intercept
         if self._formula is not None:  # Plain columns get a number, as scikit-learn's tools need.
             z = self._where_determined(rows, z)
         if len(getattr(self, "classes_", ())) == 2:
             return z[:, 0]
         return z
 
-    def _shifted(self, X: Any, offset: Any = None) -> np.ndarray:
+    def _shifted(self, X: TableLike, offset: ColumnLike = None) -> np.ndarray:
         """θᵀx plus the offset."""
         z = self._margins(X)
         offset = self._offsets(offset, X, z)
@@ -237,7 +255,7 @@ class LinearEstimator(Estimator):
             return z
         return z + offset
 
-    def _offsets(self, offset: Any, X: Any, rows: np.ndarray) -> np.ndarray | None:
+    def _offsets(self, offset: ColumnLike, X: TableLike, rows: np.ndarray) -> np.ndarray | None:
         """The offset of each row: the one given, plus the formula's."""
         self._require_offset(offset)
         check_indexes(X=X, offset=offset)
@@ -248,7 +266,7 @@ class LinearEstimator(Estimator):
             return None
         return np.sum(parts, axis=0)
 
-    def _require_offset(self, offset: Any) -> None:
+    def _require_offset(self, offset: ColumnLike) -> None:
         if offset is None and self._had_offset:
             raise ValueError(
                 "the model was fitted with an offset and this call has none; pass offset=, or offset=0 if "

@@ -84,12 +84,12 @@ class Deferred:
         if not all(np.array_equal(array[:: self._stride], sample) for array, sample in pairs):
             return True
         rounding = np.finfo(fit.theta.dtype).eps ** 0.5 * np.nan_to_num(abs(null_cost))
-        difference = abs(run(_cost, model, fit, self._rows) - fit.cost)
+        difference = abs(run(_cost_of_rows, model, fit, self._rows) - fit.cost)
         return np.isfinite(fit.cost) and not difference <= _TOLERANCE * abs(fit.cost) + rounding
 
 
 @jit
-def _cost(model: Model, fit: Fit, rows: Rows) -> Array:
+def _cost_of_rows(model: Model, fit: Fit, rows: Rows) -> Array:
     return Scores(model, fit, rows).losses.sum()
 
 

@@ -13,22 +13,17 @@ from .._core.checks import check_choice
 from .._core.labels import check_indexes
 from .._core.sparse import Matrix
 from .._core.status import warn
+from .._core.types import ColumnLike, Numbers, TableLike
 from ..frames.responses import row_weights
 from ..inference import likelihood
 from ..inference.delta import Estimate, JointTest, estimate
 from ..inference.student import check_level
 from ..models.linear import linear
 from .aliases import Aliases
-from .boundary import (
-    encoding_of,
-    feature_names,
-    in_blocks,
-    query_data,
-    run,
-    terms_of,
-)
+from .boundary import in_blocks, run
 from .effects import Move, average_effect, formula_moves, mean_interval, plain_moves, restricted
 from .linear_base import LikelihoodEstimator
+from .reading import encoding_of, feature_names, query_data, terms_of
 
 
 class DerivingEstimator(LikelihoodEstimator):
@@ -64,7 +59,12 @@ class DerivingEstimator(LikelihoodEstimator):
         return JointTest(*(part.item() for part in found))
 
     def marginal_effects(
-        self, X: Any, sample_weight: Any = None, *, level: float = 0.95, offset: Any = None
+        self,
+        X: TableLike,
+        sample_weight: ColumnLike = None,
+        *,
+        level: float = 0.95,
+        offset: ColumnLike = None,
     ) -> pd.DataFrame:
         """How the prediction changes with each column, on average over these rows.
 
@@ -75,7 +75,8 @@ class DerivingEstimator(LikelihoodEstimator):
         inference = self._uncertain(lambda theta: theta)
         terms = terms_of(self)
         check_indexes(X=X, sample_weight=sample_weight, offset=offset)
-        rows, weights = rows.astype(inference.theta.dtype), row_weights(sample_weight, rows)
+        weights = row_weights(sample_weight, rows)
+        rows = rows.astype(inference.theta.dtype)
         if weights is None:
             weights = np.ones(rows.shape[0], rows.dtype)
         else:
@@ -108,7 +109,9 @@ class DerivingEstimator(LikelihoodEstimator):
         found = run(estimate, np.concatenate(values), np.vstack(jacobians), inference.uncertainty, level)
         return pd.DataFrame(np.column_stack(found), names, columns)
 
-    def _mean_interval(self, X: Any, level: float, kind: str, offset: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _mean_interval(
+        self, X: TableLike, level: float, kind: str, offset: ColumnLike
+    ) -> tuple[np.ndarray, np.ndarray]:
         check_level(level)
         check_choice("kind", kind, ("confidence",))
         rows = self._interval_rows(X)
@@ -121,7 +124,7 @@ class DerivingEstimator(LikelihoodEstimator):
         lower, upper = in_blocks(ends, model.outputs * inference.theta.size, rows, offset)
         return self._where_determined(rows, lower), self._where_determined(rows, upper)
 
-    def _interval_rows(self, X: Any) -> Matrix:
+    def _interval_rows(self, X: TableLike) -> Matrix:
         """New rows, for whose predictions an interval is wanted."""
         return query_data(self, X)
 
@@ -162,7 +165,7 @@ class DerivingEstimator(LikelihoodEstimator):
         chosen = np.zeros(len(known), bool)
         for name in (str(name) for given in wanted for name in np.atleast_1d(np.array(given, object))):
             found = [name in names for names in known]
-            if not (any(found) or not terms):
+            if terms and not any(found):
                 found = [_bare(name) in map(_bare, names) for names in known]
             if not any(found):
                 raise ValueError(f"there is no coefficient {name!r}; they are {self._names}")
@@ -176,7 +179,7 @@ def _bare(name: str) -> str:
 
 
 def _traceable(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def call(theta: Any) -> Any:
+    def call(theta: Numbers) -> Any:
         try:
             return function(theta)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError):

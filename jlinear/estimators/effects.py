@@ -11,9 +11,10 @@ import pandas as pd
 from jax import Array
 
 from .._core.compiled import jit
-from .._core.precision import Numbers, matmul, product
+from .._core.precision import matmul, product
 from .._core.sparse import Matrix, dense, is_sparse
 from .._core.status import warn
+from .._core.types import Numbers
 from ..frames.encoding import Encoding
 from ..frames.formula import Side
 from ..frames.sparse_columns import indicators
@@ -24,10 +25,11 @@ from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..models.softmax import Softmax
 
+_POINTS_OF_H = 17  # across an interval for z, among which the least and the greatest h are sought
 _ENTRIES = 2**21  # in the derivatives of one block of rows
 _STEP = 1e-6  # of a difference, as a share of the column's spread or of the value
 _LEAST_STEP = 1e3  # in roundings of the value
-_SETTLED = 1e-8  # a difference that changes by less than this share of itself needs no other step
+_CONVERGED = 1e-8  # a difference that changes by less than this share of itself needs no other step
 _JUMP = 0.01  # one that changes by more than this share of the term's largest has met a jump
 
 
@@ -70,13 +72,12 @@ def mean_interval(
     X = with_intercept(X, len(theta))
     if model.width is None:  # A user's h may fall, or turn.
         found = estimate(z, X, errors, level)
-        values = jax.vmap(jax.vmap(model.h))(jnp.linspace(found.lower, found.upper, 17))
+        values = jax.vmap(jax.vmap(model.h))(jnp.linspace(found.lower, found.upper, _POINTS_OF_H))
         return values.min(axis=0), values.max(axis=0)
 
+    unbounded = model.h
     if isinstance(model, Softmax):
         unbounded = _log_odds
-    else:
-        unbounded = model.h
     value = jax.vmap(unbounded)(z)
     slopes = jax.vmap(jax.jacfwd(unbounded))(z).reshape(len(X), -1, model.width)
     # The root of each row's covariance of z is far smaller than its Jacobian in θ times that of θ.
@@ -175,7 +176,7 @@ def formula_moves(side: Side, values: pd.DataFrame) -> Iterator[tuple[str, Move]
         at = functools.partial(_own_terms_at, side, values, name, own)
         levels = side.levels(position)
         if not len(levels):
-            yield name, Move(here, own, _slopes(at, column.to_numpy(), name), is_slope=True)
+            yield name, Move(here, own, _term_slopes(at, column.to_numpy(), name), is_slope=True)
             continue
         start = _terms_at(side, values, name, levels[0])
         if alone:  # Every row then changes alike, so one row for each level shows all the changes.
@@ -185,10 +186,9 @@ def formula_moves(side: Side, values: pd.DataFrame) -> Iterator[tuple[str, Move]
             ends = map(at, levels)
         first = next(ends)
         for level, end in zip(levels[1:], ends, strict=True):
+            label = level
             if isinstance(level, float):
                 label = np.format_float_positional(level, trim="-")
-            else:
-                label = level
             yield f"{name}[{label}]", Move(start, own, end - first, is_slope=False)
 
 
@@ -202,7 +202,7 @@ def _own_terms_at(side: Side, values: pd.DataFrame, name: str, own: np.ndarray, 
     return dense(_terms_at(side, values, name, column)[:, own])
 
 
-def _slopes(at: Callable[[np.ndarray], np.ndarray], x: np.ndarray, name: str) -> np.ndarray:
+def _term_slopes(at: Callable[[np.ndarray], np.ndarray], x: np.ndarray, name: str) -> np.ndarray:
     """Each term's derivative in x, for each row. formulaic runs NumPy, so the terms are differenced.
 
     A step in proportion to the column's spread suits most terms. A logarithm near 0 needs one in proportion
@@ -211,7 +211,7 @@ def _slopes(at: Callable[[np.ndarray], np.ndarray], x: np.ndarray, name: str) ->
     spread = x.std() or np.abs(x).max() or 1
     wide, wide_error = _differences(at, x, np.full_like(x, _STEP * spread))
     near, near_error = _differences(at, x, _STEP * np.where(x == 0, spread, np.minimum(np.abs(x), spread)))
-    take_near = ~(wide_error <= _SETTLED * np.abs(wide)) & ~(wide_error <= near_error)
+    take_near = ~(wide_error <= _CONVERGED * np.abs(wide)) & ~(wide_error <= near_error)
     slopes = np.where(take_near, near, wide)
     error = np.where(take_near, near_error, wide_error)
 

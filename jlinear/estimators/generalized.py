@@ -6,11 +6,13 @@ import jax
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 
 from .._core.blocks import Rows
 from .._core.checks import check_rows
 from .._core.labels import check_indexes
 from .._core.status import Status
+from .._core.types import ColumnLike, TableLike
 from ..frames.responses import responses, row_weights
 from ..inference.baseline import baseline
 from ..models import binomial
@@ -21,9 +23,10 @@ from ..models.priors import Prior
 from ..solvers.inputs import check_model, read_model
 from .absorbing import AbsorbingEstimator
 from .base import fitting
-from .boundary import regression_data, response_of, run
+from .boundary import run
 from .dropping import on_complete_rows
 from .linear_base import WANTS_OFFSET
+from .reading import regression_data, response_of
 
 
 class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
@@ -70,7 +73,7 @@ class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
         self.absorb = absorb
         self.drop_missing = drop_missing
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = self.model in (None, poisson)
         return tags
@@ -78,7 +81,13 @@ class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
     @fitting
     @on_complete_rows
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, *, groups: Any = None
+        self,
+        X: TableLike,
+        y: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+        offset: ColumnLike = None,
+        *,
+        groups: ColumnLike = None,
     ) -> Self:
         """Fit θ. An offset, such as the logarithm of an exposure, is added to each row's θᵀx."""
         rows = self._training_rows(X, y, sample_weight, offset, groups)
@@ -88,18 +97,20 @@ class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
             self._learn(rows, groups)
         return self
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, offset: ColumnLike = None) -> np.ndarray:
         """The model's h for each row, such as the expected count or the probability."""
         z = self._shifted(X, offset)
         return run(jax.vmap(self._model.h), z)
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "confidence", *, offset: Any = None
+        self, X: TableLike, level: float = 0.95, kind: str = "confidence", *, offset: ColumnLike = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of an interval for what `predict` gives."""
         return self._mean_interval(X, level, kind, offset)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: ColumnLike = None, sample_weight: ColumnLike = None, offset: ColumnLike = None
+    ) -> float:
         """D², the share of the null deviance that is explained. For a model with no deviance, it is R²."""
         check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset)
         z = self._shifted(X, offset).astype(float)
@@ -129,7 +140,7 @@ class GeneralizedLinearRegression(RegressorMixin, AbsorbingEstimator):
         slow = "the solver did not converge; give a start nearer the answer, or rescale y"
         return super()._remedies() | {Status.MAX_STEPS: slow}
 
-    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+    def _data(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike, **options: Any) -> Any:
         if self.model is None:
             model = poisson
         else:

@@ -6,6 +6,8 @@ Names come from users' data, so each writer escapes whatever its language would 
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .._core.messages import printable
+
 
 class Figure(str):
     """A cell of numbers that we formatted. It needs no escaping, and its hyphens are minus signs."""
@@ -40,7 +42,7 @@ _LATEX = str.maketrans(
 
 
 def as_text(sheet: Sheet) -> str:
-    sheet = _escaped(sheet, _one_line)
+    sheet = _escaped(sheet, printable)
     widths = _widths(sheet)
     header = "  ".join(_padded(sheet.header, widths))
     lines = [header]
@@ -74,22 +76,16 @@ def as_latex(sheet: Sheet) -> str:
 WRITERS = {"text": as_text, "markdown": as_markdown, "latex": as_latex}
 
 
-def _one_line(cell: str) -> str:
-    """The cell, with a space for each line break or control character."""
-    controls = {ord(character): " " for character in cell if not character.isprintable()}
-    return cell.translate(controls)
-
-
 def _markdown_cell(cell: str) -> str:
     if isinstance(cell, Figure):
         return cell
-    return _one_line(cell).translate(_MARKDOWN)
+    return printable(cell).translate(_MARKDOWN)
 
 
 def _latex_cell(cell: str) -> str:
     if isinstance(cell, Figure):
         return cell.replace("-", "$-$")
-    return _one_line(cell).translate(_LATEX)
+    return printable(cell).translate(_LATEX)
 
 
 def _escaped(sheet: Sheet, escape: Callable[[str], str]) -> Sheet:

@@ -9,6 +9,7 @@ from sklearn.base import MultiOutputMixin
 from .._core.blocks import Rows
 from .._core.sparse import is_sparse
 from .._core.status import Status
+from .._core.types import ColumnLike, TableLike
 from ..inference.baseline import Baseline, baseline, merge
 from ..inference.errors import read_errors
 from ..inference.resampling import fit_many
@@ -20,8 +21,10 @@ from ..solvers.inputs import MAX_COLUMNS, read_prior
 from ..solvers.optimum import Fit
 from .absorbing import AbsorbingEstimator
 from .base import fitting
-from .boundary import Regressor, in_blocks, query_weights, run, warn_statuses
+from .boundary import in_blocks, run, warn_statuses
 from .dropping import on_complete_rows
+from .reading import query_weights
+from .scoring import Regressor
 
 
 class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
@@ -75,7 +78,14 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
 
     @fitting
     @on_complete_rows
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+        *,
+        groups: ColumnLike = None,
+    ) -> Self:
         """Fit one response, or one for each column of y."""
         rows = self._training_rows(X, y, sample_weight, None, groups, multi_output=True)
         self._seen = None
@@ -103,14 +113,15 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
         self._keep(fits.theta, fits.status)
         if self.status_ == Status.RANK_DEFICIENT and self.prior is None and together:
             self._keep_aliases(rows.X, rows.weights, ~fits.theta.any(axis=0))
-        self._fit, self.n_iter_ = None, int(fits.steps.max())
+        self._fit = None
+        self.n_iter_ = int(fits.steps.max())
         self._deferred = None
         self.__dict__.pop("_inference", None)
         warn_statuses(fits.status, "responses", self._remedies())
 
     @fitting
     @on_complete_rows
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: TableLike, y: ColumnLike = None, sample_weight: ColumnLike = None) -> Self:
         """Add rows of one response. The result is `fit`'s on all the rows so far, with classical errors."""
         first = not hasattr(self, "coef_")
         if self.errors not in ("auto", "classical"):
@@ -122,7 +133,9 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
         if offset is not None:
             y = y - offset
         intercept = self._constant
-        rows = Rows(X, y.astype(float), None if weights is None else weights.astype(float))
+        if weights is not None:
+            weights = weights.astype(float)
+        rows = Rows(X, y.astype(float), weights)
         seen = compress_blocks(rows, intercept)
         base = baseline(linear, rows, intercept or self._only_intercept)
         if not first:
@@ -138,12 +151,12 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
         self._keep_aliases(self._spanning_rows(), None, self._fit["aliased"])
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """θᵀx for each row."""
         return self._shifted(X)
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "confidence", *, sample_weight: Any = 1.0
+        self, X: TableLike, level: float = 0.95, kind: str = "confidence", *, sample_weight: ColumnLike = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of an interval: for the mean, or for a new row ("prediction")."""
         rows = self._interval_rows(X)
@@ -159,8 +172,11 @@ class LinearRegression(MultiOutputMixin, Regressor, AbsorbingEstimator):
 
         ends = in_blocks(interval, inference.theta.size, rows, query_weights(sample_weight, X, rows))
         offset = self._offsets(None, X, rows)
-        lower, upper = (self._where_determined(rows, end if offset is None else end + offset) for end in ends)
-        return lower, upper
+        lower, upper = ends
+        if offset is not None:
+            lower = lower + offset
+            upper = upper + offset
+        return self._where_determined(rows, lower), self._where_determined(rows, upper)
 
     def _spanning_rows(self) -> np.ndarray:
         """A few rows that span the same space as all that `partial_fit` has seen."""

@@ -14,6 +14,7 @@ from .._core.labels import check_indexes
 from .._core.messages import Message, Option
 from .._core.sparse import is_sparse
 from .._core.status import Status
+from .._core.types import ColumnLike, TableLike
 from ..frames.tables import finite, series_order
 from ..inference import likelihood, paths, resampling
 from ..inference.baseline import Baseline, baseline
@@ -24,14 +25,11 @@ from ..solvers.fit import fit
 from ..solvers.inputs import MAX_COLUMNS, read_start
 from ..solvers.optimum import Fit
 from .base import Unavailable
-from .boundary import (
-    run,
-    warn_statuses,
-)
+from .boundary import run, warn_statuses
 from .coefficients import LinearEstimator, key_of
 from .deferred import Deferred, as_stored, from_stored
 from .dropping import on_complete_rows
-from .summary import Summary, summarise
+from .summary import Summary, summarise_likelihood_fit
 
 # An offset is part of the model, so wherever one is routed it is wanted.
 WANTS_OFFSET = {"offset": True}
@@ -74,7 +72,13 @@ class LikelihoodEstimator(LinearEstimator):
         return {"prior": prior, "intercept": self._constant}
 
     def _training_rows(
-        self, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any, **options: Any
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        sample_weight: ColumnLike,
+        offset: ColumnLike,
+        groups: ColumnLike,
+        **options: Any,
     ) -> Rows:
         """The rows of a fit. HAC errors take them in the order of their dates."""
         given = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
@@ -96,7 +100,7 @@ class LikelihoodEstimator(LinearEstimator):
             return None
         return self._from_zero(np.asarray(start).T, -1).T
 
-    def _learn(self, rows: Rows, groups: Any) -> None:
+    def _learn(self, rows: Rows, groups: ColumnLike) -> None:
         kind, groups = read_errors(self._model, self.errors, groups, self.lags, rows)
         if getattr(self, "class_weight", None) is not None:
             kind = kind.robust(Reason.CLASS_WEIGHTS)
@@ -125,12 +129,11 @@ class LikelihoodEstimator(LinearEstimator):
         """The fit, which has no factor if it was made by products."""
         options = rows._asdict() | self._options() | {"start": self._start(rows)}
         result = run(fit, self._model, **options, curvature="thin")
-        unsettled = result.status in (Status.RANK_DEFICIENT, Status.MAX_STEPS)
+        unfinished = result.status in (Status.RANK_DEFICIENT, Status.MAX_STEPS)
         narrow = result.theta.size <= min(MAX_COLUMNS, len(rows.y))
-        if result.factor is None and self.prior is None and unsettled and narrow:
-            return run(
-                fit, self._model, **options, curvature=True
-            )  # Only a factor takes the columns in order.
+        if result.factor is None and self.prior is None and unfinished and narrow:
+            # Only a factor takes the columns in order.
+            return run(fit, self._model, **options, curvature=True)
         return result
 
     def _can_factor(self, result: Fit) -> bool:
@@ -168,10 +171,13 @@ class LikelihoodEstimator(LinearEstimator):
         lost = f"earlier columns explain {self._named(aliased)}, so those coefficients are set to 0"
         if self._fit["factor"] is None:
             lost = f"the data do not determine {self._named(aliased)}, so those coefficients are arbitrary"
+        remedy = "drop the columns, add rows or use a prior"
+        if self._firth:
+            remedy = "drop the columns or add rows"
+        if self._intercept:
+            remedy += ". The fit adds its own intercept, so X needs no column of ones"
         return self._remedies() | {
-            Status.RANK_DEFICIENT: f"{lost}; drop the columns"
-            + (" or add rows" if self._firth else ", add rows or use a prior")
-            + ". The fit adds its own intercept, so X needs no column of ones" * self._intercept,
+            Status.RANK_DEFICIENT: f"{lost}; {remedy}",
             Status.SEPARATED: Message(
                 cause.format(self._named(separating)),
                 " no finite maximum, so the coefficients are arbitrary; ",
@@ -227,9 +233,8 @@ class LikelihoodEstimator(LinearEstimator):
             unread = {"_deferred": None, "_no_errors": _UNREAD}
         else:
             self._measure()
-        return {
-            name: value for name, value in super().__getstate__().items() if name != "_inference"
-        } | unread
+        state = {name: value for name, value in super().__getstate__().items() if name != "_inference"}
+        return state | unread
 
     @functools.cached_property
     def _inference(self) -> Any:
@@ -285,7 +290,7 @@ class LikelihoodEstimator(LinearEstimator):
             errors = self._fitted_with["errors"]
         note = self._causes().get(self.status_, self.status_.message)
         bounds = run(inference.interval, level)
-        summary = summarise(
+        summary = summarise_likelihood_fit(
             self._model,
             self._names,
             self._intercept,
@@ -306,7 +311,13 @@ class LikelihoodEstimator(LinearEstimator):
 
     @on_complete_rows
     def path(
-        self, X: Any, y: Any, strengths: Any, sample_weight: Any = None, *, offset: Any = None
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        strengths: Any,
+        sample_weight: ColumnLike = None,
+        *,
+        offset: ColumnLike = None,
     ) -> paths.Path:
         """`jl.path` for this estimator's prior, or for ridge if it has none. θ has the intercept first."""
         other, rows = self._afresh(X, y, sample_weight, offset)
@@ -321,15 +332,15 @@ class LikelihoodEstimator(LinearEstimator):
     @on_complete_rows
     def bootstrap(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: ColumnLike = None,
+        sample_weight: ColumnLike = None,
         *,
-        groups: Any = None,
+        groups: ColumnLike = None,
         replicates: int = 2000,
         level: float = 0.95,
         random_state: Any = 0,
-        offset: Any = None,
+        offset: ColumnLike = None,
     ) -> resampling.Spread:
         """The summary of `jl.bootstrap` with this estimator's settings, the intercept first.
 
@@ -353,7 +364,9 @@ class LikelihoodEstimator(LinearEstimator):
         warn_statuses(fits.status, "replicates", other._remedies())
         return run(fits._replace(theta=other._reported(fits.theta)).summary, level)
 
-    def _afresh(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Self, Rows]:
+    def _afresh(
+        self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike, offset: ColumnLike
+    ) -> tuple[Self, Rows]:
         """The rows as an unfitted copy reads them, and that copy."""
         other = clone(self)
         other._fitted_with = other.get_params(deep=False)

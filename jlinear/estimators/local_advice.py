@@ -4,15 +4,9 @@ import math
 
 import numpy as np
 
-from .._core.status import Status
 from ..local.smoother import Smoother
 
 _MOST_DISTANCES = 2**26  # that are worth working out for a message
-
-
-def commonest_status(status: np.ndarray) -> Status:
-    """OK if every fit is, and otherwise the commonest other status."""
-    return Status(int(np.argmax(np.bincount(status, status != Status.OK))))
 
 
 def why_empty(

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import BOOLEANS, check_choice
-from .._core.status import Status
+from .._core.status import Status, warn
 from ..local.bands import Band, critical_values, for_band, path_length, undetermined
 from ..local.generalized import Dispersion, hypothesis
 from ..local.geometry import Points
@@ -13,8 +13,9 @@ from ..local.regression import LocalFit, describe
 from ..local.smoother import Smoother
 from ..models.quantile import Quantile
 from .bandwidths import find_slope
-from .boundary import encoding_of, run, warn
+from .boundary import run
 from .local_base import LocalEstimator
+from .reading import encoding_of
 
 # With these, the data put no bound on the fit that a standard error could show.
 _UNBOUNDED = Status.ONE_CLASS, Status.SEPARATED, Status.MAX_STEPS, Status.DIVERGED, Status.INDEFINITE

@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_choice, positive_number
-from .._core.status import Status
+from .._core.status import Status, warn
+from .._core.types import TableLike
 from ..local import selection
 from ..local.bands import undetermined
 from ..local.copies import Copies, find_copies
@@ -25,8 +26,9 @@ from ..local.uncertainty import Noise
 from ..models.model import Model
 from .bandwidths import Distances, find_categories, find_coordinates, read_tau, time_metric
 from .base import Estimator
-from .boundary import encoding_of, query_data, run, warn, warn_statuses
-from .local_advice import commonest_status, why_empty
+from .boundary import commonest_status, run, warn_statuses
+from .local_advice import why_empty
+from .reading import encoding_of, query_data
 
 _DROPPED = 0.05  # a robust weight
 _REMEDIES = {
@@ -78,7 +80,7 @@ class LocalEstimator(Estimator):
         raise NotImplementedError
 
     def _learn(self, X: np.ndarray, y: np.ndarray, weights: Any, criterion: str, **options: Any) -> None:
-        """Keep the rows, and settle the neighbourhood."""
+        """Keep the rows, and choose the neighbourhood."""
         check_choice("criterion", criterion, CRITERIA)
         check_choice("scale", self.scale, ("auto", None, "std", "trimmed"))
         encoding = encoding_of(self)
@@ -327,7 +329,7 @@ class LocalEstimator(Estimator):
     def _points(self, X: np.ndarray) -> Points:
         return self._distances.points(X)
 
-    def _queries(self, X: Any) -> Points:
+    def _queries(self, X: TableLike) -> Points:
         rows = query_data(self, X)
         self._check_size(len(rows))
         return self._points(rows.astype(self._X.dtype, copy=False))

@@ -7,14 +7,16 @@ import numpy as np
 from scipy.special import expit
 
 from .._core.checks import check_choice, positive_number
+from .._core.types import ColumnLike, TableLike
 from ..inference.student import check_level
 from ..local.bands import Band
 from ..local.geometry import Points
 from ..local.regression import LocalFit
 from ..models.logistic import logistic
 from .base import fitting
-from .boundary import Classifier, class_data
 from .local_bands import BandedEstimator
+from .reading import class_data
+from .scoring import Classifier
 
 
 class LocalLogisticRegression(Classifier, BandedEstimator):
@@ -55,7 +57,7 @@ class LocalLogisticRegression(Classifier, BandedEstimator):
         self.coordinates = coordinates
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike = None) -> Self:
         """Keep the rows, and choose the smoothing if it was not given. Weights are counts."""
         self._ridge = positive_number("ridge", self.ridge)
         self._model = logistic
@@ -64,29 +66,29 @@ class LocalLogisticRegression(Classifier, BandedEstimator):
         self._learn(X, y, weights, "auto")
         return self
 
-    def local_fit(self, X: Any) -> LocalFit:
+    def local_fit(self, X: TableLike) -> LocalFit:
         """The log-odds, with its slope, coefficients and status, at each row of X, with no warning."""
         return self._fit_at(self._queries(X))
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: TableLike) -> np.ndarray:
         """The log-odds of the second class. It is NaN where there are no neighbours."""
         return self._decisions(X)
 
-    def _scores(self, X: Any, **options: Any) -> np.ndarray:
+    def _scores(self, X: TableLike, **options: Any) -> np.ndarray:
         fit = self._fit_at(points := self._queries(X))
         self._warn(fit.status, points)
         return fit.value
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: TableLike) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         return self._log_probabilities(X)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         z = self.decision_function(X)
         return np.column_stack([expit(-z), expit(z)])
 
-    def predict(self, X: Any) -> np.ndarray:  # type: ignore[override]
+    def predict(self, X: TableLike) -> np.ndarray:  # type: ignore[override]
         """The likelier class. Where there are no neighbours, the commoner one."""
         z = self._scores(X)
         overall = np.average(self._y, weights=self._weights) - 0.5
@@ -94,7 +96,7 @@ class LocalLogisticRegression(Classifier, BandedEstimator):
 
     def predict_interval(
         self,
-        X: Any,
+        X: TableLike,
         level: float = 0.95,
         kind: str = "confidence",
         *,
@@ -113,7 +115,7 @@ class LocalLogisticRegression(Classifier, BandedEstimator):
 
     def band(
         self,
-        X: Any,
+        X: TableLike,
         level: float = 0.95,
         kind: str = "confidence",
         *,

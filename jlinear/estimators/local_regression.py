@@ -9,30 +9,27 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_choice
 from .._core.labels import check_indexes
+from .._core.types import ColumnLike, TableLike
 from ..frames.responses import row_values
 from ..inference.student import check_level
-from ..local.bands import Band, local_df, row_variances
+from ..local.bands import Band
 from ..local.generalized import hypothesis
 from ..local.geometry import Points
 from ..local.inputs import check_local_model, read_local_model
 from ..local.regression import LocalFit
-from ..local.smoother import Smoother
-from ..local.uncertainty import Noise, residual_df
 from ..models import binomial
 from ..models.model import Model
 from .base import fitting
-from .boundary import Regressor, feature_names, query_weights, regression_data, run, warn
+from .boundary import run
 from .linear_base import WANTS_OFFSET
-from .local_bands import BandedEstimator
-from .local_summary import summarise
+from .local_errors import VARIANCES, LinearSmoother
+from .local_summary import summarise_local_fit
+from .reading import feature_names, query_weights, regression_data
+from .scoring import Regressor
 from .summary import Summary
 
-_VARIANCES = "auto", "constant", "robust", "correlated"
-# For the usual kernels, tr LLᵀ is at least this share of tr L.
-_SQUARED_SHARE = 0.7
 
-
-class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
+class LocalRegression(MultiOutputMixin, Regressor, LinearSmoother):
     """Locally weighted regression, which with a `span` is R's `loess(surface="direct")`.
 
     `fit` takes X (m, d), and y (m,) or (m, r). `predict` takes queries (q, d), and returns (q,) or (q, r).
@@ -96,7 +93,9 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
         self.model = model
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(
+        self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike = None, offset: ColumnLike = None
+    ) -> Self:
         """Keep the rows, and choose the smoothing if it was not given.
 
         For least squares, weights are precisions, as in R. With a `model`, they are the sizes of proportions
@@ -117,22 +116,27 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
     def summary(self) -> Summary:
         """The bandwidth and how it was chosen, the degrees of freedom, the noise and the statuses."""
         check_is_fitted(self)
-        return summarise(self)
+        return summarise_local_fit(self)
 
-    def local_fit(self, X: Any, variance: str | None = None) -> LocalFit:
+    def local_fit(self, X: TableLike, variance: str | None = None) -> LocalFit:
         """The value, slope, coefficients and status at each row of X, with no warning.
 
         A `variance`, as for `band`, adds standard errors and effective sample sizes. With a `model`, the
         value is θᵀx, before any offset and before h.
         """
-        check_choice("variance", variance, (None, *_VARIANCES))
+        check_choice("variance", variance, (None, *VARIANCES))
         points = self._queries(X)
         if variance and self._model is not None:
             raise ValueError("a model's standard errors come from band(X), or predict(X, return_std=True)")
         return self._fit_at(points, variance and self._variance(variance))
 
     def predict(
-        self, X: Any, return_std: bool = False, *, variance: str | None = "auto", offset: Any = None
+        self,
+        X: TableLike,
+        return_std: bool = False,
+        *,
+        variance: str | None = "auto",
+        offset: ColumnLike = None,
     ) -> Any:
         """The fit at each row of X, and with `return_std` its standard error."""
         if return_std and getattr(self, "_model", None) is not None:
@@ -140,31 +144,35 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
         variance = self._variance(variance)
         points = self._queries(X)
         offset = self._offsets(offset, X, points)
-        fit = self._fit_at(points, variance if return_std else None, theta=False)
+        if not return_std:
+            variance = None
+        fit = self._fit_at(points, variance, theta=False)
         self._warn(fit.status, points)
         self._warn_of_no_noise(fit)
         if self._model is not None:
             return hypothesis(fit.value + offset, self._local_model.model)[0]
         if return_std:
-            return (fit.value, fit.stderr)
+            return fit.value, fit.stderr
         return fit.value
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: ColumnLike = None, sample_weight: ColumnLike = None, offset: ColumnLike = None
+    ) -> float:
         """R² of the predictions on these rows."""
         return self._r_squared(X, y, sample_weight, offset=offset)
 
     def predict_interval(
         self,
-        X: Any,
+        X: TableLike,
         level: float = 0.95,
         kind: str = "confidence",
         *,
         variance: str | None = "auto",
-        sample_weight: Any = None,
+        sample_weight: ColumnLike = None,
         correct_bias: bool = True,
         simultaneous: bool = False,
         derivative: Any = None,
-        offset: Any = None,
+        offset: ColumnLike = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends that `band` gives for the same arguments."""
         band = self.band(
@@ -182,16 +190,16 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
 
     def band(
         self,
-        X: Any,
+        X: TableLike,
         level: float = 0.95,
         kind: str = "confidence",
         *,
         variance: str | None = "auto",
-        sample_weight: Any = None,
+        sample_weight: ColumnLike = None,
         correct_bias: bool = True,
         simultaneous: bool = False,
         derivative: Any = None,
-        offset: Any = None,
+        offset: ColumnLike = None,
     ) -> Band:
         """At each row of X: the bias-corrected estimate, its standard error, and the ends of a band.
 
@@ -228,32 +236,7 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
             weights = np.full_like(weights, np.inf)  # The curve is a new row that has no noise.
         return self._linear_band(points, level, smoother, simultaneous, self._variance(variance), weights)
 
-    def _linear_band(
-        self,
-        points: Points,
-        level: float,
-        smoother: Smoother,
-        simultaneous: bool,
-        variance: str,
-        weights: np.ndarray,
-    ) -> Band:
-        target = smoother.geometry.target
-        fit = self._fit_with(smoother, points, variance)
-        unbounded = self._unbounded(fit.status, points, smoother)
-        self._warn_of_no_noise(fit)
-        plain = not (self._corrects(smoother) or simultaneous or target)
-        df = self._degrees_of_freedom(smoother, points, variance, fit, plain)
-        critical = self._critical(level, df, smoother, points, simultaneous)
-        stderr = np.where(unbounded[:, None], np.inf, fit.stderr)
-        spread = np.hypot(stderr, fit.noise / np.sqrt(weights)[:, None])
-        centre = fit.coefficients[:, target]
-        half = (spread * critical).astype(spread.dtype)
-        band = Band(centre, stderr, centre - half, centre + half)
-        if self._y.ndim == 2:
-            return band
-        return Band(*(part[:, 0] for part in band))
-
-    def _offsets(self, offset: Any, X: Any, points: Points) -> Any:
+    def _offsets(self, offset: ColumnLike, X: TableLike, points: Points) -> Any:
         if offset is None and self._offset is not None:
             raise ValueError(
                 "the model was fitted with an offset and this call has none; pass offset=, or offset=0 for "
@@ -284,108 +267,14 @@ class LocalRegression(MultiOutputMixin, Regressor, BandedEstimator):
         z, stderr, half = self._band_of_z(points, level, smoother, False)
         return Band(z, stderr, z - half, z + half)
 
-    def _variance(self, variance: str | None) -> str:
-        check_choice("variance", variance, (None, *_VARIANCES))
-        check_is_fitted(self)
-        if variance == "correlated":
-            self._need_series()
-        if variance in (None, "auto") and self._criterion == "correlated":
-            return "correlated"
-        return variance or "auto"
-
-    def _correlated(self, smoother: Smoother, variance: str) -> dict[int, tuple[np.ndarray, float]]:
-        """For each response whose noise counts as correlated, its `Series.powers` under this smoother."""
-        if variance not in ("auto", "correlated"):
-            return {}
-        leverage = _SQUARED_SHARE * self._noise_at(smoother).leverage
-        return {
-            j: series.powers(self._X[:, 0], leverage)
-            for j, series in enumerate(self._series)
-            if variance == "correlated" or series.evident
-        }
-
-    def _degrees_of_freedom(
-        self, smoother: Smoother, points: Points, variance: str, fit: LocalFit, plain: bool
-    ) -> np.ndarray:
-        """Those of each standard error, by query and response."""
-        df = np.empty(fit.stderr.shape)
-        correlated = self._correlated(smoother, variance)
-        if variance == "constant":
-            own = smoother.settings.degree == self._options["degree"]
-            if own:
-                df[:] = self.residual_df_
-            else:
-                df[:] = float(self._noise_at(smoother).delta1)
-        elif plain:  # A local estimate of the noise rests on the neighbours alone.
-            df[:] = 0.75 * np.maximum(fit.effective_size[:, None] / self._copies.counts.mean() - 1, 1)
-        elif len(correlated) < df.shape[1]:
-            regression = self._regression._replace(smoother=smoother)
-            df[:] = run(local_df, regression, points, self._copies.counts)[:, None]
-        for j, (_, serial_df) in correlated.items():
-            df[:, j] = serial_df
-        return df
-
-    @property
-    def leverage_(self) -> np.ndarray:
-        """Each training row's weight in its own fit: the diagonal of the smoother matrix L."""
-        return self._noise.leverage
-
-    @property
-    def effective_df_(self) -> float:
-        """The effective number of parameters, tr L."""
-        return float(self.leverage_.sum())
-
-    @property
-    def residual_df_(self) -> float:
-        """The degrees of freedom of the residual scale: R's δ₁² / δ₂ up to 2,048 rows, and δ₁ beyond."""
-        return self._once(
-            "df", lambda: residual_df(self._neighbourhood, self._regression.weights, self._noise)
-        )
-
-    @property
-    def residual_scale_(self) -> Any:
-        """The SD of the noise at unit weight, for each response."""
-        if self._y.ndim == 2:
-            return self._noise.scale
-        return float(self._noise.scale[0])
-
-    @property
-    def _noise(self) -> Noise:
-        return self._noise_at(self._neighbourhood)
-
     def _fit_at(self, points: Points, variance: str | None = None, theta: bool = True) -> LocalFit:
         if self._model is not None:
             return self._model_fit(points)
         smoother = self._neighbourhood
         if variance and theta and len(self._coordinate_columns) and smoother.settings.degree:
             smoother = smoother.for_slopes_too()
-        fit = self._fit_with(smoother, points, variance, self._unshifted(points) if theta else None)
+        x = None
+        if theta:
+            x = self._unshifted(points)
+        fit = self._fit_with(smoother, points, variance, x)
         return fit.squeeze(response=self._y.ndim == 1, predictor=False)
-
-    def _fit_with(self, smoother: Smoother, points: Points, variance: str | None, x: Any = None) -> LocalFit:
-        at = self._regression._replace(smoother=smoother).at
-        if variance is None:
-            return run(at, points, x)
-        noise = self._noise_at(smoother)
-        if variance == "constant":
-            return run(at, points, x, variance, noise)
-
-        copies = self._copies.counts
-        hc3 = self._corrects(smoother) and not smoother.geometry.target
-        variances = row_variances(noise, copies, hc3)
-        scale = noise.scale.copy()
-        correlated = self._correlated(smoother, variance)
-        for j, (powers, _) in correlated.items():
-            variances[:, j] = copies * powers / np.where(self._weights > 0, self._weights, 1)
-            scale[j] = 1  # This noise is known even where the fit leaves no residuals.
-        fit = run(at, points, x, "robust", noise._replace(scale=scale, variances=variances))
-
-        # A new row has no copies, and no neighbours whose noise adds to its own.
-        new_row = fit.noise / np.sqrt(copies.mean())
-        for j in correlated:
-            new_row[:, j] = np.sqrt(self._series[j].variances(points.x[:, 0])) + 0 * new_row[:, j]
-        return fit._replace(noise=new_row)
-
-    def _warn_of_no_noise(self, fit: LocalFit) -> None:
-        if fit.stderr is not None and not fit.status.any() and np.isnan(fit.stderr).any():
-            warn(f"the fit passes through every row, so the standard errors are NaN; {self._widen}")

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._core.status import Status
+from .._core.types import ColumnLike
 from ..local.criteria import CRITERION_NAMES
 from ..models.quantile import Quantile
-from .boundary import encoding_of, feature_names
-from .local_advice import commonest_status
+from .boundary import commonest_status
+from .reading import encoding_of, feature_names
 from .summary import Summary, tabulate
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ _DEGREES = "constant", "linear", "quadratic"
 _QUANTILES = {"least": 0, "lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75, "greatest": 1}
 
 
-def summarise(fitted: "LocalRegression") -> Summary:
+def summarise_local_fit(fitted: "LocalRegression") -> Summary:
     """The bandwidth and how it was chosen, the degrees of freedom, the noise and the statuses."""
     fit = fitted._fit_at(fitted._points(fitted._X))
     present = fitted._weights > 0
@@ -43,7 +44,7 @@ def summarise(fitted: "LocalRegression") -> Summary:
         notes = [f"{name} was chosen by {CRITERION_NAMES[curve.criterion]}."]
     if fitted.tau_ is not None:
         notes += _units(fitted)
-    notes += _noise(fitted)
+    notes += _notes_on_noise(fitted)
 
     codes, counts = np.unique(fit.status[present], return_counts=True)
     about["statuses"] = {Status(code).name: int(count) for code, count in zip(codes, counts, strict=True)}
@@ -68,7 +69,7 @@ def summarise(fitted: "LocalRegression") -> Summary:
     return tabulate(title, about, names, columns, facts, notes)
 
 
-def _each(name: str, values: Any, labels: Any) -> dict[str, float]:
+def _each(name: str, values: Any, labels: ColumnLike) -> dict[str, float]:
     """One fact, or one for each label."""
     values = np.ravel(values)
     if len(values) == 1:
@@ -91,7 +92,7 @@ def _units(fitted: "LocalRegression") -> list[str]:
     return [f"For {column.name!r} it counts {column.unit_name}." for column in columns if column.unit]
 
 
-def _noise(fitted: "LocalRegression") -> list[str]:
+def _notes_on_noise(fitted: "LocalRegression") -> list[str]:
     notes = []
     if isinstance(fitted._model, Quantile):
         notes.append("The residual scale is that of noise whose mean would be as uncertain as the quantile.")

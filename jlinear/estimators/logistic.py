@@ -10,16 +10,19 @@ from .._core.checks import check_switch
 from .._core.labels import row_labels
 from .._core.messages import Message, Option
 from .._core.status import Status
+from .._core.types import ColumnLike, TableLike
 from ..inference.bayes import check_noise, mean_probability
 from ..inference.decisions import Decision, decide
 from ..models.logistic import logistic
 from ..models.priors import Prior
 from ..models.softmax import softmax
 from .base import fitting
-from .boundary import Classifier, class_data, in_blocks, query_data, run
+from .boundary import in_blocks, run
 from .derived import DerivingEstimator
 from .dropping import on_complete_rows
 from .linear_base import WANTS_OFFSET
+from .reading import class_data, query_data
+from .scoring import Classifier
 
 
 class LogisticRegression(Classifier, DerivingEstimator):
@@ -73,29 +76,39 @@ class LogisticRegression(Classifier, DerivingEstimator):
     @fitting
     @on_complete_rows
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, *, groups: Any = None
+        self,
+        X: TableLike,
+        y: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+        offset: ColumnLike = None,
+        *,
+        groups: ColumnLike = None,
     ) -> Self:
         """Fit each class's log-odds against the first. With two classes, an offset is added to each row's."""
         self._learn(self._training_rows(X, y, sample_weight, offset, groups), groups)
         return self
 
-    def predict(self, X: Any, offset: Any = None, **options: Any) -> np.ndarray:
+    def predict(self, X: TableLike, offset: ColumnLike = None, **options: Any) -> np.ndarray:
         """The likeliest class. Of two, the second where the log-odds are at least 0, as in the lectures."""
         return super().predict(X, offset=offset, **options)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: ColumnLike = None, sample_weight: ColumnLike = None, offset: ColumnLike = None
+    ) -> float:
         """The share of these rows whose class is predicted."""
         return self._accuracy(X, y, sample_weight, offset=offset)
 
-    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+    def decision_function(self, X: TableLike, offset: ColumnLike = None) -> np.ndarray:
         """The log-odds of the second class. With more classes, each one's log-probability less their mean."""
         return self._decisions(X, offset=offset)
 
-    def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict_log_proba(self, X: TableLike, offset: ColumnLike = None) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
         return self._log_probabilities(X, offset=offset)
 
-    def predict_proba(self, X: Any, offset: Any = None, *, posterior: bool = False) -> np.ndarray:
+    def predict_proba(
+        self, X: TableLike, offset: ColumnLike = None, *, posterior: bool = False
+    ) -> np.ndarray:
         """The probability of each class, in the order of `classes_`.
 
         With `posterior=True` it is averaged over Laplace's approximation to the posterior of θ.
@@ -127,12 +140,12 @@ class LogisticRegression(Classifier, DerivingEstimator):
         return np.column_stack([run(mean_probability, sign * z, sd) for sign in (-1, 1)])
 
     def predict_interval(
-        self, X: Any, level: float = 0.95, kind: str = "confidence", *, offset: Any = None
+        self, X: TableLike, level: float = 0.95, kind: str = "confidence", *, offset: ColumnLike = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The ends of an interval for the second class's probability, or with more classes for each one's."""
         return self._mean_interval(X, level, kind, offset)
 
-    def decide(self, X: Any, loss: Any = None, *, reject: Any = None, **options: Any) -> Decision:
+    def decide(self, X: TableLike, loss: Any = None, *, reject: Any = None, **options: Any) -> Decision:
         """`jl.decide` on `predict_proba(X, **options)`. The loss matrix's rows follow `classes_`."""
         probabilities = self.predict_proba(X, **options)
         classes = tuple(self.classes_.tolist())
@@ -142,14 +155,14 @@ class LogisticRegression(Classifier, DerivingEstimator):
             )
         return run(decide, probabilities, loss, reject=reject)
 
-    def _scores(self, X: Any, **options: Any) -> np.ndarray:
+    def _scores(self, X: TableLike, **options: Any) -> np.ndarray:
         z = self._shifted(X, **options)
         if z.ndim == 1:
             return z
         # Against the first class, that class's own score would be 0 in every row, and could rank none.
         return z - z.mean(axis=1, keepdims=True)
 
-    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+    def _data(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike, **options: Any) -> Any:
         check_switch("firth", self.firth)
         data = class_data(self, X, y, sample_weight, **options)
         if self.firth and len(self.classes_) > 2:

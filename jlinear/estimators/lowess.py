@@ -1,4 +1,4 @@
-"""R's lowess."""
+"""R's lowess: Cleveland, "Robust locally weighted regression and smoothing scatterplots" (1979)."""
 
 import math
 from typing import Any
@@ -9,7 +9,8 @@ import numpy as np
 from .._core.checks import as_array, check_finite, positive_number
 from .._core.labels import check_indexes
 from .._core.status import Status
-from ..frames.encoding import encode_vectors
+from .._core.types import ColumnLike
+from ..frames.learning import encode_vectors
 from ..frames.responses import responses
 from ..frames.tables import time_columns
 from ..local.geometry import Points
@@ -18,8 +19,15 @@ from ..local.robust import Passes
 from ..local.settings import Settings, check_passes
 from ..local.smoother import Smoother
 
+# Both constants are R's. The first keeps frac * m from being rounded down past a whole number.
+_ROUNDING = 1e-7
+# Neighbours whose SD is under this share of the range of x get no slope.
+_LEAST_SPREAD = 0.001
 
-def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iterations: int = 3) -> np.ndarray:
+
+def lowess(
+    x: ColumnLike, y: ColumnLike, queries: ColumnLike = None, *, frac: float = 2 / 3, iterations: int = 3
+) -> np.ndarray:
     """The values of R's `lowess(x, y, f=frac, iter=iterations, delta=0)`, in input order.
 
     Where no neighbour has weight, R returns the row's own y, and a new query is interpolated between those.
@@ -52,8 +60,10 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
     if len(y) != len(x):
         raise ValueError(f"y has {len(y)} rows, but x has {len(x)}")
     check_passes("iterations", iterations)
-    neighbours = min(len(x), max(2, math.floor(positive_number("frac", frac) * len(x) + 1e-7)))
-    settings = Settings(1, LOWESS, robust_passes=iterations, neighbours=neighbours, least_spread=0.001)
+    neighbours = min(len(x), max(2, math.floor(positive_number("frac", frac) * len(x) + _ROUNDING)))
+    settings = Settings(
+        1, LOWESS, robust_passes=iterations, neighbours=neighbours, least_spread=_LEAST_SPREAD
+    )
 
     order = np.argsort(x, kind="stable")
     x = x[order]
@@ -71,7 +81,10 @@ def lowess(x: Any, y: Any, queries: Any = None, *, frac: float = 2 / 3, iteratio
                 weights = as_in_r.run(kept)
             else:
                 weights = ours.run(ours.start())
-        at = smoother.locate(smoother.points if queries is None else Points(queries[:, None], None))
+        points = smoother.points
+        if queries is not None:
+            points = Points(queries[:, None], None)
+        at = smoother.locate(points)
         found = smoother.fit(at, y, weights)
     fit = found.coefficients[:, 0, 0].copy()
     empty = found.status == Status.NO_NEIGHBOURS

@@ -9,12 +9,15 @@ from .._core.blocks import Rows
 from .._core.checks import check_count, check_switch, positive_number
 from .._core.messages import Message, Option
 from .._core.status import Status
+from .._core.types import ColumnLike, TableLike
 from ..models.perceptron import perceptron
 from ..solvers.fit import fit
 from .base import fitting
-from .boundary import Classifier, class_data, run, warn_statuses
+from .boundary import run, warn_statuses
 from .coefficients import LinearEstimator, key_of
 from .dropping import on_complete_rows
+from .reading import class_data
+from .scoring import Classifier
 from .summary import Summary, tabulate
 
 
@@ -67,7 +70,7 @@ class Perceptron(Classifier, LinearEstimator):
 
     @fitting
     @on_complete_rows
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ColumnLike = None, sample_weight: ColumnLike = None) -> Self:
         """Learn from θ = 0. A row's weight multiplies its step."""
         check_count("max_epochs", self.max_epochs)
         rows = self._read(X, y, sample_weight, ensure_all_finite=False)
@@ -78,7 +81,9 @@ class Perceptron(Classifier, LinearEstimator):
 
     @fitting
     @on_complete_rows
-    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: TableLike, y: ColumnLike = None, classes: ColumnLike = None, sample_weight: ColumnLike = None
+    ) -> Self:
         """One pass over these rows, from the θ so far. Give `classes` if the first rows are of one class."""
         if self.rule != "last":
             raise ValueError(f"rule={self.rule!r} needs all the rows at once; use fit")
@@ -92,10 +97,13 @@ class Perceptron(Classifier, LinearEstimator):
         rows = self._read(X, y, sample_weight, classes=classes, reset=first, partial=True)
         if first:
             self.n_iter_ = self.updates_ = 0
-        self._learn(rows, None if first else self._theta, 1)
+            start = None
+        else:
+            start = self._theta
+        self._learn(rows, start, epochs=1)
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: TableLike) -> np.ndarray:
         """θᵀx for each row."""
         return self._decisions(X)
 
@@ -110,11 +118,11 @@ class Perceptron(Classifier, LinearEstimator):
         summary = tabulate("Perceptron", about, self._names, {"estimate": self._theta}, facts, notes)
         return self._explained(summary)
 
-    def _data(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+    def _data(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike, **options: Any) -> Any:
         check_switch("shuffle", self.shuffle)
         return class_data(self, X, y, sample_weight, **options)
 
-    def _scores(self, X: Any, **options: Any) -> np.ndarray:
+    def _scores(self, X: TableLike, **options: Any) -> np.ndarray:
         return self._shifted(X)
 
     def _unfinished(self) -> str:

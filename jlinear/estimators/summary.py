@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import fdtrc
 
-from .._core.messages import Message, Option, joined
+from .._core.messages import Message, Option, joined, printable
 from .._core.status import Status
+from .._core.types import Numbers
 from ..frames.encoding import Column
 from ..frames.times import word_for
 from ..inference.errors import Reason, Sandwich
@@ -84,12 +85,12 @@ class Summary(Message):
         return summary
 
 
-def summarise(
+def summarise_likelihood_fit(
     model: Model,
     names: Sequence[str],
     intercept: bool,
     fit: Inference,
-    bounds: Any,
+    bounds: Numbers,
     level: float,
     errors: str | None,
     note: str,
@@ -104,10 +105,13 @@ def summarise(
     linear = model.dispersed
     status = Status(int(fit.status))
     residual_df = int(fit.rows) - int(np.sum(~fit.aliased)) - absorbed
+    statistic = "z"
+    if linear:
+        statistic = "t"
     columns = {
         "estimate": np.where(fit.aliased, np.nan, fit.theta),
         "stderr": fit.stderr,
-        "t" if linear else "z": fit.statistic,
+        statistic: fit.statistic,
         "p_value": fit.p_value,
         "lower": bounds[0],
         "upper": bounds[1],
@@ -125,7 +129,8 @@ def summarise(
         shown = ["sigma", "r_squared", "adjusted_r_squared", "f_statistic", "f_p_value"]
     else:
         shown = []
-    shown += ["f_df"] * (linear and adjusted)
+    if linear and adjusted:
+        shown.append("f_df")
     shown += ["deviance", "null_deviance", "log_likelihood", "aic", "bic"]
     if model.shape == "pinball":  # There is no likelihood, and R² is Koenker and Machado's.
         shown = ["r_squared", "deviance", "null_deviance"]
@@ -133,7 +138,11 @@ def summarise(
         del facts["residual_df"]
         shown = ["r_squared"] * linear + ["deviance", "null_deviance"]
     f_p_value = fdtrc(np.sum(~fit.aliased) - intercept, fit.f_df, fit.f_statistic)
-    facts |= {name: f_p_value if name == "f_p_value" else getattr(fit, name) for name in shown}
+    for name in shown:
+        if name == "f_p_value":
+            facts[name] = f_p_value
+        else:
+            facts[name] = getattr(fit, name)
     facts |= more
 
     notes: list[str] = []
@@ -158,9 +167,10 @@ def summarise(
         else:
             errors, reason = _CHOICES[Reason(int(sandwich.reason))]
         about |= {"errors": errors, "errors_reason": reason}
-    title = f"{model.title[:1].upper()}{model.title[1:]} regression, " + (
-        f"{errors} standard errors, {100 * level:g}% intervals" if errors else "MAP estimates"
-    )
+    contents = "MAP estimates"
+    if errors:
+        contents = f"{errors} standard errors, {100 * level:g}% intervals"
+    title = f"{model.title[:1].upper()}{model.title[1:]} regression, {contents}"
     summary = tabulate(title, about, names, columns, facts, notes, fit.aliased.T.ravel())
     if "errors_reason" not in about or np.isnan(fit.stderr).all():
         return summary
@@ -179,16 +189,17 @@ def tabulate(
     aliased: Any = None,
 ) -> Summary:
     """A row for each coefficient, then the facts about the whole fit, then the notes."""
-    rows = [{key: _plain(values[j]) for key, values in columns.items()} for j in range(len(names))]
-    facts = {key: _plain(value) for key, value in facts.items()}
+    rows = [{key: _for_json(values[j]) for key, values in columns.items()} for j in range(len(names))]
+    facts = {key: _for_json(value) for key, value in facts.items()}
     cells = [["", *map(label_of, columns)]]
     for j, (name, row) in enumerate(zip(names, rows, strict=True)):
-        lost = aliased is not None and aliased[j]
-        printable = "".join(c if c.isprintable() else " " for c in name)
-        cells.append([printable, *("aliased" if lost else _figure(value) for value in row.values())])
+        figures = [_as_text(value) for value in row.values()]
+        if aliased is not None and aliased[j]:
+            figures = ["aliased"] * len(row)
+        cells.append([printable(name), *figures])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     table = ["  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in cells]
-    footer = [f"{label_of(key):<20}{_figure(value):>12}" for key, value in facts.items()]
+    footer = [f"{label_of(key):<20}{_as_text(value):>12}" for key, value in facts.items()]
     if not names:
         table = []
     paragraphs = [joined("\n", lines) for lines in ([title], table, footer, notes) if lines]
@@ -198,7 +209,7 @@ def tabulate(
     return summary
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     if isinstance(value, int):
         return value
     if np.isfinite(value):
@@ -206,7 +217,7 @@ def _plain(value: Any) -> Any:
     return None
 
 
-def _figure(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if value is None:
         return "undefined"
     if isinstance(value, int):

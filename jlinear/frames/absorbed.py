@@ -2,17 +2,16 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .._core.labels import refuse_rows
 from .._core.messages import listed
-from .tables import Cells, Table
+from .tables import Cells, GivenTable
 
 
-def read_absorb(absorb: Any) -> list[str | int]:
+def read_absorb(absorb: object) -> list[str | int]:
     """The option as a list of names or positions."""
     if absorb is None:
         return []
@@ -28,7 +27,7 @@ def read_absorb(absorb: Any) -> list[str | int]:
     return given
 
 
-def positions_in(table: Table, columns: Sequence[str | int]) -> list[int]:
+def positions_in(table: GivenTable, columns: Sequence[str | int]) -> list[int]:
     """Where each column lies. A whole number is a label if the frame has such labels, and else a position."""
     count = table.data.shape[1]
     labels = list(table.labels or ())

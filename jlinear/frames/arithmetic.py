@@ -5,13 +5,16 @@ functions here read formulaic's syntax tree, and say what to write in place of s
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
+
+# A node of formulaic's syntax tree: an operation with its arguments, or a token.
+Node: TypeAlias = Any
 
 _CROSSING = ("*", ":")
 _POWERS = ("**", "^")
 
 
-def find_slip(tree: Any) -> str | None:
+def find_slip(tree: Node) -> str | None:
     """The message for the first slip, if there is one."""
     for node in _nodes(tree):
         symbol = _symbol(node)
@@ -31,12 +34,12 @@ def find_slip(tree: Any) -> str | None:
     return None
 
 
-def has_dot(tree: Any) -> bool:
+def has_dot(tree: Node) -> bool:
     """Whether a dot stands for all the other columns."""
     return "." in _leaves(tree)
 
 
-def _in_response(side: Any) -> str | None:
+def _in_response(side: Node) -> str | None:
     """Only several responses may be joined, by +."""
     others = [_symbol(node) for node in _nodes(side) if _symbol(node) != "+"]
     if not others and not any(map(_is_number, _leaves(side))):
@@ -44,7 +47,7 @@ def _in_response(side: Any) -> str | None:
     return "there is no arithmetic before the ~; put the response in I(...), as in I(y - z) ~ x"
 
 
-def _in_power(node: Any) -> str | None:
+def _in_power(node: Node) -> str | None:
     """(a + b)**2 is every pair of terms. Any other power would be its base."""
     base, power = node.args
     if not _is_number(_code(power)):
@@ -61,7 +64,7 @@ def _in_power(node: Any) -> str | None:
     return f"in a formula, {_symbol(node)} only crosses terms; write a power as {remedy}"
 
 
-def _in_product(node: Any) -> str | None:
+def _in_product(node: Node) -> str | None:
     """A factor that is crossed with itself counts once."""
     factors = list(_factors(node))
     for factor in factors:
@@ -70,7 +73,7 @@ def _in_product(node: Any) -> str | None:
     return None
 
 
-def _in_ratio(node: Any) -> str | None:
+def _in_ratio(node: Node) -> str | None:
     """a / b nests b within a, so 1 / b would be b."""
     above, below = map(_code, node.args)
     if not _is_number(above) and not _is_number(below):
@@ -78,7 +81,7 @@ def _in_ratio(node: Any) -> str | None:
     return f"in a formula, / only nests terms; write a ratio as I({above} / {below})"
 
 
-def _in_difference(node: Any) -> str | None:
+def _in_difference(node: Node) -> str | None:
     """a - b removes the term b. If there is none to remove, b would be ignored."""
     *kept, removed = node.args
     present = [leaf for side in kept for leaf in _leaves(side)]
@@ -91,14 +94,14 @@ def _in_difference(node: Any) -> str | None:
     )
 
 
-def _symbol(node: Any) -> str | None:
+def _symbol(node: Node) -> str | None:
     """The node's operator. A name, a number or a call has none."""
     if hasattr(node, "operator"):
         return node.operator.symbol
     return None
 
 
-def _nodes(tree: Any) -> Iterator[Any]:
+def _nodes(tree: Node) -> Iterator[Node]:
     """Each operation, the outermost first."""
     if _symbol(tree):
         yield tree
@@ -106,7 +109,7 @@ def _nodes(tree: Any) -> Iterator[Any]:
             yield from _nodes(argument)
 
 
-def _leaves(tree: Any) -> Iterator[str]:
+def _leaves(tree: Node) -> Iterator[str]:
     """Each name, number, call or dot."""
     if not getattr(tree, "args", None):
         yield _code(tree)
@@ -115,7 +118,7 @@ def _leaves(tree: Any) -> Iterator[str]:
         yield from _leaves(argument)
 
 
-def _factors(tree: Any) -> Iterator[str]:
+def _factors(tree: Node) -> Iterator[str]:
     """What a run of * and : crosses."""
     if _symbol(tree) not in _CROSSING:
         yield _code(tree)
@@ -124,7 +127,7 @@ def _factors(tree: Any) -> Iterator[str]:
         yield from _factors(argument)
 
 
-def _code(tree: Any) -> str:
+def _code(tree: Node) -> str:
     """The node as text, with each operation in brackets."""
     symbol = _symbol(tree)
     if symbol is None:

@@ -21,10 +21,12 @@ import scipy.sparse
 from .._core.labels import check_indexes
 from .._core.messages import listed
 from .._core.sparse import Matrix, dense
+from .._core.types import ColumnLike, TableLike
 from . import syntax
 from .absorbed import positions_in, read_absorb
-from .encoding import MAX_LEVELS, Column, learn_column, learn_levels
-from .tables import Cells, Table, finite, read_table
+from .encoding import MAX_LEVELS, Column
+from .learning import learn_column, learn_levels
+from .tables import Cells, GivenTable, finite, read_table
 
 _RESPONSE = "the formula's response"
 # Calls from these packages are on the way from the user's code to a fit.
@@ -42,7 +44,7 @@ class Side(NamedTuple):
     borrowed: bytes  # the caller's variables as they were at the fit, pickled
     source: str  # for messages
 
-    def values(self, X: Any) -> pd.DataFrame:
+    def values(self, X: TableLike) -> pd.DataFrame:
         """The columns that it reads, by name: floats, and categories with the levels that the fit had."""
         meanings = [Column(**column) for column in self.columns]
         found = {}
@@ -69,7 +71,10 @@ class Side(NamedTuple):
         if matrix.shape[0] != len(values):
             raise ValueError(f"the formula gives {matrix.shape[0]} rows, but X has {len(values)}")
         if check:
-            finite(_RESPONSE if self.source == _RESPONSE else "the formula", matrix, tuple(self.names))
+            name = "the formula"
+            if self.source == _RESPONSE:
+                name = _RESPONSE
+            finite(name, matrix, tuple(self.names))
         return matrix
 
     @property
@@ -140,7 +145,7 @@ class Side(NamedTuple):
         return found
 
 
-def learn_formula(text: Any, X: Any, intercept: bool, absorb: Any = None) -> dict[str, Any]:
+def learn_formula(text: Any, X: TableLike, intercept: bool, absorb: object = None) -> dict[str, Any]:
     """The formula's parts, in plain containers, so that a pickle names none of the classes here."""
     sides = syntax.parse(text, column_names(X), intercept, _callers_variables(), _absorbed_names(X, absorb))
     try:
@@ -158,21 +163,21 @@ def learn_formula(text: Any, X: Any, intercept: bool, absorb: Any = None) -> dic
     return known
 
 
-def columns_read(text: Any, X: Any, absorb: Any) -> list[str]:
+def columns_read(text: Any, X: TableLike, absorb: object) -> list[str]:
     """The names of all the columns that a formula reads."""
     sides = syntax.parse(text, column_names(X), True, _callers_variables(), _absorbed_names(X, absorb))
     terms = [*(sides.response or ()), *sides.terms, *sides.offsets]
     return syntax.variables(terms) + [name for columns in sides.absorbed for name in columns]
 
 
-def _absorbed_names(X: Any, absorb: Any) -> list[str]:
+def _absorbed_names(X: TableLike, absorb: object) -> list[str]:
     if absorb is None:
         return []
     names = column_names(X)
     return [names[j] for j in positions_in(read_table("X", X), read_absorb(absorb))]
 
 
-def with_variables(text: Any, X: Any) -> Any:
+def with_variables(text: Any, X: TableLike) -> Any:
     """X, with a column for each of the caller's variables that the formula reads and that has X's length."""
     borrowed = syntax.parse(text, column_names(X), scope=_callers_variables()).borrowed
     for name, value in borrowed.items():
@@ -189,7 +194,7 @@ def with_variables(text: Any, X: Any) -> Any:
     return X
 
 
-def response(known: str | tuple, X: Any, labels: bool) -> Any:
+def response(known: str | tuple, X: TableLike, labels: bool) -> Any:
     """The formula's response on these rows. With `labels`, C(y) gives classes and not their indicators."""
     if isinstance(known, str):
         table = _chosen(X, [known], _RESPONSE)
@@ -207,7 +212,7 @@ def response(known: str | tuple, X: Any, labels: bool) -> Any:
     return matrix
 
 
-def refuse_leak(side: Side, X: Any, y: Any) -> None:
+def refuse_leak(side: Side, X: TableLike, y: ColumnLike) -> None:
     """With y given apart, a dot takes in every column, and y may still be among them."""
     names = [column["name"] for column in side.columns]
     for name, cells in zip(names, cells_of(X, names, "X"), strict=True):
@@ -217,7 +222,7 @@ def refuse_leak(side: Side, X: Any, y: Any) -> None:
             )
 
 
-def column_names(X: Any) -> list[str]:
+def column_names(X: TableLike) -> list[str]:
     if isinstance(X, pd.DataFrame) and len(X):  # It needs no column, if the caller has the variables.
         return list(map(str, X.columns))
     labels = read_table("X", X, takes_sparse=True).labels
@@ -234,13 +239,13 @@ def _callers_variables() -> Mapping[str, Any]:
     return {}
 
 
-def _truth(values: Any) -> Any:
+def _truth(values: ColumnLike) -> Any:
     if not np.isin(values, (0, 1)).all():
         raise ValueError("&, | and ~ take true or false; put each comparison in brackets, as in (x > 0) & a")
     return values == 1
 
 
-def _learn_side(terms: Any, X: Any, borrowed: bytes, source: str) -> Side:
+def _learn_side(terms: Any, X: TableLike, borrowed: bytes, source: str) -> Side:
     from formulaic import ModelSpec
 
     names = syntax.variables(terms)
@@ -256,7 +261,9 @@ def _learn_side(terms: Any, X: Any, borrowed: bytes, source: str) -> Side:
 
     # Dates share one start, so that their differences are right.
     start = min((column.start for column in columns if column.kind == "date"), default=0)
-    columns = [column._replace(start=start) if column.kind == "date" else column for column in columns]
+    for j, column in enumerate(columns):
+        if column.kind == "date":
+            columns[j] = column._replace(start=start)
 
     output = "numpy"
     if many := [column for column in columns if len(column.levels) > MAX_LEVELS]:
@@ -288,13 +295,13 @@ def _refuse_summaries(side: Side, values: pd.DataFrame) -> None:
             )
 
 
-def cells_of(X: Any, wanted: Sequence[str], source: str) -> list[Cells]:
+def cells_of(X: TableLike, wanted: Sequence[str], source: str) -> list[Cells]:
     if not wanted:
         return []
     return _chosen(X, wanted, source).columns()
 
 
-def _chosen(X: Any, wanted: Sequence[str], source: str) -> Table:
+def _chosen(X: TableLike, wanted: Sequence[str], source: str) -> GivenTable:
     names = column_names(X)
     for name in wanted:
         if name not in names:

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from .._core import sparse
+from .._core.types import TableLike
 from .sparse_columns import sparse_positions
 from .tables import read_table
 
 
-def missing_rows(given: Any, names: Sequence[str] | None = None) -> np.ndarray:
+def missing_rows(given: TableLike, names: Sequence[str] | None = None) -> np.ndarray:
     """Which rows hold NaN, None, NA, NaT, blank text or a masked entry. `names` picks a frame's columns."""
     if sparse.is_sparse(given):
         stored = sparse.to_scipy(sparse.read("X", given)).tocoo()
@@ -34,7 +35,7 @@ def missing_rows(given: Any, names: Sequence[str] | None = None) -> np.ndarray:
     return missing
 
 
-def only_rows(given: Any, kept: np.ndarray) -> Any:
+def only_rows(given: TableLike, kept: np.ndarray) -> Any:
     """The rows that are marked, in the same kind of container."""
     if sparse.is_sparse(given):
         return sparse.to_scipy(sparse.read("X", given)).tocsr()[kept]
@@ -45,12 +46,12 @@ def only_rows(given: Any, kept: np.ndarray) -> Any:
     return nw.from_native(given, eager_only=True, allow_series=True)[np.flatnonzero(kept)].to_native()
 
 
-def _is_foreign(given: Any) -> bool:
+def _is_foreign(given: TableLike) -> bool:
     """Whether it is a frame or a series of a library such as Polars."""
     return isinstance(nw.from_native(given, allow_series=True, pass_through=True), nw.DataFrame | nw.Series)
 
 
-def _as_frame(given: Any) -> pd.DataFrame:
+def _as_frame(given: TableLike) -> pd.DataFrame:
     if isinstance(given, list | tuple):
         return pd.DataFrame(np.array(given, object))
     if isinstance(given, pd.DataFrame | pd.Series | pd.Index | pd.api.extensions.ExtensionArray):

@@ -11,7 +11,9 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from .._core.checks import check_weights, native
 from .._core.labels import check_labels, check_present, column_labels, unmasked
-from .encoding import MAX_LEVELS, Column, Encoding, learn_times
+from .._core.types import ColumnLike
+from .encoding import MAX_LEVELS, Column, Encoding
+from .learning import learn_times
 from .tables import (
     Cells,
     as_floats,
@@ -30,7 +32,7 @@ _ANY_ROWS = {"ensure_2d": False, "ensure_min_samples": 0}
 Target = dict[str, Any]
 
 
-def responses(y: Any, target: Target | None = None, name: str = "y") -> tuple[np.ndarray, Target]:
+def responses(y: ColumnLike, target: Target | None = None, name: str = "y") -> tuple[np.ndarray, Target]:
     """y as numbers, with times in days. If a fit's `target` is given, y is held to it."""
     if target is not None and "classes" in target:
         return places(class_labels(name, y), np.array(target["classes"], object)).astype(float), target
@@ -49,7 +51,7 @@ def responses(y: Any, target: Target | None = None, name: str = "y") -> tuple[np
     return numbers, target
 
 
-def two_classes(y: Any) -> Target | None:
+def two_classes(y: ColumnLike) -> Target | None:
     """The target of a model of 0 and 1, if y holds two labels in place of such numbers."""
     labels = class_labels("y", y)
     order = declared_order(y)
@@ -63,7 +65,7 @@ def two_classes(y: Any) -> Target | None:
     return {"labels": None, "times": {}, "classes": classes.tolist()}
 
 
-def row_values(name: str, values: Any, X: np.ndarray) -> np.ndarray | None:
+def row_values(name: str, values: ColumnLike, X: np.ndarray) -> np.ndarray | None:
     """One finite number for each row of X, as a new array that is no narrower than X.
 
     One number serves all rows.
@@ -83,14 +85,14 @@ def row_values(name: str, values: Any, X: np.ndarray) -> np.ndarray | None:
     return values.astype(np.promote_types(X.dtype, values.dtype))
 
 
-def row_weights(sample_weight: Any, X: np.ndarray) -> np.ndarray | None:
+def row_weights(sample_weight: ColumnLike, X: np.ndarray) -> np.ndarray | None:
     """`row_values` that are not negative, and not all zero."""
     weights = row_values("sample_weight", sample_weight, X)
     check_weights(weights, "sample_weight")
     return weights
 
 
-def class_labels(name: str, labels: Any) -> np.ndarray:
+def class_labels(name: str, labels: ColumnLike) -> np.ndarray:
     """One axis of labels, none of which is missing."""
     if is_plain(labels, "?ilf") and labels.ndim == 1:
         return finite(name, labels)
@@ -145,13 +147,13 @@ def places(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return codes
 
 
-def _with_times(name: str, y: Any, meanings: dict[int, dict[str, Any]]) -> np.ndarray:
+def _with_times(name: str, y: ColumnLike, meanings: dict[int, dict[str, Any]]) -> np.ndarray:
     columns = columns_of(name, y)
     encoding = Encoding([Column(**meanings.get(j, {"name": name})) for j in range(len(columns))])
     return encoding.join(columns).reshape(np.shape(y))
 
 
-def _numbers(name: str, values: Any) -> np.ndarray:
+def _numbers(name: str, values: ColumnLike) -> np.ndarray:
     if is_plain(values) and values.size:
         return finite(name, values)
     values = unmasked(name, values)

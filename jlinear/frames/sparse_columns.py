@@ -7,10 +7,10 @@ import pandas as pd
 import scipy.sparse
 
 from .._core.sparse import Matrix, is_sparse
-from .tables import Table
+from .tables import GivenTable
 
 
-def sparse_positions(table: Table) -> Sequence[int]:
+def sparse_positions(table: GivenTable) -> Sequence[int]:
     """Which columns hold numbers, and leave out their zeros."""
     if is_sparse(table.data):
         return range(table.data.shape[1])
@@ -31,7 +31,7 @@ def sparse_positions(table: Table) -> Sequence[int]:
     return positions
 
 
-def sparse_numbers(table: Table, positions: Sequence[int]) -> Matrix:
+def sparse_numbers(table: GivenTable, positions: Sequence[int]) -> Matrix:
     """Those columns as one matrix: float32 if they are, and otherwise float64."""
     if is_sparse(table.data):
         matrix = table.data

@@ -218,7 +218,10 @@ def _with_keys(text: str, names: Sequence[str], scope: Mapping[str, Any]) -> tup
     depth = 0  # of the brackets within Python code
     position = 0
     while position < len(text):
-        token = (_PYTHON_TOKEN if depth else _FORMULA_TOKEN).match(text, position)
+        pattern = _FORMULA_TOKEN
+        if depth:
+            pattern = _PYTHON_TOKEN
+        token = pattern.match(text, position)
         assert token is not None  # Any character is a token.
         before = text[:position].rstrip()
         position = token.end()

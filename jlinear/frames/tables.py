@@ -22,6 +22,7 @@ from .._core.labels import (
     unmasked,
 )
 from .._core.precision import check_digits
+from .._core.types import ColumnLike, TableLike
 from .times import is_huge, unit_of
 
 Kind = Literal["number", "date", "duration", "category", "absorbed"]
@@ -52,11 +53,11 @@ class Cells(NamedTuple):
             raise ValueError(f"{self.where} holds {cell!r} in row {row}, which {problem}")
 
 
-class Table(NamedTuple):
+class GivenTable(NamedTuple):
     """A frame or a matrix as it was given."""
 
     name: str
-    data: Any
+    data: TableLike
     labels: Labels | None
     numeric: bool  # whether every column's type says that it holds numbers
 
@@ -87,26 +88,26 @@ class Table(NamedTuple):
         return any(is_huge(frame[name].drop_nulls().to_numpy()) for name in wide)
 
 
-def read_table(name: str, X: Any, takes_sparse: bool = False) -> Table:
+def read_table(name: str, X: TableLike, takes_sparse: bool = False) -> GivenTable:
     """A pandas or Polars frame, an array or a list of rows, with at least one row and one column."""
     if sparse.is_sparse(X):
         if not takes_sparse:
             raise ValueError(f"{name} is sparse, and this call needs dense data; convert it with .toarray()")
         matrix = sparse.to_scipy(sparse.read(name, X))
         check_rows(matrix)
-        return Table(name, matrix, None, True)
+        return GivenTable(name, matrix, None, True)
     if nw.dependencies.is_polars_lazyframe(X):
         raise ValueError(f"{name} is a lazy frame; pass {name}.collect()")
     if isinstance(X, pd.DataFrame):
         X = _native_frame(X)
-        table = Table(name, X, column_labels(X), all(dtype.kind in "biufc" for dtype in X.dtypes))
+        table = GivenTable(name, X, column_labels(X), all(dtype.kind in "biufc" for dtype in X.dtypes))
     elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
         frame = nw.from_native(X, eager_only=True)
         numeric = all(dtype.is_numeric() or dtype == nw.Boolean for dtype in frame.schema.dtypes())
-        table = Table(name, X, tuple(frame.columns), numeric)
+        table = GivenTable(name, X, tuple(frame.columns), numeric)
     else:
         array = _array(name, X)
-        table = Table(name, array, None, array.dtype.kind in "biufc")
+        table = GivenTable(name, array, None, array.dtype.kind in "biufc")
     shape = table.data.shape
     if 0 in shape[:1]:
         raise ValueError(f"{name} is empty: it has no rows")
@@ -115,14 +116,16 @@ def read_table(name: str, X: Any, takes_sparse: bool = False) -> Table:
     return table
 
 
-def read_cells(where: str, column: Any) -> Cells:
+def read_cells(where: str, column: ColumnLike) -> Cells:
     """A series, an index, a list or an array with one axis. A missing entry is refused."""
     if isinstance(getattr(column, "dtype", None), pd.ArrowDtype):
         column = pa.array(column)
     elif nw.dependencies.is_polars_series(column):
         column = column.to_arrow()
-    if isinstance(column, pa.Array | pa.ChunkedArray):
-        return _from_arrow(where, column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
+    if isinstance(column, pa.ChunkedArray):
+        return _from_arrow(where, column.combine_chunks())
+    if isinstance(column, pa.Array):
+        return _from_arrow(where, column)
     if isinstance(column, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return _from_pandas(where, pd.Series(column))
     values = _array(where, column)
@@ -136,14 +139,14 @@ def read_cells(where: str, column: Any) -> Cells:
     return _from_pandas(where, pd.Series(values.astype(object), dtype=object))
 
 
-def columns_of(name: str, given: Any) -> list[Cells]:
+def columns_of(name: str, given: TableLike) -> list[Cells]:
     """The columns of a table, or a vector as one column."""
     if column_labels(given) is not None or np.ndim(given) == 2:
         return read_table(name, given).columns()
     return [read_cells(name, given)]
 
 
-def time_columns(name: str, given: Any) -> dict[int, Cells]:
+def time_columns(name: str, given: TableLike) -> dict[int, Cells]:
     """The columns of a vector or a table that hold dates or durations, by position."""
     if getattr(getattr(given, "dtype", None), "kind", "O") in "biufc" or hasattr(given, "todense"):
         return {}
@@ -154,7 +157,7 @@ def time_columns(name: str, given: Any) -> dict[int, Cells]:
     return {j: cells for j, cells in columns if cells.kind in ("date", "duration")}
 
 
-def series_order(X: Any, **others: Any) -> np.ndarray | None:
+def series_order(X: TableLike, **others: Any) -> np.ndarray | None:
     """The positions that put the rows in the order of an index of dates. None if they need no sorting.
 
     With no such index, the rows are taken as they stand, unless X's own dates say that they are shuffled.
@@ -175,7 +178,7 @@ def series_order(X: Any, **others: Any) -> np.ndarray | None:
     return None
 
 
-def declared_order(labels: Any) -> list[Hashable] | None:
+def declared_order(labels: ColumnLike) -> list[Hashable] | None:
     """The levels of one column, if its type says that they are ordered."""
     if column_labels(labels) is not None:
         labels = nw.from_native(labels, eager_only=True)[:, 0].to_native()
@@ -205,7 +208,7 @@ def is_plain(array: Any, kinds: str = "f") -> bool:
     return array.dtype.char in kinds.replace("f", "fd") and 0 < array.ndim < 3
 
 
-def as_floats(name: str, given: Any, **options: Any) -> np.ndarray:
+def as_floats(name: str, given: TableLike, **options: Any) -> np.ndarray:
     """Numbers as float32 if they are, and otherwise as float64. The options are those of `check_array`."""
     if isinstance(given, np.ndarray):
         given = native(given)
@@ -233,7 +236,9 @@ def as_numbers(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     values = cells.values
     unread = np.zeros(len(cells.values), bool)
     if values.dtype.kind in "bf":
-        return values if values.dtype in (bool, np.float32) else values.astype(float), unread
+        if values.dtype not in (bool, np.float32):
+            values = values.astype(float)
+        return values, unread
     try:
         try:
             return values.astype(float), unread
@@ -253,17 +258,17 @@ def _native_frame(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def _array(name: str, given: Any) -> np.ndarray:
+def _array(name: str, given: TableLike) -> np.ndarray:
     given = unmasked(name, given)
     array = native(np.asarray(given))
     # NumPy makes everything in a list text, or a duration, if one entry is.
-    mixed = isinstance(given, list | tuple) and array.dtype.kind in ("US" if array.ndim == 1 else "USm")
-    if mixed:
+    may_be_mixed = array.dtype.kind in "US" or (array.dtype.kind == "m" and array.ndim != 1)
+    if isinstance(given, list | tuple) and may_be_mixed:
         return np.array(given, object)
     return array
 
 
-def lone_column(name: str, vector: Any) -> Cells | None:
+def lone_column(name: str, vector: ColumnLike) -> Cells | None:
     """A vector, a scalar or a table of one column. None if it is none of those."""
     if column_labels(vector) is not None:
         columns = read_table(name, vector).columns()
@@ -289,7 +294,9 @@ def _from_arrow(where: str, column: pa.Array) -> Cells:
     values = np.array(levels, object)[column.indices.to_numpy()]
     refuse_blanks(where, values)
     # Unless it is ordered, a dictionary lists its values as they happened to arrive.
-    return Cells(where, values, levels=tuple(levels if column.type.ordered else sorted(set(values))))
+    if not column.type.ordered:
+        levels = sorted(set(values))
+    return Cells(where, values, levels=tuple(levels))
 
 
 def _from_pandas(where: str, column: pd.Series) -> Cells:
@@ -304,7 +311,9 @@ def _from_pandas(where: str, column: pd.Series) -> Cells:
     held = pd.api.types.infer_dtype(column)
     if held == "period":
         starts = pd.PeriodIndex(column).to_timestamp()
-        return Cells(where, starts.to_numpy().astype("M8[D]") if starts.is_normalized else starts.to_numpy())
+        if starts.is_normalized:
+            return Cells(where, starts.to_numpy().astype("M8[D]"))
+        return Cells(where, starts.to_numpy())
     if held == "date" and not any(isinstance(cell, datetime.datetime) for cell in column):
         return Cells(where, column.to_numpy().astype("M8[D]"))
     if held in ("date", "datetime", "datetime64"):
@@ -320,7 +329,9 @@ def _from_pandas(where: str, column: pd.Series) -> Cells:
                 f"{zones.index(None)}; give all a time zone, or none"
             )
         times = pd.to_datetime(column, utc=True).dt.tz_localize(None)
-        return Cells(where, times.to_numpy(), None if zone is None else str(zone))
+        if zone is None:
+            return Cells(where, times.to_numpy())
+        return Cells(where, times.to_numpy(), str(zone))
     if held in ("timedelta", "timedelta64"):
         return Cells(where, pd.to_timedelta(column).to_numpy())
     if held == "complex":

@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 
 from .._core.checks import as_array, native
 from .._core.labels import unmasked
+from .._core.messages import Message, Option
 from .._core.precision import working_dtype
 from .layout import Layout, Leaves, is_inexact, wide_type
 from .problem import REVERSE, Problem
@@ -112,7 +113,9 @@ class Arguments:
         result = self.apply(self.call.f, theta)
         if self.call.has_aux:
             if not isinstance(result, tuple | list) or len(result) != 2:
-                raise CannotCheck("with has_aux=True, f must return a pair (output, aux)")
+                raise CannotCheck(
+                    Message("with ", Option("has_aux", True), ", f must return a pair (output, aux)")
+                )
             result = result[0]
         return jax.tree.map(_float_as_array, result)
 
@@ -184,7 +187,12 @@ def first_order(arguments: Arguments) -> Problem:
 
     if (call.gradient is not None or call.hessian is not None) and not outputs.is_real_number:
         raise CannotCheck(
-            "f must return one real number to have a gradient or a Hessian; otherwise pass vjp= or jvp="
+            Message(
+                "f must return one real number to have a gradient or a Hessian; otherwise pass ",
+                Option("vjp", ...),
+                " or ",
+                Option("jvp", ...),
+            )
         )
     if call.gradient is not None:
         problem = problem.with_vjp(HAND_GRADIENT, gradient, *_floors(arguments))
@@ -202,9 +210,17 @@ def hessian_problem(arguments: Arguments, has_reverse: bool) -> Problem:
     call = arguments.call
     layout = arguments.layout
     if not has_reverse and not call.is_function(call.gradient):
-        raise CannotCheck("f has no reverse mode, so to check its Hessian pass a function as gradient=")
+        raise CannotCheck(
+            Message(
+                "f has no reverse mode, so to check its Hessian pass a function as ", Option("gradient", ...)
+            )
+        )
     if any(layout.is_complex):
-        raise CannotCheck("hessian= needs a real theta; for a complex one pass order=2")
+        raise CannotCheck(
+            Message(
+                Option("hessian", ...), " needs a real theta; for a complex one pass ", Option("order", 2)
+            )
+        )
 
     def gradient(theta: Leaves) -> Leaves:
         if has_reverse:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from .._core.checks import check_count, check_switch, is_concrete
+from .._core.messages import Message, Option
 from . import causes
 from .arguments import Arguments, Call, first_order, hessian_matrix, hessian_problem
 from .examine import Outcome, Unsteady, examine
@@ -122,7 +123,12 @@ def _check(call: Call, order: int, rng: np.random.Generator) -> Report:
         report = report.with_hessian(_check_hessian(arguments, first, rng))
     if order > 1 and report:
         if not any(name in first.probe.results for name in AUTODIFF):
-            raise CannotCheck("JAX cannot differentiate f, so order must be 1; for a Hessian pass hessian=")
+            raise CannotCheck(
+                Message(
+                    "JAX cannot differentiate f, so order must be 1; for a Hessian pass ",
+                    Option("hessian", ...),
+                )
+            )
         higher = {}
         for label, outcome in _higher_orders(first, order, rng).items():
             higher[label] = _explained(outcome, first, order, rng)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.messages import Message, Option
 from . import laws, slips
 from .compare import MOST_COORDINATES, Comparison, compare
 from .probe import Probe
@@ -65,8 +66,11 @@ def _examine_at_point(problem: Problem, rng: np.random.Generator, weights: np.nd
     if not probe.own.sources:
         error = probe.refusals[REVERSE]
         raise CannotCheck(
-            "JAX cannot differentiate f, so there is no gradient to check; for a NumPy function pass "
-            f"gradient=, or write f with jax.numpy. JAX raised {first_line(error)}"
+            Message(
+                "JAX cannot differentiate f, so there is no gradient to check; for a NumPy function pass ",
+                Option("gradient", ...),
+                f", or write f with jax.numpy. JAX raised {first_line(error)}",
+            )
         ) from error
     probe.widen()
     comparison = compare(probe)

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from .._core.checks import as_array
 from .._core.labels import check_indexes, check_labels, column_labels, unmasked
 from .._core.types import ColumnLike, TableLike
-from ..estimators.boundary import input_columns
+from ..estimators.reading import input_columns
 from ..frames.tables import read_table
 from ..frames.times import elapsed
 

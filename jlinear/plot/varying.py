@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._core.checks import check_choice
 from .._core.status import FitWarning
-from ..estimators.boundary import encoding_of
+from ..estimators.reading import encoding_of
 from ..frames import encoding
 from ..local.bands import Band
 from ..local.batches import take

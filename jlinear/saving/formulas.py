@@ -30,10 +30,12 @@ def build(state: State) -> State:
     known = state.get("_formula")
     if known is None:
         return state
-    return state | {"_formula": known | {name: tuple(_side(side)) for name, side in _sides(known).items()}}
+    return state | {
+        "_formula": known | {name: tuple(_build_side(side)) for name, side in _stored_sides(known).items()}
+    }
 
 
-def _sides(known: State | None) -> dict[str, State]:
+def _stored_sides(known: State | None) -> dict[str, State]:
     """A response may also be a column's name."""
     if known is None:
         return {}
@@ -50,7 +52,7 @@ def _vet(state: State) -> None:
     known = state.get("_formula")
     names = []
     borrowed: dict[str, object] = {}
-    for side in _sides(known).values():
+    for side in _stored_sides(known).values():
         names += [column["name"] for column in side["columns"]]
         borrowed |= {syntax.shown(key): value for key, value in side["borrowed"].items()}
         for key in [*side["keys"], *side["borrowed"]]:
@@ -88,11 +90,11 @@ def _side_apart(side: Side) -> State:
     return record | {"columns": side.columns, "keys": side.keys, "borrowed": borrowed, "source": side.source}
 
 
-def _side(plain: State) -> Side:
+def _build_side(plain: State) -> Side:
     from formulaic import ModelSpec, SimpleFormula  # slow to load
     from formulaic.parser.types import Factor
 
-    structure = [_term(term) for term in plain["terms"]]
+    structure = [_build_term(term) for term in plain["terms"]]
     spec = ModelSpec(
         formula=SimpleFormula([entry.term for entry in structure]),
         materializer="pandas",
@@ -105,7 +107,7 @@ def _side(plain: State) -> Side:
     return Side(spec, plain["columns"], plain["keys"], pickle.dumps(plain["borrowed"]), plain["source"])
 
 
-def _term(plain: State) -> Any:
+def _build_term(plain: State) -> Any:
     """formulaic's record of which columns a term makes, and of which factors lack their first level."""
     from formulaic.materializers.base import EncodedTermStructure
     from formulaic.materializers.types import EvaluatedFactor, ScopedFactor, ScopedTerm

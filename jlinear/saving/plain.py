@@ -55,7 +55,7 @@ def _estimator_apart(estimator: Estimator) -> list:
     return [name, formulas.take_apart(estimator.__getstate__())]
 
 
-def _estimator(parts: list) -> Estimator:
+def _build_estimator(parts: list) -> Estimator:
     name, state = parts
     cls = _public(name, lambda found: isinstance(found, type) and issubclass(found, Estimator))
     if state["_format"] > stored.FORMAT:
@@ -73,7 +73,7 @@ def _model_apart(model: Model) -> list:
     return [model.name, model.width]
 
 
-def _model(parts: list) -> Model:
+def _build_model(parts: list) -> Model:
     name, width = parts
     model = _public(name, lambda found: isinstance(found, Model))
     if width is None:
@@ -81,7 +81,7 @@ def _model(parts: list) -> Model:
     return dataclasses.replace(model, width=width)
 
 
-def _objects(parts: list) -> np.ndarray:
+def _build_objects(parts: list) -> np.ndarray:
     shape, entries = parts
     return np.fromiter(entries, object, len(entries)).reshape(shape)
 
@@ -91,12 +91,12 @@ _KINDS = {
     "status": _Kind(Status, int, Status),
     "scalar": _Kind(np.generic, np.asarray, lambda array: array[()]),
     "float": _Kind(float, repr, float),
-    "estimator": _Kind(Estimator, _estimator_apart, _estimator),
+    "estimator": _Kind(Estimator, _estimator_apart, _build_estimator),
     "quantile": _Kind(Quantile, lambda model: model.level, quantile),
-    "model": _Kind(Model, _model_apart, _model),
+    "model": _Kind(Model, _model_apart, _build_model),
     "prior": _Kind(Prior, Prior._asdict, lambda fields: Prior(**fields)),
     "curve": _Kind(Curve, Curve._asdict, lambda fields: Curve(**fields)),
-    "objects": _Kind(np.ndarray, lambda array: [array.shape, list(array.flat)], _objects),
+    "objects": _Kind(np.ndarray, lambda array: [array.shape, list(array.flat)], _build_objects),
     "series": _Kind(pd.Series, lambda s: [s.to_numpy(), list(s.index)], lambda parts: pd.Series(*parts)),
     "duration": _Kind(datetime.timedelta, lambda length: pd.Timedelta(length).to_numpy(), pd.Timedelta),
     "moment": _Kind(datetime.datetime, lambda moment: moment.isoformat(), pd.Timestamp),
@@ -123,7 +123,7 @@ class Writer:
         if type(value) is list:
             return [self.write(entry) for entry in value]
         if isinstance(value, np.ndarray | jax.Array) and value.dtype.kind != "O":
-            self.arrays.append(_checked(np.asarray(value)))
+            self.arrays.append(_storable(np.asarray(value)))
             return {"array": len(self.arrays) - 1}
         for name, kind in _KINDS.items():
             # A named tuple that came back as a plain one would fail only when it was used.
@@ -136,7 +136,7 @@ class Reader:
     """Turns that JSON back into values."""
 
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
-        self._arrays = [_checked(array) for array in arrays]
+        self._arrays = [_storable(array) for array in arrays]
 
     def read(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -151,7 +151,7 @@ class Reader:
         return _KINDS[name].build(self.read(parts))
 
 
-def _checked(array: np.ndarray) -> np.ndarray:
+def _storable(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind not in _ARRAY_KINDS:
         raise ValueError(f"a model file holds no array of {array.dtype}")
     return array

@@ -142,6 +142,15 @@ def test_gradcheck_takes_a_whole_layer(cli):
     assert "otherwise pass --vjp or --jvp" in cli(f"{command} --gradient layer.py:right").err
 
 
+def test_gradcheck_spells_its_own_options_as_flags_and_leaves_other_words_alone(cli, tmp_path):
+    source = "f = lambda x: {'order=2': 1}\ng = lambda x: abs(x[0])\ninputs = ([1j],)\n"
+    (tmp_path / "words.py").write_text(source)
+    assert "'order=2'" in cli("gradcheck words.py:f").err
+    assert "with --has-aux, f must" in cli("gradcheck words.py:f --has-aux").err
+    done = cli("gradcheck words.py:g --inputs words.py:inputs --hessian words.py:g")
+    assert "--hessian needs a real theta; for a complex one pass --order 2" in done.err
+
+
 def test_help_and_import_load_nothing_heavy():
     def loaded(code):
         program = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); {code}"

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone, is_classifier
 
 import jlinear as jl
-from jlinear.estimators.boundary import encoding_of
-from jlinear.frames.encoding import encode_vectors
+from jlinear.estimators.reading import encoding_of
+from jlinear.frames.learning import encode_vectors
 from tests.problems import problem
 
 # Three encoded columns and sixty rows, as in the other tests, so that little more is compiled.
