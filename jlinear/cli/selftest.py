@@ -76,7 +76,7 @@ def _versions() -> dict[str, str | None]:
 def _on_device(case: Case, dtype: str) -> Iterator[tuple]:
     """The arrays. Assuming the platform keeps a small local fit from the NumPy interpreter."""
     platform = None
-    if case.name.startswith("local"):
+    if case.is_local:
         platform = platforms.current()
     with jax.enable_x64(dtype == "float64"), platforms.assuming(platform):
         yield jax.device_put(tuple(array.astype(dtype) for array in case.arrays))

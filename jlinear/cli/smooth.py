@@ -135,7 +135,10 @@ def _band_options(
         return {}
     options = {name: vars(args)[name] for name in ("level", "variance", "correct_bias", "simultaneous")}
     if args.derivative:
-        name = str(table.column(args.x[0] if args.derivative is True else args.derivative).name)
+        given = args.derivative
+        if given is True:
+            given = args.x[0]
+        name = str(table.column(given).name)
         if not table.is_among(name, args.x) or predictors[name].kind == "category":
             raise ValueError(
                 f"--derivative needs a column of --x that holds numbers or dates, and {name!r} is not one"

@@ -8,10 +8,11 @@ import pandas as pd
 
 from .._core.labels import refuse_rows
 from .._core.messages import listed
+from .._core.types import ColumnLike
 from .tables import Cells, GivenTable
 
 
-def read_absorb(absorb: object) -> list[str | int]:
+def read_absorb(absorb: ColumnLike) -> list[str | int]:
     """The option as a list of names or positions."""
     if absorb is None:
         return []

@@ -25,6 +25,7 @@ class Case(NamedTuple):
     call: Callable[..., PyTree]  # of the arrays, on the device
     arrays: tuple[np.ndarray, ...]
     answer: Callable[..., PyTree]  # of the same arrays, on the host
+    is_local: bool = False  # A small local fit must be kept from the NumPy interpreter.
 
 
 def cases(fused: bool) -> Iterator[Case]:
@@ -62,7 +63,7 @@ def cases(fused: bool) -> Iterator[Case]:
     yield _local(
         "likelihood", x[:, :1], 1.0 * (curve + rng.logistic(size=len(x)) > 0), _CHECKED, model=jl.logistic
     )
-    yield Case("local: attention", _attention, tuple(draw(3, 256, 16)), answers.attention)
+    yield Case("local: attention", _attention, tuple(draw(3, 256, 16)), answers.attention, is_local=True)
 
 
 def _attention(*arrays: jax.Array) -> jax.Array:
@@ -111,4 +112,5 @@ def _local(
         lambda *a: np.asarray(jl.lwr(*a, tau=0.25, kernel=kernel, **options).value)[:_CHECKED],
         (x, y, x[:count]),
         lambda x, y, queries: answers.local(x, y, queries[:_CHECKED], 0.25, kernel, "model" in options),
+        is_local=True,
     )
