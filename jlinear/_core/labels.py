@@ -130,7 +130,9 @@ def _indexes(arguments: dict[str, object]) -> dict[str, "pd.Index"]:
 
 def check_number_columns(name: str, table: object) -> None:
     """No column of a frame holds categories or times, whose codes or ticks would pass for numbers."""
-    labels = column_labels(table) or ()
+    labels = column_labels(table)
+    if not labels:  # A series has `dtypes` too, but that is one type.
+        return
     for label, dtype in zip(labels, getattr(table, "dtypes", ()), strict=False):
         if str(dtype).lower().startswith(_NOT_NUMBERS):
             raise ValueError(
