@@ -45,7 +45,8 @@ class Slope(NamedTuple):
 
     @property
     def kinked(self) -> bool:
-        left, right = self.left, self.right
+        left = self.left
+        right = self.right
         blur = 4 * (left.error + right.error) + 1e-6 * max(abs(left.value), abs(right.value))
         return abs(right.value - left.value) > blur
 
@@ -100,12 +101,16 @@ def _read(ladder: list[tuple[float, float, float]], centre: float, eps: float) -
         noise = np.maximum(_noise(steps, up, down), eps * (abs(centre) + abs(up) + abs(down)))
         rungs = _extrapolate(steps, (up - down) / (2 * steps), noise / steps, 2)
         left, right = (_best(_extrapolate(steps, rise / steps, 3 * noise / steps, 1)) for rise in (-down, up))
-    central, near = _best(rungs), _best([rung for rung in rungs if rung.step <= 1])
+    central = _best(rungs)
+    near = _best([rung for rung in rungs if rung.step <= 1])
     if not np.any((abs(up) + abs(down))[steps <= 0.1]) and not abs(central.value) > 100 * central.error:
         return _level(ladder, Estimate(0.0, eps * abs(centre), 1.0))._replace(rungs=rungs)
     at = min(np.searchsorted(steps, central.step), len(steps) - 1)
     curve = abs(up[at] + down[at])
-    bend = float(curve / steps[at]) if curve > 10 * noise[at] else 0.0
+    if curve > 10 * noise[at]:
+        bend = float(curve / steps[at])
+    else:
+        bend = 0.0
     return Slope(central, near, left, right, bend, rungs, steps, up)
 
 
@@ -115,7 +120,10 @@ def _noise(steps: np.ndarray, up: np.ndarray, down: np.ndarray) -> float:
     if not len(moving):
         return 0.0
     # If f stood still at first, its first move is one grain of its rounding.
-    grain = max(abs(up[moving[0]]), abs(down[moving[0]])) if moving[0] else 0.0
+    if moving[0]:
+        grain = max(abs(up[moving[0]]), abs(down[moving[0]]))
+    else:
+        grain = 0.0
     misfits = [0.0]
     for i in range(moving[0], min(moving[0] + 4, len(steps) - 2)):
         t = steps[i : i + 3] / steps[i]
@@ -134,11 +142,15 @@ def _extrapolate(steps: np.ndarray, slopes: np.ndarray, rounding: np.ndarray, or
 
 def _best(rungs: list[Estimate]) -> Estimate:
     """The tightest estimate among those that agree with all the shorter steps."""
-    best, low, high = UNKNOWN, -math.inf, math.inf
+    best = UNKNOWN
+    low = -math.inf
+    high = math.inf
     for rung in rungs:
-        low, high = max(low, rung.value - 2 * rung.error), min(high, rung.value + 2 * rung.error)
+        low = max(low, rung.value - 2 * rung.error)
+        high = min(high, rung.value + 2 * rung.error)
         # Once truncation has taken over, a later small error is a plateau of f seen from afar.
         if not low <= high or rung.error > 30 * best.error > 0:
             break
-        best = rung if rung.error <= best.error else best
+        if rung.error <= best.error:
+            best = rung
     return best

@@ -190,8 +190,12 @@ class Report:
         names = list(self.remainders)
         cells = [["", "finite differences", *(name.removeprefix("the ") for name in names), ""]]
         for found in self.findings[:_SHOWN]:
-            estimate = "" if math.isnan(found.estimate) else f"{found.estimate:.7g} ± {found.error:.0e}"
-            estimate = "left {:.5g}, right {:.5g}".format(*found.one_sided) if found.one_sided else estimate
+            if math.isnan(found.estimate):
+                estimate = ""
+            else:
+                estimate = f"{found.estimate:.7g} ± {found.error:.0e}"
+            if found.one_sided:
+                estimate = "left {:.5g}, right {:.5g}".format(*found.one_sided)
             claims = [
                 f"{found.sources[name]:.7g}" + (" ✗" if name in found.wrong else "")
                 if name in found.sources

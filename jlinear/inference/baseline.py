@@ -28,13 +28,23 @@ class Baseline(NamedTuple):
 
 def baseline(model: Model, rows: Rows, intercept: Numbers, deviance: bool = True) -> Baseline:
     """Host arrays are summed by NumPy, so that an estimator compiles nothing for this."""
-    xp, y, offset = namespace(rows[1:], intercept), rows.y, rows.offset
-    w = xp.broadcast_to(xp.ones((), y.dtype), y.shape) if rows.weights is None else rows.weights
-    count, weight = xp.sum(w > 0, dtype=y.dtype), w.sum()
+    xp = namespace(rows[1:], intercept)
+    y = rows.y
+    offset = rows.offset
+    if rows.weights is None:
+        w = xp.broadcast_to(xp.ones((), y.dtype), y.shape)
+    else:
+        w = rows.weights
+    count = xp.sum(w > 0, dtype=y.dtype)
+    weight = w.sum()
     if model.dispersed:
-        y = y if offset is None else y - offset
+        if offset is not None:
+            y = y - offset
         mean = xp.where(intercept, y[0] + xp.sum(w * (y - y[0])) / weight, 0)
-        logs = 0 if rows.weights is None else xp.log(xp.where(w > 0, w, 1)).sum()
+        if rows.weights is None:
+            logs = 0
+        else:
+            logs = xp.log(xp.where(w > 0, w, 1)).sum()
         constant = (logs - count * math.log(2 * math.pi)) / 2
         return Baseline(count, weight, mean, xp.sum(w * (y - mean) ** 2) / 2, 0 * weight, constant)
 
@@ -44,7 +54,8 @@ def baseline(model: Model, rows: Rows, intercept: Numbers, deviance: bool = True
     if model.constant is not None:
         constant = model.constant(y, w)
     if deviance and model.saturated is not None:
-        least, null = (w * model.saturated(y)).sum(), _null_cost(model, y, w, offset, intercept)
+        least = (w * model.saturated(y)).sum()
+        null = _null_cost(model, y, w, offset, intercept)
     return Baseline(count, weight, xp.sum(w * y) / weight, null, least, constant)
 
 
@@ -67,7 +78,8 @@ def _cost_at_zero(model: Model, y: Numbers, w: Numbers) -> Numbers:
 
 def merge(a: Baseline, b: Baseline) -> Baseline:
     """A linear fit's baseline over two sets of rows."""
-    weight, gap = a.weight + b.weight, b.mean - a.mean
+    weight = a.weight + b.weight
+    gap = b.mean - a.mean
     null = a.null_cost + b.null_cost + gap**2 * a.weight * b.weight / weight / 2
     mean = a.mean + gap * b.weight / weight
     return Baseline(a.rows + b.rows, weight, mean, null, a.least_cost, a.constant + b.constant)

@@ -89,7 +89,8 @@ class Posterior(NamedTuple):
         check_count("count", count)
         check_memory(4 * int(count) * self.theta.nbytes, f"{count:,} draws", "lower count")
         first, second = jax.random.split(key)
-        dtype, df = self.theta.dtype, jnp.where(self.df < jnp.inf, self.df, 1)
+        dtype = self.theta.dtype
+        df = jnp.where(self.df < jnp.inf, self.df, 1)
         draws = matmul(jax.random.normal(first, (count, self.theta.size), dtype), self.root.T)
         stretch = jnp.sqrt(df / jax.random.chisquare(second, df, (count, 1), dtype))
         draws *= jnp.where(self.df < jnp.inf, stretch, 1)
@@ -157,7 +158,9 @@ def posterior(
     targets = to_device(rows._replace(X=None, offset=None), dtype, len(rows.y))
     base = baseline(model, targets, False, deviance=False)
     found = from_fit(model, result, read_prior(model, prior, rows.X.shape[1], intercept, dtype), base, noise)
-    return found if model in (linear, logistic) else LaplacePosterior(*found)
+    if model in (linear, logistic):
+        return found
+    return LaplacePosterior(*found)
 
 
 def check_noise(model: Model, prior: Any, noise_variance: Any) -> Any:
@@ -188,7 +191,8 @@ def penalty(prior: Any, noise: Any) -> Any:
 def from_fit(model: Model, result: Fit, prior: Prior, base: Baseline, noise: Any) -> Posterior:
     """The posterior around a MAP fit under an expanded prior."""
     dtype = result.theta.dtype
-    energy, diagonal = result.cost + prior.cost(result.theta.T.ravel()), jnp.diagonal(prior.precision)
+    energy = result.cost + prior.cost(result.theta.T.ravel())
+    diagonal = jnp.diagonal(prior.precision)
     rounding = jnp.sqrt(64 * jnp.finfo(dtype).eps * jax.lax.stop_gradient(diagonal))
     spread = orthonormalise(prior.precision, jnp.diag(rounding))[0]
     flat = jnp.sum(~kept(spread), dtype=dtype)
@@ -197,15 +201,18 @@ def from_fit(model: Model, result: Fit, prior: Prior, base: Baseline, noise: Any
         jnp.linalg.slogdet(result.factor)[1] - jnp.log(jnp.where(kept(spread), jnp.diagonal(spread), 1)).sum()
     )
     evidence = occam + flat * math.log(2 * math.pi) / 2
-    df, spare = jnp.array(jnp.inf, dtype), base.rows - flat
+    df = jnp.array(jnp.inf, dtype)
+    spare = base.rows - flat
     if not model.dispersed:
-        variance, evidence = jnp.array(jnp.nan, dtype), evidence - energy
+        variance = jnp.array(jnp.nan, dtype)
+        evidence = evidence - energy
     elif noise is not None:
         variance = jnp.asarray(noise, dtype)
         evidence -= energy / variance + spare * jnp.log(variance) / 2
     else:
         df = jnp.where(spare > 0, spare, jnp.nan)
-        variance, evidence = 2 * energy / df, evidence + gammaln(df / 2) - df * jnp.log(energy) / 2
+        variance = 2 * energy / df
+        evidence = evidence + gammaln(df / 2) - df * jnp.log(energy) / 2
     root = result.factor * (jnp.sqrt(variance) if model.dispersed else 1)
     status = first_status(
         (result.status != Status.OK.value, result.status),

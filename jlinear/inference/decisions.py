@@ -56,18 +56,23 @@ def decide(
     """
     probability = as_array("probability", probability, (1, 2))
     dtype = working_dtype(probability)
-    classes = 2 if probability.ndim == 1 else probability.shape[1]
+    if probability.ndim == 1:
+        classes = 2
+    else:
+        classes = probability.shape[1]
     loss = as_array("loss", 1 - jnp.eye(classes) if loss is None else loss, (2,))
     if loss.shape[0] != classes or loss.shape[1] < 2:
         raise ValueError(
             f"loss must have a row for each of the {classes} classes and a column for each of two or more "
             f"actions, but its shape is {loss.shape}"
         )
-    reject = None if reject is None else as_array("reject", reject, (0,))
+    if reject is not None:
+        reject = as_array("reject", reject, (0,))
     check_finite(probability=probability, loss=loss, reject=reject)
 
     p = jnp.asarray(probability, dtype)
-    p = jnp.stack([1 - p, p], axis=1) if p.ndim == 1 else p
+    if p.ndim == 1:
+        p = jnp.stack([1 - p, p], axis=1)
     valid = jnp.all(p >= 0, axis=1) & (abs(jnp.sum(p, axis=1) - 1) < 1e-5)
     if is_concrete(valid) and not valid.all():
         raise ValueError(
@@ -76,10 +81,12 @@ def decide(
         )
 
     risks = matmul(p, jnp.asarray(loss, dtype))
-    action, risk = risks.shape[1] - 1 - jnp.argmin(risks[:, ::-1], axis=1), jnp.min(risks, axis=1)
+    action = risks.shape[1] - 1 - jnp.argmin(risks[:, ::-1], axis=1)
+    risk = jnp.min(risks, axis=1)
     if reject is not None:
         reject = jnp.asarray(reject, dtype)
-        action, risk = jnp.where(reject < risk, REJECT, action), jnp.minimum(risk, reject)
+        action = jnp.where(reject < risk, REJECT, action)
+        risk = jnp.minimum(risk, reject)
     status = first_status((~jnp.isfinite(risk), Status.NON_FINITE), (~valid, Status.INVALID_INPUT))
     ok = status == int(Status.OK)
     return Decision(jnp.where(ok, action, REJECT), jnp.where(ok, risk, jnp.nan), status)

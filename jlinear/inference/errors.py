@@ -157,7 +157,10 @@ def _white(scores: Scores, kind: str) -> Sandwich:
 
 def _clustered(scores: Scores, errors: Errors, groups: Array) -> Sandwich:
     size = errors.size or 0
-    ways = [groups] if groups.ndim == 1 else [groups[:, 0], groups[:, 1]]
+    if groups.ndim == 1:
+        ways = [groups]
+    else:
+        ways = [groups[:, 0], groups[:, 1]]
     counts = jnp.array([jnp.sign(jax.ops.segment_sum(scores.weights, way, size)).sum() for way in ways])
     clusters = counts.min()
     others = jnp.where(clusters > 1, clusters - 1, jnp.nan)

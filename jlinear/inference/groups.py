@@ -36,7 +36,10 @@ def read_groups(groups: Any, rows: Rows) -> Numbers:
     if not isinstance(groups, jax.core.Tracer):
         groups = unmasked("groups", groups)
         # In a list of text, NumPy would spell NaN as a label.
-        groups = np.array(groups, object) if isinstance(groups, list | tuple) else np.asarray(groups)
+        if isinstance(groups, list | tuple):
+            groups = np.array(groups, object)
+        else:
+            groups = np.asarray(groups)
     if not groups.shape:
         raise ValueError("groups must be a column of labels, such as frame['firm'], and not its name")
     if groups.shape not in [(len(rows.y),), (len(rows.y), 1)]:

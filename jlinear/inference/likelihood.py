@@ -256,12 +256,15 @@ def conclude(
     blurred = jnp.finfo(rank.dtype).eps * jnp.abs(base.least_cost) > 1e-3 * jnp.maximum(deviance, 1)
     deviance, null, cost = (jnp.where(blurred, jnp.nan, part) for part in (deviance, null, result.cost))
     if model.dispersed:
-        sigma, parameters = jnp.sqrt(deviance / spare), rank + 1
+        sigma = jnp.sqrt(deviance / spare)
+        parameters = rank + 1
         if found is not None and found.clusters is not None:
             df = jnp.asarray(found.clusters - 1, df.dtype)
         log_likelihood = base.constant - base.rows * (jnp.log(deviance / base.rows) + 1) / 2 + 0 * spare
     else:
-        sigma, parameters, df = jnp.ones_like(df), rank, jnp.full_like(df, jnp.inf)
+        sigma = jnp.ones_like(df)
+        parameters = rank
+        df = jnp.full_like(df, jnp.inf)
         log_likelihood = base.constant - cost
     errors = _in_force(result, sigma, df, found)
     variances = jnp.sum(errors.root**2, axis=1)

@@ -117,7 +117,8 @@ def path(
     given = read_any_rows(X, y, weights, offset)
     model = read_model(model, [given], offset)
     plan = Plan(model, False, 100, True, None, tolerance=read_tolerance(tolerance))
-    prior = Prior(1.0) if prior is None else prior
+    if prior is None:
+        prior = Prior(1.0)
     dtype = working_dtype(*given)
     columns = given.X.shape[1]
     start = read_start(model, start, columns + bool(intercept), dtype)
@@ -210,7 +211,10 @@ def _fewest(model: Model, rows: Rows) -> Rows:
 
 @jit
 def _compressed(rows: Rows) -> Rows:
-    negative = False if rows.weights is None else (rows.weights < 0).any()
+    if rows.weights is None:
+        negative = False
+    else:
+        negative = (rows.weights < 0).any()
     rows = compress(rows)
     return rows._replace(weights=jnp.where(negative, -1, jnp.ones_like(rows.y)))
 
@@ -258,7 +262,10 @@ def _one(
     fit = _fit(model, fewest, prior.stronger(strength), start)
     loo = None
     if model.dispersed and not prior.has_corners:
-        w = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
+        if rows.weights is None:
+            w = jnp.ones_like(rows.y)
+        else:
+            w = rows.weights
         errors = rows.y - matmul(rows.X, fit.theta) - (0 if rows.offset is None else rows.offset)
         # Leaving a row out divides its residual by 1 − leverage.
         left = 1 - w * jnp.sum(matmul(rows.X, fit.factor) ** 2, axis=1)
@@ -274,13 +281,17 @@ def _best_strength(model: Model, rows: Rows, targets: Rows, prior: Prior, noise:
     """The `targets` are those of the given rows, for which fewer `rows` may stand."""
     # The evidence's constant does not move its maximum, and a model may have none.
     base = baseline(model, targets, False, deviance=False)
-    known, base = base.constant * 0, base._replace(constant=jnp.nan_to_num(base.constant))
+    known = base.constant * 0
+    base = base._replace(constant=jnp.nan_to_num(base.constant))
     rows, _ = _centred(rows, len(prior.mean) // model.outputs)
     fewest = _fewest(model, rows)
     diagonal = jnp.diagonal(prior.precision)
     # At about these strengths the prior weighs as much as a column's data.
     squares = jnp.tile(jnp.average(rows.X**2, 0, rows.weights), model.outputs)
-    weight = len(rows.y) if rows.weights is None else rows.weights.sum()
+    if rows.weights is None:
+        weight = len(rows.y)
+    else:
+        weight = rows.weights.sum()
     matched = weight * squares / jnp.where(diagonal > 0, diagonal, jnp.nan)
     matched = jnp.log(jnp.where(matched > 0, matched, jnp.nan))
     low = jnp.nan_to_num(jnp.nanmin(matched)) - _DECADES * math.log(10)

@@ -54,7 +54,8 @@ class Spread(NamedTuple):
     def __str__(self) -> str:
         lines = ["".join(f"{name:>13}" for name in ("theta", *self._fields[:4]))]
         for place in np.ndindex(self.mean.shape):
-            j, row = ", ".join(map(str, place)), [np.asarray(part)[place] for part in self[:4]]
+            j = ", ".join(map(str, place))
+            row = [np.asarray(part)[place] for part in self[:4]]
             lines.append(
                 f"{j:>13}" + "".join(f"{'undefined' if np.isnan(v) else f'{v:.6g}':>13}" for v in row)
             )
@@ -179,7 +180,8 @@ def bootstrap(
     """
     check_indexes(X=X, y=y, weights=weights, offset=options.get("offset"), groups=groups)
     given = read_rows(X, y, weights, options.pop("offset", None))
-    groups = None if groups is None else read_groups(groups, given)
+    if groups is not None:
+        groups = read_groups(groups, given)
     if isinstance(groups, np.ndarray) and groups.max() + 1 < _FEW_GROUPS:
         warn(
             f"there are only {groups.max() + 1} groups, and with under {_FEW_GROUPS} a bootstrap's spread "
@@ -246,7 +248,8 @@ def cross_validate(
         raise ValueError(f"folds is {folds}, but X has only {m} rows")
     task, rows, settings = _prepare(model, given, _without_fold, **options)
     fold = jnp.asarray(np.arange(m) * folds // m, jnp.int32)
-    fold = fold if key is None else jax.random.permutation(key, fold)
+    if key is not None:
+        fold = jax.random.permutation(key, fold)
     seeds = jnp.arange(folds, dtype=jnp.int32)
     fits = _run(task._replace(near=True), rows, settings, seeds, given, fold)
     costs, held = _costs(task.model, _only_fold, rows, seeds, fits.theta, fold)
@@ -268,7 +271,8 @@ def _prepare(
     check_model(model, "resampling")
     check_options(model, prior, firth)
     model = read_model(model, [given], given.offset)
-    dtype, (m, n) = working_dtype(*given), given.X.shape
+    dtype = working_dtype(*given)
+    m, n = given.X.shape
     rows = to_device(given._replace(weights=np.ones(m, dtype)) if given.weights is None else given, dtype, m)
     return (
         Task(model, draw, bool(firth), find_mesh(mesh, given.X)),
@@ -311,7 +315,8 @@ def _given(rows: Rows, columns: Any, _: None) -> tuple[Array, Array]:
 
 
 def _resampled(rows: Rows, seed: Array, groups: Array | None) -> tuple[Array, Array]:
-    m, w = len(rows.y), rows.weights
+    m = len(rows.y)
+    w = rows.weights
     # One 32-bit draw a row, where `randint` takes two. No row's chance is off by more than m / 2³² of itself.
     bits = jax.random.bits(jax.random.wrap_key_data(seed), (m,), jnp.uint32)
     if groups is None:
@@ -323,7 +328,8 @@ def _resampled(rows: Rows, seed: Array, groups: Array | None) -> tuple[Array, Ar
 
 def _shuffled(rows: Rows, seed: tuple[Array, Array], _: None) -> tuple[Array, Array]:
     # Rows without weight sort last and are put back in their places, so they take no part.
-    absent, index = rows.weights == 0, jnp.arange(len(rows.y))
+    absent = rows.weights == 0
+    index = jnp.arange(len(rows.y))
     noise = jax.random.bits(jax.random.wrap_key_data(seed[0]), (2, len(index)), jnp.uint32)
     mixed = jax.lax.sort((absent, *noise, index), num_keys=3)[-1]
     order = jnp.where(seed[1], index.at[jnp.argsort(absent)].set(mixed), index)

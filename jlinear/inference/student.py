@@ -21,7 +21,10 @@ def two_sided_tail(t: Array, df: Array) -> Array:
     """P(|T| > |t|)."""
     df = jax.lax.stop_gradient(jnp.asarray(df, t.dtype))
     # The beta function loses digits as df grows, and Hill's expansion gains them.
-    limit = 1e4 if t.dtype == jnp.float64 else 30
+    if t.dtype == jnp.float64:
+        limit = 1e4
+    else:
+        limit = 30
     # The clip keeps t² finite and above zero, and with it the derivatives.
     square = jnp.clip(abs(t), jnp.finfo(t.dtype).eps, jnp.finfo(t.dtype).max ** 0.49) ** 2
     exact = _beta_tail(square, jnp.minimum(df, limit))
@@ -86,7 +89,8 @@ def _invert_tail_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]
 def _beta_tail(square: Array, df: Array) -> Array:
     # Each form keeps its argument away from 1, where it would lose digits.
     near = square < 1
-    a, b = jnp.where(near, 0.5, df / 2), jnp.where(near, df / 2, 0.5)
+    a = jnp.where(near, 0.5, df / 2)
+    b = jnp.where(near, df / 2, 0.5)
     share = betainc(a, b, jnp.where(near, square, df) / (df + square))
     return jnp.where(near, 1 - share, share)
 

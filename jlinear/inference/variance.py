@@ -98,7 +98,8 @@ def _follows(noise: _Noise, rising: Array, either: Array, level: float, alike: b
 
     The level is shared among them, by Bonferroni's rule. `alike` says that the rows have one kurtosis.
     """
-    excess, units = noise.excess, noise.units
+    excess = noise.excess
+    units = noise.units
     size = jnp.abs(noise.expected)
     columns = jnp.hstack([rising, either])
     centred = columns - matmul(units * size, columns)[None] / jnp.sum(units * size)

@@ -26,9 +26,13 @@ def null(y: Numbers, w: Numbers) -> Numbers:
 
 def constant(y: Numbers, w: Numbers) -> Numbers:
     """Proportions bring R's binomial coefficients."""
-    xp, log_gamma, mixed = namespace(y, w), special(y, w).gammaln, y * (1 - y) > 0
+    xp = namespace(y, w)
+    log_gamma = special(y, w).gammaln
+    mixed = y * (1 - y) > 0
     if xp is not jnp:
-        y, w, mixed = y[mixed], w[mixed], mixed[mixed]
+        y = y[mixed]
+        w = w[mixed]
+        mixed = mixed[mixed]
     return xp.where(mixed, log_gamma(w + 1) - log_gamma(w * y + 1) - log_gamma(w * (1 - y) + 1), 0).sum()
 
 

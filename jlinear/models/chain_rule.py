@@ -43,8 +43,13 @@ def shielded(loss: OfRow, z: Array, y: Array, weights: Array) -> tuple[Array, Ar
 
 def margins(X: Array, theta: Array, offset: Array | None = None) -> Array:
     """z for each row."""
-    z = matmul(X, theta) if theta.ndim == 1 else matmul(theta.T, X.T)
-    return z if offset is None else z + offset
+    if theta.ndim == 1:
+        z = matmul(X, theta)
+    else:
+        z = matmul(theta.T, X.T)
+    if offset is None:
+        return z
+    return z + offset
 
 
 def gradient(X: Array, errors: Array) -> Array:
@@ -56,7 +61,10 @@ def hessian(X: Array, curvatures: Array, basis: Array | None = None, positive: b
     """H = Σ curvatureᵢ xᵢ xᵢᵀ, or Bᵀ H B. The basis goes into each row first, which keeps more digits."""
     n = X.shape[1]
     if curvatures.ndim == 1:
-        Q = X if basis is None else matmul(X, basis)
+        if basis is None:
+            Q = X
+        else:
+            Q = matmul(X, basis)
         if positive:  # One array then serves as both factors.
             root = _transposed(jnp.sqrt(curvatures)[:, None] * Q)
             return matmul(root, root.T)
@@ -72,7 +80,8 @@ def hessian(X: Array, curvatures: Array, basis: Array | None = None, positive: b
     if k > max(n, _FEW_OUTPUTS):  # One product serves all the pairs of outputs.
         blocks = matmul(curvatures.reshape(k * k, -1), jax.lax.collapse(X[:, :, None] * X[:, None], 1))
         return blocks.reshape(k, k, n, n).swapaxes(1, 2).reshape(k * n, k * n)
-    (left, right, pair), columns = pairs(k), _transposed(X)
+    left, right, pair = pairs(k)
+    columns = _transposed(X)
     blocks = jax.lax.map(lambda entry: matmul(columns * entry[None], X), curvatures[left, right])
     return blocks[pair].swapaxes(1, 2).reshape(k * n, k * n)
 

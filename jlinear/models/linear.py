@@ -85,6 +85,9 @@ def log_likelihood(
     sigma = jnp.asarray(as_array("sigma", sigma, (0,)), cost.dtype)
     if is_concrete(sigma) and not 0 < sigma < jnp.inf:
         raise ValueError(f"sigma must be finite and above 0, but it is {sigma}")
-    w = jnp.ones(np.shape(y), cost.dtype) if weights is None else jnp.asarray(weights, cost.dtype)
+    if weights is None:
+        w = jnp.ones(np.shape(y), cost.dtype)
+    else:
+        w = jnp.asarray(weights, cost.dtype)
     spread = sigma / jnp.sqrt(jnp.where(w > 0, w, 1))
     return -jnp.sum(jnp.log((2 * jnp.pi) ** 0.5 * spread), where=w > 0) - cost / sigma**2

@@ -136,7 +136,9 @@ class Model:
             object.__setattr__(self, "curvature", _OfZ(self.curvature))
 
     def __repr__(self) -> str:
-        return f"jlinear.{self.name}" if self.shipped else f"Model(name={self.name!r})"
+        if self.shipped:
+            return f"jlinear.{self.name}"
+        return f"Model(name={self.name!r})"
 
     def __reduce__(self) -> storing.Reduced:
         if self.shipped:
@@ -158,9 +160,12 @@ class Model:
 
     def hypothesis(self, theta: ArrayLike, X: ArrayLike) -> Float[Array, "m ..."]:
         """h(θᵀx) for each row of X, or for X itself if it is one row."""
-        (model, theta), X = self._for_theta(theta), as_matrix("X", X, (1, 2))
+        model, theta = self._for_theta(theta)
+        X = as_matrix("X", X, (1, 2))
         z = _margins(theta, X, working_dtype(theta, X))[1]
-        return model.h(z) if X.ndim == 1 else jax.vmap(model.h, -1)(z)
+        if X.ndim == 1:
+            return model.h(z)
+        return jax.vmap(model.h, -1)(z)
 
     def cost(
         self, theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
@@ -207,7 +212,8 @@ class Model:
         """The model, marked with what its functions compute now. Only then may it key compiled code."""
         if self.shipped:
             return self
-        z, y = np.zeros(self.width or ()), np.ones(())
+        z = np.zeros(self.width or ())
+        y = np.ones(())
 
         def everything(z: Array, y: Array) -> list[Array]:
             groups: list[tuple[list[Callable[..., Array] | None], tuple[Array, ...]]] = [
@@ -274,7 +280,9 @@ class Model:
 
     def shaped(self, flat: Numbers) -> Numbers:
         """θ, from the solvers' flat form on the last axis."""
-        return flat if self.width is None else flat.reshape(*flat.shape[:-1], self.width, -1).swapaxes(-1, -2)
+        if self.width is None:
+            return flat
+        return flat.reshape(*flat.shape[:-1], self.width, -1).swapaxes(-1, -2)
 
     def coupling(self) -> np.ndarray:
         """How a Gaussian prior's precision spreads over θ's columns."""
@@ -289,8 +297,11 @@ class Model:
     def _prepare(self, theta: Any, X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, Array]:
         """X, z, y and the weights, checked and in one float type."""
         check_indexes(X=X, y=y, weights=weights)
-        (model, theta), X, y = self._for_theta(theta), as_matrix("X", X), as_array("y", y, (1,))
-        weights = None if weights is None else as_array("weights", weights, (1,))
+        model, theta = self._for_theta(theta)
+        X = as_matrix("X", X)
+        y = as_array("y", y, (1,))
+        if weights is not None:
+            weights = as_array("weights", weights, (1,))
         check_rows(X, y=y, weights=weights)
         # Values are read only where they lie in one place, so that nothing sharded is gathered.
         if not isinstance(y, jax.Array) or (is_concrete(y) and len(y.devices()) == 1):
@@ -298,7 +309,8 @@ class Model:
             check_weights(weights)
         dtype = working_dtype(theta, X, y, weights)
         check_digits("X", X, dtype)
-        (X, z), y = _margins(theta, X, dtype), narrow("y", y, dtype)
+        X, z = _margins(theta, X, dtype)
+        y = narrow("y", y, dtype)
         if weights is None:
             return X, z, y, jnp.ones_like(y)
         return X, *shielded(self.loss, z, y, rounded(weights, dtype))

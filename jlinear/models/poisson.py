@@ -41,7 +41,8 @@ def is_count(y: Numbers) -> Numbers:
 
 
 def constant(y: Numbers, w: Numbers) -> Numbers:
-    xp, functions = namespace(y, w), special(y, w)
+    xp = namespace(y, w)
+    functions = special(y, w)
     exposure = xp.where(is_count(y).all() | (w == 0), 1, w)
     return (w * (y * xp.log(exposure) - functions.gammaln(exposure * y + 1) / exposure)).sum()
 

@@ -140,7 +140,10 @@ class Prior(NamedTuple):
         """The prior and θ in one float type. Whole numbers for θ must not round the prior."""
         given = as_array("theta", theta, (1,))
         floating = isinstance(given, jax.Array) and given.dtype in (np.float32, np.float64)
-        dtype = given.dtype if floating else working_dtype(given)
+        if floating:
+            dtype = given.dtype
+        else:
+            dtype = working_dtype(given)
         return self._broadcast(len(given), dtype), jnp.asarray(given, dtype)
 
     def _shaped(self, n: int) -> "Prior":
@@ -231,7 +234,8 @@ def _expand(given: Prior, n: int, dtype: np.dtype, intercept: bool, whole: bool)
 
 def _is_semi_definite(matrix: Array) -> Array:
     """Symmetric with no negative eigenvalue, up to rounding, whatever the units of the coefficients."""
-    info, size = jnp.finfo(matrix.dtype), jnp.sqrt(jnp.abs(jnp.diagonal(matrix)))
+    info = jnp.finfo(matrix.dtype)
+    size = jnp.sqrt(jnp.abs(jnp.diagonal(matrix)))
     unit = matrix / jnp.maximum(jnp.outer(size, size), info.tiny)
     symmetric = (jnp.abs(unit - unit.T) <= float(info.eps) ** 0.4).all()
     return symmetric & (jnp.linalg.eigvalsh(unit)[0] >= -16 * len(matrix) * float(info.eps))

@@ -21,7 +21,8 @@ from .binomial import BINOMIAL
 from .model import Model, document
 
 # Below this z, the continued fraction has every digit, and above it the plain formulas lose few.
-_TAIL, _TERMS = -7.0, 18
+_TAIL = -7.0
+_TERMS = 18
 
 
 def h(z: Array) -> Array:
@@ -36,7 +37,9 @@ def _log_density(z: Array) -> Array:
 def _excess(z: Array) -> Array:
     """φ / Φ + z in the tail, by Laplace's continued fraction, which subtracts nothing."""
     x = -jnp.minimum(z, _TAIL)
-    top, bottom, step = jnp.zeros_like(x), jnp.ones_like(x), 1 / x**2
+    top = jnp.zeros_like(x)
+    bottom = jnp.ones_like(x)
+    step = 1 / x**2
     for k in range(_TERMS, 0, -1):
         top, bottom = k * bottom, bottom + step * top
     return top / bottom / x

@@ -42,7 +42,8 @@ def h(z: Array) -> Array:
 
 def loss(z: Array, y: Array) -> Array:
     """Logistic regression's loss, for the row's class against all the others."""
-    scores, own = _scores(z), _is_class(z, y)
+    scores = _scores(z)
+    own = _is_class(z, y)
     value = -log_h(scores.sum(where=own) - jax.nn.logsumexp(scores, where=~own))
     return jnp.where(own.any(), value, jnp.nan)
 
@@ -63,7 +64,10 @@ def harm(move: Array, y: Array) -> Array:
 
 
 def null(y: Numbers, w: Numbers) -> Numbers:
-    size = "minlength" if namespace(y, w) is np else "length"
+    if namespace(y, w) is np:
+        size = "minlength"
+    else:
+        size = "length"
     counts = namespace(y, w).bincount(y.astype(np.int32), w, **{size: _MOST_CLASSES}).astype(w.dtype)
     return w.sum() * special(counts).entr(counts / w.sum()).sum()
 

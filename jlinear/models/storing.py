@@ -26,7 +26,9 @@ class _Call:
 def by_name(name: str, width: int | None) -> Reduced:
     """A model that ships."""
     plain = pkgutil.resolve_name, (f"jlinear:{name}",)
-    return plain if width is None else (functools.partial(dataclasses.replace, width=width), (_Call(plain),))
+    if width is None:
+        return plain
+    return (functools.partial(dataclasses.replace, width=width), (_Call(plain),))
 
 
 def by_call(function: Reduced, *arguments: Any) -> Reduced:

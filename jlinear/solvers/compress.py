@@ -19,7 +19,8 @@ def compress(rows: Rows) -> Rows:
     """At most one more row than there are columns, with the same J_l at every θ."""
     xp = namespace(rows)
     both = xp.column_stack([rows.X, rows.y if rows.offset is None else rows.y - rows.offset])
-    both = both if rows.weights is None else xp.sqrt(rows.weights)[:, None] * both
+    if rows.weights is not None:
+        both = xp.sqrt(rows.weights)[:, None] * both
     R = xp.linalg.qr(both, mode="r")
     return Rows(R[:, :-1], R[:, -1])
 

@@ -43,15 +43,23 @@ class Factor(NamedTuple):
 
 def factorise(problem: Problem, point: Array | None, basis: Array, opening: Numbers = None) -> Factor:
     """Factor the Hessian of cost plus prior, from `Problem.expand`. `basis` is an earlier factor, or I."""
-    limit = 1e3 * problem.eps if problem.small else problem.eps**0.4
+    if problem.small:
+        limit = 1e3 * problem.eps
+    else:
+        limit = problem.eps**0.4
     # Multiplying by a basis doubles the work of a pass, so a large problem first tries without.
-    plain = None if problem.small else problem.expand(point, None, opening)
+    plain = None
+    if not problem.small:
+        plain = problem.expand(point, None, opening)
 
     def improve(factor: Factor) -> Factor:
         def read() -> Expansion:
             return problem.expand(point, factor.basis, opening)
 
-        sums = read() if plain is None else when(factor.passes > 0, read, plain, "read_again")
+        if plain is None:
+            sums = read()
+        else:
+            sums = when(factor.passes > 0, read, plain, "read_again")
         return _improve(factor, sums, problem.frame, problem.prior, limit)
 
     return while_loop(lambda factor: factor.going, improve, _begin(basis, problem.small))
@@ -75,7 +83,8 @@ def true_basis(problem: Problem, point: Array, basis: Array, concave: Array) -> 
 def _bend(model: Model, basis: Array, hessian: Array, prior: Prior) -> tuple[Array, Array]:
     hessian += prior.hessian_in(basis)
     change, doubt = orthonormalise(hessian)
-    definite, other = (kept(change) == kept(basis)).all() & (doubt < 1e-3), basis
+    definite = (kept(change) == kept(basis)).all() & (doubt < 1e-3)
+    other = basis
     if model.outputs > 1:  # Gershgorin's stand-in is too cautious where z's entries differ in their units.
         values, vectors = jnp.linalg.eigh(hessian)
         sizes = jnp.maximum(jnp.abs(values), jnp.finfo(values.dtype).eps ** 0.5)
@@ -146,11 +155,13 @@ def _by_panels(vectors: Array, gram: Array) -> tuple[Array, Array]:
 
 def _by_cholesky(gram: Array, noise: Array) -> tuple[Array, Array]:
     """The same from two library calls, unless a column is in doubt. A GPU launches kernels for each step."""
-    unit, eps = jax.lax.rsqrt(small.diagonal(gram)), jnp.finfo(gram.dtype).eps
+    unit = jax.lax.rsqrt(small.diagonal(gram))
+    eps = jnp.finfo(gram.dtype).eps
     lower = jax.lax.linalg.cholesky(unit[:, None] * gram * unit[None], symmetrize_input=False)
     eye = jnp.eye(len(gram), dtype=gram.dtype)
     inverse = jax.lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True)
-    basis, lengths = unit[:, None] * inverse.T, jnp.sum(inverse**2, axis=1)
+    basis = unit[:, None] * inverse.T
+    lengths = jnp.sum(inverse**2, axis=1)
     trusted = jnp.maximum(32 * eps * lengths, jnp.sum(matmul(noise, basis) ** 2, axis=0)) < 0.5
     found = basis, eps * (1 + jnp.sum(lengths - 1))
     return when(~trusted.all(), lambda: orthonormalise(gram, noise), found, "dependent")
@@ -192,7 +203,8 @@ def _inverse_root(squares: Array, cleared: Array) -> Array:
 @jit(static_argnums=1)
 def _begin(basis: Array, reuse: bool) -> Factor:
     zero = jnp.zeros((), basis.dtype)
-    basis = basis if reuse else jnp.diag(kept(basis).astype(basis.dtype))
+    if not reuse:
+        basis = jnp.diag(kept(basis).astype(basis.dtype))
     return Factor(
         basis, zero, jnp.zeros_like(basis[0]), jnp.array(False), zero, jnp.int32(0), jnp.array(True)
     )

@@ -42,7 +42,8 @@ def firth(problem: Problem, max_steps: int, start: Array | None, path: Array | N
 def _augmented(rows: Rows, model: Model, frame: Frame, point: Array, basis: Array) -> Totals:
     assert model.firth is not None
     Z, y, w, offset = frame.enter(rows)
-    z, Q = chain_rule.margins(Z, point, offset), matmul(Z, basis)
+    z = chain_rule.margins(Z, point, offset)
+    Q = matmul(Z, basis)
     leverage = weigh(model.curvature, z, y, w) * jnp.sum(Q**2, axis=1)
     gradient = chain_rule.gradient(Q, weigh(model.error, z, y, w) + leverage * model.firth(z))
     return Totals((gradient, chain_rule.hessian(Q, weigh(model.curvature, z, y, w + leverage))))

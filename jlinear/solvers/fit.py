@@ -91,7 +91,8 @@ def fit(
         [1. 2.] OK: the fit succeeded
     """
     inputs.check_model(model)
-    kinked, mesh = model.shape == "kinked", find_mesh(mesh, X)
+    kinked = model.shape == "kinked"
+    mesh = find_mesh(mesh, X)
     if max_steps is None:
         max_steps = _MAX_STEPS.get(model.shape, 100)
     check_count("max_steps", max_steps)
@@ -193,18 +194,24 @@ def _settings(
 
 
 def _in_memory(plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool) -> tuple[Fit, Array | None]:
-    dtype, (m, n), mesh = working_dtype(*rows), rows.X.shape, plan.mesh
+    dtype = working_dtype(*rows)
+    m, n = rows.X.shape
+    mesh = plan.mesh
     settings = _settings(plan, prior, start, n, intercept, dtype)
     concrete = is_concrete(rows, settings)
     on_host = mesh is None and all(isinstance(a, np.ndarray) for a in jax.tree.leaves(rows))
-    count = blocks.padded_count(m, n) if on_host else m
+    if on_host:
+        count = blocks.padded_count(m, n)
+    else:
+        count = m
     if rows.weights is None and (count > m or mesh is not None):
         rows = rows._replace(weights=np.ones(m, dtype))
     if concrete and mesh is None and (X := blocks.in_place(rows.X, dtype)):
         rows = inputs.to_device(rows._replace(X=None), dtype, m)._replace(X=X)
     else:
         rows = inputs.to_device(rows, dtype, count)
-    rows = rows if mesh is None else shard(rows, mesh)
+    if mesh is not None:
+        rows = shard(rows, mesh)
     # Python steers the steps, unless they would wait for it, as on a GPU or on few rows.
     if concrete and not is_small((rows, settings)) and platforms.current(rows.y, rows.X).name != "gpu":
         return optimise(plan, Table(rows, len(rows.X), mesh), *settings)
@@ -231,7 +238,8 @@ def _perceptron(
     key: Array | None,
     record_path: bool,
 ) -> tuple[Fit, Array | None]:
-    dtype, n = working_dtype(*given), given.X.shape[1] + bool(intercept)
+    dtype = working_dtype(*given)
+    n = given.X.shape[1] + bool(intercept)
     if record_path:
         _check_path(epochs, n)
     start = inputs.read_start(model, np.zeros(n) if start is None else start, n, dtype)

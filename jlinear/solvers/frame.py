@@ -39,7 +39,8 @@ class Frame(NamedTuple):
 
     def enter(self, rows: Rows) -> Rows:
         """Rows with Z for X. Those without weight are cleared, so they cannot overflow, but keep any NaN."""
-        used, X = rows.weights > 0, with_intercept(rows.X, len(self.scale))
+        used = rows.weights > 0
+        X = with_intercept(rows.X, len(self.scale))
         Z = jnp.where(used[:, None], (X - self.centre[None]) * self.scale[None], 0 * X)
         y, offset = jax.tree.map(lambda a: jnp.where(used, a, 0 * a), (rows.y, rows.offset))
         return Rows(Z, y, rows.weights, offset)
@@ -83,13 +84,18 @@ def survey(source: Source, model: Model, prior: Prior) -> tuple[Frame, Prior, Ar
 def unit_of(model: Model, largest_target: Array) -> Array:
     """The size of an ordinary z. That is y's size, or 1 behind a link. If in doubt, the lesser is safe."""
     unit = jnp.where(largest_target > 0, largest_target, 1)
-    return unit if model.dispersed else jnp.minimum(unit, 1)
+    if model.dispersed:
+        return unit
+    return jnp.minimum(unit, 1)
 
 
 def _extent(rows: Rows, model: Model) -> Totals:
     X, y, weights, offset = rows
     used = weights > 0
-    target = y if offset is None else y - offset
+    if offset is None:
+        target = y
+    else:
+        target = y - offset
     faulty = (weights < 0) | (used & ~model.valid(y))
     sums, (largest_target,) = reduce_rows(
         sums=(weights, faulty.astype(y.dtype), 0 * target), peaks=(jnp.where(used, jnp.abs(target), 0),)
@@ -123,7 +129,8 @@ def _choose(extent: Totals, model: Model, prior: Prior) -> tuple[Frame, Prior, A
     anchor = columns == first_free
     anchored = first_free < len(free)
     # Subtracting a number within a factor of two is exact, and any other column is near enough to zero.
-    near, far = jnp.where(low > 0, low, high), jnp.where(low > 0, high, low)
+    near = jnp.where(low > 0, low, high)
+    far = jnp.where(low > 0, high, low)
     remote = ((low > 0) | (high < 0)) & (jnp.abs(far) / 2 <= jnp.abs(near))
     centre = jnp.where(remote & anchored & ~anchor, near, 0)
 

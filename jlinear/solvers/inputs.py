@@ -119,7 +119,9 @@ def read_prior(model: Model, prior: Any, columns: int, intercept: bool, dtype: n
         n = (columns + bool(intercept)) * model.outputs
         return Prior(np.zeros((n, n), dtype), np.zeros(n, dtype))
     prior = (Prior() if prior is None else prior).expand(columns, dtype, bool(intercept))
-    return prior if model.width is None else _for_each_output(model, prior)
+    if model.width is None:
+        return prior
+    return _for_each_output(model, prior)
 
 
 @jit
@@ -132,7 +134,11 @@ def read_start(model: Model, start: Any, n: int, dtype: np.dtype) -> Any:
     """The first θ, or None."""
     if start is None:
         return None
-    start, shape = as_array("start", start, (1, 2)), (n,) if model.width is None else (n, model.width)
+    start = as_array("start", start, (1, 2))
+    if model.width is None:
+        shape = (n,)
+    else:
+        shape = (n, model.width)
     if start.shape != shape:
         raise ValueError(f"start has shape {start.shape}, but theta has {shape}, any intercept included")
     check_finite(start=start)

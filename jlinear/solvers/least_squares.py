@@ -47,7 +47,10 @@ def least_squares(problem: Problem, max_steps: int, start: Array | None, path: A
 
     def refine(twice: bool) -> _Refinement:
         def correct(state: _Refinement) -> _Refinement:
-            slope = _exact_slope if twice else _slope
+            if twice:
+                slope = _exact_slope
+            else:
+                slope = _slope
             gradient, cost = problem.source.total(slope, problem.frame, state.point).sums
             return _correct(state, gradient, cost, factor, problem.prior, problem.frame.unit, max_steps)
 
@@ -104,7 +107,10 @@ def _correct(
     point = twofold.add(state.point.high, state.point.low + step)
     size = jnp.abs(step).max()
     # Each correction leaves `doubt` of itself undone. Twice the precision is worth waiting to see it so.
-    left = size if twice else size * factor.doubt
+    if twice:
+        left = size
+    else:
+        left = size * factor.doubt
     small = left <= jnp.finfo(step.dtype).eps * jnp.maximum(jnp.abs(point.high).max(), unit)
     settled = small | (size > state.size / 2)
     going = ~settled & jnp.isfinite(step.sum()) & (state.steps + 1 < max_steps)

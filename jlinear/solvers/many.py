@@ -79,7 +79,9 @@ def fit_replicates(task: Task, rows: Rows, settings: Shared, seeds: Any, groups:
     frame, scaled, status = survey(Table(rows, len(rows.X)), task.model, prior)
     problem = Problem(Table(rows, len(rows.X)), task.model, frame, scaled)
     point, factor = first_step(problem)
-    given = None if start is None else frame.point(start)
+    given = None
+    if start is not None:
+        given = frame.point(start)
     if task.near and (task.model.guess is None or start is not None):  # Plain steps could go anywhere.
         point = smooth(problem, 100, given, None).point
     design = _whiten(task.model, rows, frame, scaled, factor.basis, point if task.near else given, status)
@@ -107,7 +109,9 @@ def _in_batches(function: Callable, items: Any, size: int) -> Any:
 
 def _over_mesh(function: Callable, mesh: AnyMesh | None, items: Any, shared: Any) -> Any:
     """`function(items, shared)`, with the items split over the mesh if there is one."""
-    return function(items, shared) if mesh is None else map_shards(function, mesh, items, shared)
+    if mesh is None:
+        return function(items, shared)
+    return map_shards(function, mesh, items, shared)
 
 
 @jit
@@ -123,11 +127,10 @@ def _whiten(
     # A column that is aliased in all the rows gets a curvature of its own, which holds it at zero.
     aliased = jnp.diag((~kept(basis)).astype(Q.dtype))
     precision = matmul(basis.T, matmul(prior.precision, basis)) + aliased
-    start = (
-        0 * prior.mean
-        if point is None
-        else solve_triangular(basis + aliased, jnp.where(kept(basis), point, 0))
-    )
+    if point is None:
+        start = 0 * prior.mean
+    else:
+        start = solve_triangular(basis + aliased, jnp.where(kept(basis), point, 0))
     cost = weigh(model.loss, chain_rule.margins(Q, start, rows.offset), rows.y, rows.weights).sum()
     pull = matmul(prior.gaussian_gradient(0 * prior.mean), basis)
     status = first_status((status != Status.OK.value, _DOUBTFUL), (~kept(basis).all(), Status.RANK_DEFICIENT))
@@ -172,7 +175,9 @@ def _plain(task: Task, rows: Rows, design: _Design, seeds: Any, groups: Any) -> 
 
 def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, start: Array) -> Any:
     """Undamped steps for a batch, which is the first axis of y and w."""
-    n, count, eps = len(start), len(y), float(jnp.finfo(start.dtype).eps)
+    n = len(start)
+    count = len(y)
+    eps = float(jnp.finfo(start.dtype).eps)
     left, right, pair = chain_rule.pairs(n)
 
     def block_rows(platform: platforms.Platform) -> int:
@@ -181,15 +186,18 @@ def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, star
         )
 
     def sums(point: Array, block: Rows) -> Totals:
-        Q, (y, w) = block.X, block.y
-        z, w = matmul(point, Q.T) + (0 if offset is None else block.offset), w * block.weights
+        Q = block.X
+        y, w = block.y
+        z = matmul(point, Q.T) + (0 if offset is None else block.offset)
+        w = w * block.weights
         products = Q[:, left] * Q[:, right]  # Under `vmap` these are shared, and make one matrix product.
         return Totals(
             (matmul(weigh(model.error, z, y, w), Q), matmul(weigh(model.curvature, z, y, w), products))
         )
 
     def one(y: Array, w: Array) -> tuple[Array, Array, Array]:
-        valid, unit = jnp.all((w == 0) | (model.valid(y) & (w > 0))), unit_of(model, jnp.abs(y).max())
+        valid = jnp.all((w == 0) | (model.valid(y) & (w > 0)))
+        unit = unit_of(model, jnp.abs(y).max())
 
         def propose(point: Array, _: None) -> Proposal:
             add_up = functools.partial(
@@ -232,10 +240,13 @@ def _careful(
 
         def one(item: Any) -> Any:
             seed, known = item
-            return refit(seed) if known is None else when(known[1] == _DOUBTFUL, lambda: refit(seed), known)
+            if known is None:
+                return refit(seed)
+            return when(known[1] == _DOUBTFUL, lambda: refit(seed), known)
 
         # A GPU takes many at once, each with its own copy of the rows. A CPU gains nothing by that.
-        count, entries = len(jax.tree.leaves(items)[0]), 4 * rows.X.size * task.model.outputs**2
+        count = len(jax.tree.leaves(items)[0])
+        entries = 4 * rows.X.size * task.model.outputs**2
         return platforms.by_platform(
             lambda p: 1 if p.width == 1 or plain is not None else max(1, min(p.room // entries, count)),
             lambda size: _in_batches(one, items, size),

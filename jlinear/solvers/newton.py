@@ -19,7 +19,8 @@ from .._core.status import Status, first_status
 
 _ARMIJO = 1e-4  # the share of its promised fall that a step must deliver
 # Ordinary fits have converged by this step, so only the others pay for the test of separation.
-_SUSPECT_AFTER, _SUSPECT_REACH = 11, 0.01
+_SUSPECT_AFTER = 11
+_SUSPECT_REACH = 0.01
 
 Memory = Any  # a pytree that a method carries from step to step, such as the Hessian's factor
 

@@ -50,7 +50,10 @@ def online(
 
 @jit(static_argnums=3)
 def _begin(model: Model, rows: Rows, start: Array, rule: str) -> _Run:
-    weights = jnp.ones(1, start.dtype) if rows.weights is None else rows.weights
+    if rows.weights is None:
+        weights = jnp.ones(1, start.dtype)
+    else:
+        weights = rows.weights
     status = first_status(
         (~jnp.isfinite(rows.y).all() | ~jnp.isfinite(weights).all(), Status.NON_FINITE),
         (~model.allows(rows.y).all() | (weights < 0).any() | ~weights.any(), Status.INVALID_INPUT),
@@ -155,7 +158,10 @@ def _epoch(model: Model, rows: Rows, run: _Run, rule: str, key: Array | None) ->
     order = None
     if key is not None:
         order = jax.random.permutation(jax.random.fold_in(key, run.epochs), len(rows.y))
-    one_pass = _sparse_pass if isinstance(rows.X, SparseRows) else _dense_pass
+    if isinstance(rows.X, SparseRows):
+        one_pass = _sparse_pass
+    else:
+        one_pass = _dense_pass
     new, z = one_pass(model, rows, run, rule, order)
     if rule == "pocket":
         score = jnp.abs(jax.vmap(_mistake, (None, 0, 0))(model, z, rows._replace(X=None))).sum()

@@ -154,14 +154,21 @@ def _optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> 
     elif prior.has_corners:
         solver = lasso
     else:
-        solver = least_squares if plan.model.shape == "quadratic" else smooth
-    problem, point = Problem(source, plan.model, frame, scaled), None if start is None else frame.point(start)
+        if plan.model.shape == "quadratic":
+            solver = least_squares
+        else:
+            solver = smooth
+    problem = Problem(source, plan.model, frame, scaled)
+    point = None
+    if start is not None:
+        point = frame.point(start)
     path = None
     if plan.record_path:
         path = jnp.tile(0 * scaled.mean if point is None else point, (plan.max_steps + 1, 1))
     solution = solver(problem, plan.max_steps, point, path)
     result, path = _report(plan.model, solution, frame, scaled, status)
-    result = result if plan.curvature else result._replace(factor=None, cost=None)
+    if not plan.curvature:
+        result = result._replace(factor=None, cost=None)
     return _Optimum(result, path, frame, solution.point, solution.memory)
 
 
@@ -183,9 +190,12 @@ def _report(
         (aliased.any(), Status.RANK_DEFICIENT),
     )
     failed = (input_status != Status.OK.value) | (status == Status.NON_FINITE.value)
-    theta, T = jnp.where(failed, jnp.nan, theta), frame.matrix(model.outputs)
+    theta = jnp.where(failed, jnp.nan, theta)
+    T = frame.matrix(model.outputs)
     theta, aliased, separating = map(model.shaped, (theta, aliased, matmul(T, solution.direction)))
-    path = None if solution.path is None else model.shaped(matmul(solution.path, T.T))
+    path = None
+    if solution.path is not None:
+        path = model.shaped(matmul(solution.path, T.T))
     factor = matmul(T, solution.memory)
     return Fit(theta, status, solution.steps, solution.cost, aliased, separating, factor), path
 
@@ -202,7 +212,10 @@ def _implicit_jvp(plan: Plan, primals: tuple, tangents: tuple) -> tuple[_Optimum
     if plan.record_path:
         raise NotImplementedError("only the optimum has derivatives, and its path has none; drop record_path")
     outputs = result, _, frame, point, basis = _implicit(plan, *primals)
-    model, data, tangents = plan.model, primals[:2], tangents[:2]  # The optimum does not move with the start.
+    # The optimum does not move with the start.
+    model = plan.model
+    data = primals[:2]
+    tangents = tangents[:2]
     frame, fixed = jax.lax.stop_gradient((frame, basis))
     T = frame.matrix(model.outputs)
 
@@ -232,7 +245,8 @@ def _implicit_jvp(plan: Plan, primals: tuple, tangents: tuple) -> tuple[_Optimum
     change *= jnp.where(is_usable(result.status), 1, plan.no_minimum)
 
     zeros = jax.tree.map(lambda leaf: jax.custom_derivatives.zero_from_primal(leaf), outputs)
-    moved, basis_change = zeros.fit._replace(theta=model.shaped(matmul(T, change))), zeros.basis
+    moved = zeros.fit._replace(theta=model.shaped(matmul(T, change)))
+    basis_change = zeros.basis
     if plan.curvature:
 
         def curved(point: Array, rows: Rows, prior: Prior) -> tuple[Array, Array]:

@@ -114,10 +114,12 @@ def _expansion(
     table = jnp.concatenate([errors, own, weigh(model.loss, about, y, w)[None], concave[None]])
     gradient = matmul(table, Z)[:k].ravel()
     if basis is None:
-        totals, squares = table.sum(axis=1), small.diagonal(hessian)
+        totals = table.sum(axis=1)
+        squares = small.diagonal(hessian)
     else:
         sums = matmul(table, chain_rule.with_intercept(Z**2, Z.shape[1] + 1))
-        totals, squares = sums[:, 0], sums[k:-2, 1:].ravel()
+        totals = sums[:, 0]
+        squares = sums[k:-2, 1:].ravel()
     return Totals(Expansion(totals[-2], gradient, hessian, squares, totals[k:-2].sum(), totals[-1]))
 
 

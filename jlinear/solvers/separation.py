@@ -19,7 +19,9 @@ from .frame import Frame
 from .problem import Problem
 
 # What a direction does to a row's loss. The worst over the rows is its verdict.
-_NOTHING, _HELPS, _HARMS = 0, 1, 2
+_NOTHING = 0
+_HELPS = 1
+_HARMS = 2
 
 
 def separating(problem: Problem, point: Array, step: Array) -> Array:
@@ -69,7 +71,8 @@ def verdict(model: Model, z: Array, targets: Rows, move: Array, terms: Array) ->
 
 def _probe(model: Model, z: Array, y: Array, way: Array) -> Array:
     """How one row's loss changes at ever longer distances, with rounding taken for no change."""
-    info, here = jnp.finfo(z.dtype), model.loss(z, y)
+    info = jnp.finfo(z.dtype)
+    here = model.loss(z, y)
     lengths = (1 + jnp.abs(z).max()) * jnp.array([0.1, 3, 1e2, 1e5, float(info.max) ** 0.4], z.dtype)
     changes = jax.vmap(lambda length: model.loss(z + length * way, y) - here)(lengths)
     rounding = 64 * info.eps * jnp.abs(here)

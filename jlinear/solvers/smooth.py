@@ -150,7 +150,8 @@ def _foresee(
     proposal: Proposal, point: Array, gearing: Array, prior: Prior, unit: Array, tolerance: float
 ) -> tuple[Array, Attempt]:
     """Whether a step needs a pass over the rows, and what the parabola says of one too short for that."""
-    reach, change = gearing * jnp.sqrt(proposal.decrement), -proposal.decrement / 2
+    reach = gearing * jnp.sqrt(proposal.decrement)
+    change = -proposal.decrement / 2
     bound = 2 * jnp.abs(proposal.step).sum() / unit  # for rows unlike the sample's: no entry of Z exceeds 2
     short = (reach <= tolerance) & (bound <= 100 * tolerance)
     return ~short, Attempt(change, proposal.cost + change - prior.change(point, proposal.step), reach)
@@ -166,7 +167,10 @@ def _propose(
     model: Model, point: Array, last: _Memory, factor: Factor, verdict: Array, prior: Prior
 ) -> Proposal:
     # A likelihood loses all its curvature in a direction only when it is certain of each row that moves.
-    flat = Status.INDEFINITE if model.harm is None else Status.SEPARATED
+    if model.harm is None:
+        flat = Status.INDEFINITE
+    else:
+        flat = Status.SEPARATED
     status = first_status(((kept(last.basis) & ~kept(factor.basis)).any(), flat))
     step, decrement = _step(point, factor.gradient, factor.basis, prior)
     memory = _Memory(factor.basis, jnp.array(False))

@@ -34,8 +34,12 @@ def suits(X: Matrix) -> bool:
 @jit(static_argnums=1)
 def narrowed(rows: Rows, intercept: bool) -> tuple[Rows, Array]:
     """The rows with only the columns that can matter, padded with zeros, and their places in θ."""
-    X, (m, n) = jax.lax.stop_gradient(rows.X), rows.X.shape
-    used = jnp.ones(m, bool) if rows.weights is None else rows.weights > 0
+    X = jax.lax.stop_gradient(rows.X)
+    m, n = rows.X.shape
+    if rows.weights is None:
+        used = jnp.ones(m, bool)
+    else:
+        used = rows.weights > 0
     # Beside an intercept a column's origin does not matter, and moving it keeps its digits.
     X = jnp.where(used[:, None], X - X[jnp.argmax(used)][None] if intercept else X, 0)
     size = jnp.abs(X).max(axis=0, keepdims=True)
@@ -43,7 +47,8 @@ def narrowed(rows: Rows, intercept: bool) -> tuple[Rows, Array]:
 
     # The solver has the last word on what is rounding. So it gets the columns that are barely independent,
     # and also those that are plainly so, in case it gives up some of the former.
-    most, least = used.sum(dtype=jnp.int32) - int(intercept), jnp.finfo(X.dtype).eps ** np.array([1.5, 0.5])
+    most = used.sum(dtype=jnp.int32) - int(intercept)
+    least = jnp.finfo(X.dtype).eps ** np.array([1.5, 0.5])
     both = jax.lax.map(lambda least: _independent(panels, most, least), (m * least).astype(X.dtype))
     columns = jnp.unique(jnp.minimum(both, n), size=2 * m, fill_value=n)
     # NaN in a column that is left out must still reach the solver.
@@ -96,6 +101,8 @@ def widened(fit: Fit, places: Array, n: int, thin: bool) -> Fit:
 
     theta = spread(fit.theta, 0) + 0 * fit.theta[0]  # type: ignore[operator]
     status = jnp.where(fit.status == Status.OK.value, Status.RANK_DEFICIENT.value, fit.status)
-    aliased, separating, factor = spread(fit.aliased, True), spread(fit.separating, 0), spread(fit.factor, 0)
+    aliased = spread(fit.aliased, True)
+    separating = spread(fit.separating, 0)
+    factor = spread(fit.factor, 0)
     factor = factor if thin or factor is None else spread(factor.T, 0).T  # type: ignore[union-attr]
     return fit._replace(theta=theta, status=status, aliased=aliased, separating=separating, factor=factor)

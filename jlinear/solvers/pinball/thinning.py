@@ -69,7 +69,10 @@ def _whole(rows: Rows) -> Rows:
     X = rows.X
     if isinstance(X, InPlace):
         X = X.block(0, len(X), 1)
-    weights = jnp.ones_like(rows.y) if rows.weights is None else rows.weights
+    if rows.weights is None:
+        weights = jnp.ones_like(rows.y)
+    else:
+        weights = rows.weights
     return Rows(X, targets(rows), weights)
 
 

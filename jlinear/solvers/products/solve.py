@@ -87,7 +87,10 @@ _compiled_fit = jit(_fit, static_argnums=(0, 1))
 def _from(plan: Plan, task: Task, start: Numbers) -> tuple[Numbers, tuple[Fit, Array | None]]:
     """The best point from one start, with its fit and path in terms of θ."""
     xp = namespace(task)
-    solve = _optimum if xp is np else _implicit
+    if xp is np:
+        solve = _optimum
+    else:
+        solve = _implicit
     found, path = solve(plan, task, start)
     point = found.theta
 

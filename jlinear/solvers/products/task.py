@@ -93,7 +93,8 @@ class Task(NamedTuple):
 
 @jit
 def _derivatives(model: Model, z: Array, targets: Rows) -> Derivatives:
-    y, w = targets.y, targets.weights
+    y = targets.y
+    w = targets.weights
     errors = weigh(model.error, z, y, w)
     given = _own_curvatures(model, z, y, w)
     # A row on a straight part of its loss keeps a trace of curvature, so that the step stays finite.
