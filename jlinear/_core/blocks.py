@@ -60,12 +60,12 @@ class Source(Protocol):
     def total(self, measure: Callable[..., Totals], *args: PyTree) -> Totals:
         """`measure(block, *args)` over all the rows. It is compiled once for each function object."""
 
-    def sample(self, stride: int) -> "Table":
+    def sample(self, stride: int) -> "ArraySource":
         """Every `stride`-th row, weighted to stand for the rest."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class ArraySource:
     """Rows in memory, on one device or already sharded over `mesh`."""
 
     rows: Rows
@@ -82,8 +82,8 @@ class Table:
 
         return _combine(list(in_threads(total_of_part, range(parts))))
 
-    def sample(self, stride: int) -> "Table":
-        return Table(_thin(self.rows, stride, self.mesh), self.count // stride, self.mesh)
+    def sample(self, stride: int) -> "ArraySource":
+        return ArraySource(_thin(self.rows, stride, self.mesh), self.count // stride, self.mesh)
 
 
 def block_rows(columns: int, platform: platforms.Platform) -> int:
@@ -189,7 +189,7 @@ def to_device(name: str, array: Numbers, dtype: np.dtype, count: int) -> Numbers
 
 
 def in_place(X: Numbers, dtype: np.dtype) -> InPlace | None:
-    """A large host matrix as a `Table` can read it with no copy, if it can."""
+    """A large host matrix as an `ArraySource` can read it with no copy, if it can."""
     large = isinstance(X, np.ndarray) and X.size >= _THREAD_ENTRIES
     if large and platforms.current().name == "cpu":
         return InPlace.of(X, dtype)
@@ -225,7 +225,7 @@ def _combine(parts: list[Totals]) -> Totals:
 def total_of(
     measure: Callable[..., Totals], mesh: AnyMesh | None, rows: Rows, args: tuple, *part: Numbers
 ) -> Totals:
-    """`Table.total` as one compiled call, which returns before its work is done."""
+    """`ArraySource.total` as one compiled call, which returns before its work is done."""
 
     def share(rows: Rows, args: tuple) -> Totals:
         m, n = rows.X.shape

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from . import blocks, platforms, sparse
-from .blocks import Rows, Table, Totals
+from .blocks import ArraySource, Rows, Totals
 from .checks import as_array, check_finite, check_rows, check_weights
 from .compiled import jit
 from .labels import check_indexes, check_labels, column_labels
@@ -227,10 +227,10 @@ class Stream:
                 to[filled:] = 0
             yield piece
 
-    def sample(self, stride: int) -> Table:
+    def sample(self, stride: int) -> ArraySource:
         kept = [jax.tree.map(lambda a: a[::stride].copy(), piece) for piece in self.pieces()]
         rows = jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
-        return Table(jax.device_put(rows._replace(weights=stride * rows.weights)), self.count // stride)
+        return ArraySource(jax.device_put(rows._replace(weights=stride * rows.weights)), self.count // stride)
 
 
 class DenseChunks:

@@ -1,4 +1,4 @@
-"""From a call of `check_gradient` to a `Problem`: which leaves vary, and what the hand derivations mean."""
+"""From a call of `check_gradient` to a `CheckProblem`: which leaves vary, and what the derivations mean."""
 
 import dataclasses
 import functools
@@ -16,13 +16,13 @@ from .._core.checks import as_array, native
 from .._core.labels import unmasked
 from .._core.messages import Message, Option
 from .._core.precision import working_dtype
-from .layout import Layout, Leaves, is_inexact, wide_type
-from .problem import REVERSE, Problem
+from .layout import LeafLayout, Leaves, is_inexact, wide_type
+from .problem import REVERSE, CheckProblem
 from .report import CannotCheck, first_line
 
 HAND_GRADIENT = "the hand gradient"
 HAND_HESSIAN = "the hand Hessian"
-_ANY_AXES = tuple(range(33))
+_ANY_AXES = tuple(range(33))  # A leaf may have up to 32 axes.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Arguments:
         paths = {}
         self.places: list[int] = []  # of each picked leaf, among all the leaves
         for i, name in zip(self.chosen, _names(call.f, self.chosen), strict=True):
-            settings = _settings(args[i])
+            settings = _equinox_settings(args[i])
             for place, (path, leaf) in enumerate(jax.tree.leaves_with_path(args[i]), starts[i]):
                 self.places.append(place)
                 if _is_numeric(leaf) and path not in settings:
@@ -91,7 +91,7 @@ class Arguments:
         for place, leaf in enumerate(self.leaves):
             self.leaves[place] = self._cast(floats.get(place, leaf), wide)
         theta = [self.leaves[place] for place in self.free]
-        self.layout = Layout.of([paths[place] for place in self.free], theta)
+        self.layout = LeafLayout.of([paths[place] for place in self.free], theta)
         self.point = self.layout.vector(theta)
 
     def apply(self, function: Callable, theta: Leaves, *more: PyTree) -> PyTree:
@@ -142,7 +142,7 @@ class Arguments:
         if isinstance(self.call.argnums, tuple) and isinstance(tree, list):
             tree = tuple(tree)
         marks = jax.tree.unflatten(self.picked, [place in self.free for place in self.places])
-        return _read(name, tree, marks, self.layout, "theta")
+        return _read_leaves(name, tree, marks, self.layout, "theta")
 
     def _pick(self, args: Sequence) -> PyTree:
         if isinstance(self.call.argnums, tuple):
@@ -165,10 +165,10 @@ class Arguments:
             return jnp.asarray(array, dtype)
 
 
-def first_order(arguments: Arguments) -> Problem:
+def first_order(arguments: Arguments) -> CheckProblem:
     """f, with JAX's two modes and each hand derivation as sources."""
     call = arguments.call
-    problem = Problem.of(arguments.outputs, arguments.layout, arguments.point, arguments.x64)
+    problem = CheckProblem.of(arguments.outputs, arguments.layout, arguments.point, arguments.x64)
     outputs = problem.outputs
 
     def gradient(theta: Leaves, cotangent: Sequence) -> Leaves:
@@ -183,7 +183,7 @@ def first_order(arguments: Arguments) -> Problem:
     def jvp(theta: Leaves, tangent: Leaves) -> Leaves:
         assert call.jvp is not None
         found = arguments.apply(call.jvp, theta, arguments.tangent(tangent))
-        return _read("jvp", found, arguments.returned, outputs, "f's output")
+        return _read_leaves("jvp", found, arguments.returned, outputs, "f's output")
 
     if (call.gradient is not None or call.hessian is not None) and not outputs.is_real_number:
         raise CannotCheck(
@@ -205,7 +205,7 @@ def first_order(arguments: Arguments) -> Problem:
     return dataclasses.replace(problem, lengths=lengths, in_float64=twin, is_pinned=bool(call.values))
 
 
-def hessian_problem(arguments: Arguments, has_reverse: bool) -> Problem:
+def hessian_problem(arguments: Arguments, has_reverse: bool) -> CheckProblem:
     """The gradient as a function of θ, whose VJP is the hand Hessian times a vector."""
     call = arguments.call
     layout = arguments.layout
@@ -231,7 +231,7 @@ def hessian_problem(arguments: Arguments, has_reverse: bool) -> Problem:
         vector = hessian_matrix(arguments, theta) @ jnp.concatenate(list(map(jnp.ravel, cotangent)))
         return list(map(jnp.reshape, jnp.split(vector, layout.edges[1:-1]), layout.shapes))
 
-    problem = Problem.of(gradient, layout, arguments.point, arguments.x64)
+    problem = CheckProblem.of(gradient, layout, arguments.point, arguments.x64)
     problem = problem.with_vjp(HAND_HESSIAN, product, *_floors(arguments))
     if not has_reverse:
         problem = problem.keeping([HAND_HESSIAN])
@@ -268,7 +268,7 @@ def _floors(arguments: Arguments) -> list[np.dtype]:
     return [*arguments.call.floors, *arguments.layout.dtypes]
 
 
-def _read(name: str, tree: PyTree, marks: PyTree, layout: Layout, like: str) -> Leaves:
+def _read_leaves(name: str, tree: PyTree, marks: PyTree, layout: LeafLayout, like: str) -> Leaves:
     """The leaves of a hand derivation's result, at the places that `marks` has as True."""
     wanted, structure = jax.tree.flatten(marks)
     try:
@@ -300,7 +300,7 @@ def _names(f: Callable, chosen: list[int]) -> list[str]:
     return [names.get(i, f"args[{i}]") for i in chosen]
 
 
-def _settings(argument: PyTree) -> set[tuple]:
+def _equinox_settings(argument: PyTree) -> set[tuple]:
     """The paths of the Python numbers in Equinox modules. It takes them as settings, like a dropout rate."""
     module = getattr(sys.modules.get("equinox"), "Module", ())
     paths = set()

@@ -9,10 +9,10 @@ from jax.extend.core import Primitive, jaxprs_in_params, primitives
 
 from . import programs
 from .examine import Outcome
-from .layout import Layout
-from .problem import AUTODIFF, Problem
+from .layout import LeafLayout
+from .problem import AUTODIFF, CheckProblem
 from .report import Cause, first_line
-from .tape import Node, Step, Sweep, Tape
+from .tape import BackwardPass, Node, Tape, TapeStep
 
 # A rule inside a loop is tested on this many of its turns.
 _MOST_TURNS = 8
@@ -46,7 +46,7 @@ _REMEDIES = {
     "atan2": "It has no slope at (0, 0), so put a `where` on its inputs.",
 }
 
-Check = Callable[[Problem], Outcome]
+Check = Callable[[CheckProblem], Outcome]
 
 
 def search(outcome: Outcome, first: Outcome, check: Check) -> tuple[list[Cause], list[str]]:
@@ -116,7 +116,7 @@ def _is_sum_of_squares(node: Node) -> bool:
     return (has_sum or step.name == "dot_general") and bool((np.asarray(node.value) == 0).any())
 
 
-def _feeds_a_where(tape: Tape, start: Step) -> bool:
+def _feeds_a_where(tape: Tape, start: TapeStep) -> bool:
     after = {start}
     for step in tape.steps:
         if any(node.varies and node.maker in after for node in step.inputs):
@@ -126,14 +126,14 @@ def _feeds_a_where(tape: Tape, start: Step) -> bool:
 
 def _find_rules_and_stops(outcome: Outcome, first: Outcome, check: Check) -> tuple[list[Cause], list[str]]:
     tape = _tape(first)
-    sweep = tape.backward(first.probe.cotangent)
+    backward = tape.backward(first.probe.cotangent)
     if outcome is first:
         stops = _find_stops(outcome, tape)
     else:
         stops = _find_stops(outcome, _tape(outcome))
 
     turns = collections.defaultdict(list)
-    for step in reversed(sweep.reached):
+    for step in reversed(backward.reached):
         if _has_rule(step) and any(node.tracked for node in step.inputs):
             turns[step.identity].append(step)
     custom = [steps for steps in turns.values() if _is_users_rule(steps[0])]
@@ -144,7 +144,7 @@ def _find_rules_and_stops(outcome: Outcome, first: Outcome, check: Check) -> tup
         notes += more
     if rules or stops:
         return rules + stops, []
-    return [], notes + _unseen(sweep) or [
+    return [], notes + _unseen(backward) or [
         "No custom rule or stop_gradient explains it. Look for an abs, a maximum or a where at its corner."
     ]
 
@@ -180,7 +180,7 @@ def _find_stops(outcome: Outcome, tape: Tape) -> list[Cause]:
     return list(dict.fromkeys(causes))
 
 
-def _test_rules(calls: list[list[Step]], check: Check, tape: Tape) -> tuple[list[Cause], list[str]]:
+def _test_rules(calls: list[list[TapeStep]], check: Check, tape: Tape) -> tuple[list[Cause], list[str]]:
     """Check each call alone, at the inputs that it received. A faulty rule is named once."""
     causes: dict[tuple[str, str], Cause] = {}
     notes = []
@@ -206,15 +206,15 @@ def _test_rules(calls: list[list[Step]], check: Check, tape: Tape) -> tuple[list
     return list(causes.values()), list(dict.fromkeys(notes))
 
 
-def _rule_problem(step: Step, x64: bool) -> Problem:
+def _rule_problem(step: TapeStep, x64: bool) -> CheckProblem:
     places = [i for i, node in enumerate(step.inputs) if node.tracked]
     names = _argument_names(step)
     leaves = [step.inputs[i].value for i in places]
-    inputs = Layout.of([names[i] for i in places], leaves)
-    return Problem.of(step.as_function_of(places), inputs, inputs.vector(leaves), x64)
+    inputs = LeafLayout.of([names[i] for i in places], leaves)
+    return CheckProblem.of(step.as_function_of(places), inputs, inputs.vector(leaves), x64)
 
 
-def _argument_names(step: Step) -> list[str]:
+def _argument_names(step: TapeStep) -> list[str]:
     params = step.equation.params
     closed_over = params.get("num_consts", 0) * (step.name in programs.RULES)
     count = len(step.inputs) - closed_over
@@ -226,7 +226,7 @@ def _argument_names(step: Step) -> list[str]:
     return closed_over * ["a value that it closes over"] + names
 
 
-def _blame(step: Step, found: Outcome) -> Cause:
+def _blame(step: TapeStep, found: Outcome) -> Cause:
     name = _name(step)
     arguments = tuple(found.leaves)
     where = ""
@@ -245,30 +245,30 @@ def _blame(step: Step, found: Outcome) -> Cause:
     return Cause("rule", name, line, arguments, note)
 
 
-def _unseen(sweep: Sweep) -> list[str]:
-    places = dict.fromkeys(f"{_name(step)}, at {step.line}" for step in sweep.blocked)
+def _unseen(backward: BackwardPass) -> list[str]:
+    places = dict.fromkeys(f"{_name(step)}, at {step.line}" for step in backward.blocked)
     return [f"The search cannot see inside {place}, or what leads to it." for place in places]
 
 
-def _has_rule(step: Step) -> bool:
+def _has_rule(step: TapeStep) -> bool:
     return step.name in programs.RULES or _is_compound(step)
 
 
-def _is_compound(step: Step) -> bool:
+def _is_compound(step: TapeStep) -> bool:
     """Whether the step is more than one of JAX's plain operations."""
     if step.is_plumbing or step.name in programs.RULES:
         return False
     return step.name in _COMPOUND or step.name not in _OPERATIONS
 
 
-def _is_users_rule(step: Step) -> bool:
+def _is_users_rule(step: TapeStep) -> bool:
     if step.name not in programs.RULES:
         return False
     is_wrapped = programs.wrapped_function(step.equation) is not None
     return is_wrapped or not programs.is_part_of_jax(step.equation.params["call_jaxpr"])
 
 
-def _function_line(step: Step) -> str:
+def _function_line(step: TapeStep) -> str:
     if step.name not in programs.RULES:
         return step.line
     if wrapped := programs.wrapped_function(step.equation):
@@ -276,13 +276,13 @@ def _function_line(step: Step) -> str:
     return programs.definition(step.equation.params["call_jaxpr"])
 
 
-def _rule_line(step: Step) -> str:
+def _rule_line(step: TapeStep) -> str:
     if step.name not in programs.RULES:
         return step.line
     return programs.definition(step.equation.params[programs.RULES[step.name]])
 
 
-def _name(step: Step) -> str:
+def _name(step: TapeStep) -> str:
     """The function that a rule belongs to, or the operation and the JAX function that it lies in."""
     if step.name in programs.RULES:
         if wrapped := programs.wrapped_function(step.equation):

@@ -13,7 +13,7 @@ from .._core.messages import Message, Option
 from . import causes
 from .arguments import Arguments, Call, first_order, hessian_matrix, hessian_problem
 from .examine import Outcome, Unsteady, examine
-from .problem import AUTODIFF, REVERSE, Problem
+from .problem import AUTODIFF, REVERSE, CheckProblem
 from .report import CannotCheck, Report
 
 _MOST_LISTED = 5
@@ -82,7 +82,7 @@ def check_gradient(
         np.errstate(all="ignore"),
     ):
         try:
-            return _check(call, order, np.random.default_rng(seed))
+            return _check_call(call, order, np.random.default_rng(seed))
         except Unsteady:
             return Report.on_unsteady_function()
 
@@ -112,7 +112,7 @@ def _read_argnums(argnums: object, count: int) -> int | tuple[int, ...]:
     return places[0]
 
 
-def _check(call: Call, order: int, rng: np.random.Generator) -> Report:
+def _check_call(call: Call, order: int, rng: np.random.Generator) -> Report:
     arguments = Arguments(call, wide=False)
     first = examine(first_order(arguments), rng)
     report = _explained(first, first, 1, rng)
@@ -162,7 +162,7 @@ def _explained(outcome: Outcome, first: Outcome, order: int, rng: np.random.Gene
     if not outcome.wrong & {"f", *AUTODIFF}:
         return outcome.report
 
-    def check_rule(problem: Problem) -> Outcome:
+    def check_rule(problem: CheckProblem) -> Outcome:
         lowest = examine(problem, rng)
         outcomes = [lowest, *_higher_orders(lowest, order, rng).values()]
         return max(outcomes, key=lambda outcome: (bool(outcome.wrong), not outcome.report))

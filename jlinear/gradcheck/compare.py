@@ -38,7 +38,7 @@ def compare(probe: Probe) -> Comparison:
 
     directions = probe.sizes * probe.rng.standard_normal((_DIRECTIONS, layout.size))
     if probe.gradients and probe.wide.f.dtype == np.float64:
-        directions[_DIRECTIONS // 2 :] *= _evening(probe)
+        directions[_DIRECTIONS // 2 :] *= _balancing_factors(probe)
     evidence = _gather(probe, directions)
     findings = judge_each(evidence)
     if any(finding.verdict == "kink" for finding in findings):
@@ -53,7 +53,7 @@ def compare(probe: Probe) -> Comparison:
         return Comparison(evidence, findings, evidence, [])
 
     worst = max(failed, key=lambda i: findings[i].severity)
-    places = locate(functools.partial(_within, probe, directions[worst]), layout)
+    places = locate(functools.partial(_finding_within, probe, directions[worst]), layout)
     leaves_found = [place.path for place in places if place.path in layout.paths]
     focus = evidence
     if leaves_found and len(layout.paths) > 1:
@@ -70,13 +70,13 @@ def _gather(probe: Probe, directions: np.ndarray, coordinates: list[int] | None 
     """The evidence along these directions. Give `coordinates` if each moves just one."""
     program = probe.wide.f.program
     jumps = program is not None and probe.wide.f.dtype == np.float64 and programs.has_jumps(program)
-    slopes = [_measure(probe, direction, coordinates is not None, jumps) for direction in directions]
+    slopes = [_slope_along(probe, direction, coordinates is not None, jumps) for direction in directions]
     claims = {name: probe.slopes(name, directions) for name in probe.results}
     blurs = np.linalg.norm(directions * probe.noise(), axis=1)
     return Evidence(probe, directions, coordinates, slopes, claims, blurs, jumps)
 
 
-def _measure(probe: Probe, direction: np.ndarray, is_coordinate: bool, jumps: bool) -> differences.Slope:
+def _slope_along(probe: Probe, direction: np.ndarray, is_coordinate: bool, jumps: bool) -> differences.Slope:
     point = probe.point
     layout = probe.wide.inputs
     j = np.argmax(abs(direction))
@@ -107,7 +107,7 @@ def _measure(probe: Probe, direction: np.ndarray, is_coordinate: bool, jumps: bo
     return slope
 
 
-def _within(probe: Probe, whole: np.ndarray, first: int, stop: int) -> Finding:
+def _finding_within(probe: Probe, whole: np.ndarray, first: int, stop: int) -> Finding:
     """The finding along part of a direction. Along one coordinate it shows that entry of the gradient."""
     direction = np.zeros((1, len(whole)))
     if stop - first == 1:
@@ -117,7 +117,7 @@ def _within(probe: Probe, whole: np.ndarray, first: int, stop: int) -> Finding:
     return judge_each(_gather(probe, direction))[0]
 
 
-def _evening(probe: Probe) -> np.ndarray:
+def _balancing_factors(probe: Probe) -> np.ndarray:
     """Factors that shrink the steep leaves, so that they cannot drown a fault in a gentle one."""
     layout = probe.own.inputs
     gradient = next(iter(probe.gradients.values()))

@@ -9,7 +9,7 @@ from .._core.messages import Message, Option
 from . import laws, slips
 from .compare import MOST_COORDINATES, Comparison, compare
 from .probe import Probe
-from .problem import AUTODIFF, REVERSE, Problem
+from .problem import AUTODIFF, REVERSE, CheckProblem
 from .report import CannotCheck, Report, first_line, sentence, worst_verdict
 
 # A point beside θ is moved by up to this share. That leaves room for finite differences in float64.
@@ -32,7 +32,7 @@ class Unsteady(Exception):
     """f gave two answers for the same arguments."""
 
 
-def examine(problem: Problem, rng: np.random.Generator, weights: np.ndarray | None = None) -> Outcome:
+def examine(problem: CheckProblem, rng: np.random.Generator, weights: np.ndarray | None = None) -> Outcome:
     """Check a problem's first derivatives. `weights` are the sizes of the random cotangent's entries."""
     outcome = _examine_at_point(problem, rng, weights)
     if problem.is_pinned or not _may_hide_a_fault(outcome):
@@ -59,7 +59,7 @@ def _may_hide_a_fault(outcome: Outcome) -> bool:
     return outcome.report.verdict == "inconclusive" and is_blurred and outcome.comparison.evidence.jumps
 
 
-def _examine_at_point(problem: Problem, rng: np.random.Generator, weights: np.ndarray | None) -> Outcome:
+def _examine_at_point(problem: CheckProblem, rng: np.random.Generator, weights: np.ndarray | None) -> Outcome:
     probe = Probe(problem, rng, weights)
     if laws.changes(probe, problem.f, probe.own_value):
         raise Unsteady
@@ -107,7 +107,7 @@ def _examine_at_point(problem: Problem, rng: np.random.Generator, weights: np.nd
         [finding.verdict for finding in findings] + [remark.verdict for remark in remarks]
     )
     leaves = [*comparison.leaves, *(leaf for remark in failures for leaf in remark.leaves)]
-    report = dataclasses.replace(_report(comparison, verdict, notes), evaluations=probe.calls)
+    report = dataclasses.replace(_report_on(comparison, verdict, notes), evaluations=probe.calls)
     if failures and not blamed:
         report = dataclasses.replace(report, _headline="a derivative is at fault")
     wrong = {*blamed, *(remark.source for remark in failures)}
@@ -117,7 +117,7 @@ def _examine_at_point(problem: Problem, rng: np.random.Generator, weights: np.nd
     return Outcome(report, probe, comparison, wrong, list(dict.fromkeys(leaves)), reasons, has_nan)
 
 
-def _report(comparison: Comparison, verdict: str, notes: list[str]) -> Report:
+def _report_on(comparison: Comparison, verdict: str, notes: list[str]) -> Report:
     evidence = comparison.evidence
     findings = comparison.findings
     consistent = None

@@ -41,7 +41,7 @@ def wide_type(dtype: DTypeLike) -> np.dtype:
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class LeafLayout:
     """The names, shapes and types of some arrays, which lie end to end in a float64 vector."""
 
     paths: list[str]
@@ -52,15 +52,15 @@ class Layout:
     masked: np.ndarray | None = None  # the entries that are read as 0
 
     @classmethod
-    def of(cls, paths: Iterable[str], leaves: Sequence) -> "Layout":
+    def of(cls, paths: Iterable[str], leaves: Sequence) -> "LeafLayout":
         return cls(list(paths), [leaf.shape for leaf in leaves], [leaf.dtype for leaf in leaves])
 
     @property
-    def dual(self) -> "Layout":
+    def dual(self) -> "LeafLayout":
         return dataclasses.replace(self, holds_cotangents=True)
 
     @property
-    def wide(self) -> "Layout":
+    def wide(self) -> "LeafLayout":
         return dataclasses.replace(self, dtypes=list(map(wide_type, self.dtypes)))
 
     @functools.cached_property
@@ -106,8 +106,8 @@ class Layout:
             vector[self.masked] = 0
         return vector
 
-    def without_masked_scores(self, leaves: Leaves) -> "Layout":
-        """This layout, but blind to the entries that a mask has set to minus infinity, or as good as."""
+    def without_masked_scores(self, leaves: Leaves) -> "LeafLayout":
+        """This layout, but with 0 for the entries that a mask has set to minus infinity, or as good as."""
         vector = self.vector(leaves)
         masked = vector <= -_AS_GOOD_AS_INFINITE
         rest = abs(vector[~masked])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from .layout import Layout
+from .layout import LeafLayout
 from .report import Finding
 
 _MOST_LEAVES = 5
@@ -12,13 +12,18 @@ _MOST_LEAVES = 5
 Test = Callable[[int, int], Finding]
 
 
-def locate(test: Test, layout: Layout) -> list[Finding]:
+def locate(test: Test, layout: LeafLayout) -> list[Finding]:
     """The first few leaves whose gradient is wrong, and then one wrong entry of the first."""
     edges = layout.edges
     leaves = list(islice(_failing(test, edges, 0, len(edges) - 1), _MOST_LEAVES))
     found = [finding._replace(path=layout.paths[i]) for i, finding in leaves]
-    if leaves and (span := edges[leaves[0][0] :][:2])[1] - span[0] > 1:
-        entries = islice(_failing(test, range(edges[-1] + 1), *span), 1)
+    if not leaves:
+        return found
+    first_leaf, _ = leaves[0]
+    start = edges[first_leaf]
+    stop = edges[first_leaf + 1]
+    if stop - start > 1:
+        entries = islice(_failing(test, range(edges[-1] + 1), start, stop), 1)
         found += [finding._replace(path=layout.name(j)) for j, finding in entries]
     return found
 

@@ -9,7 +9,7 @@ import dataclasses
 import numpy as np
 
 from .layout import EPS64, epsilon
-from .problem import AUTODIFF, Map, Problem
+from .problem import AUTODIFF, CheckProblem, Map
 
 # Two right formulas may differ by this share, since their constants are rounded. The key is the
 # number of bytes in f's own type. A type of two bytes or less is allowed its own epsilon.
@@ -33,14 +33,16 @@ class Probe:
         refusals: What JAX raised for a mode that does not run.
     """
 
-    def __init__(self, problem: Problem, rng: np.random.Generator, weights: np.ndarray | None = None) -> None:
+    def __init__(
+        self, problem: CheckProblem, rng: np.random.Generator, weights: np.ndarray | None = None
+    ) -> None:
         self.rng = rng
-        self.calls = 1  # `Problem.of` has called f.
+        self.calls = 1  # `CheckProblem.of` has called f.
         self.own = problem
         self.own_value = self.run(problem.f, problem.point)
-        self.sizes = _sizes(problem)
+        self.sizes = _coordinate_sizes(problem)
         if weights is None:
-            weights = _weights(problem, self.own_value)
+            weights = _output_weights(problem, self.own_value)
         self.weights = weights
         self.cotangent = np.ones(1)
         if not problem.outputs.is_real_number:
@@ -153,7 +155,7 @@ class Probe:
                 levels.append(np.full(layout.size, np.nan_to_num(level, posinf=0) / layout.size**0.5))
         return (noise + np.max(levels, axis=0)) / self.sizes
 
-    def _evaluate(self, problem: Problem) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _evaluate(self, problem: CheckProblem) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         results = {}
         for name, source in problem.sources.items():
             results[name] = self.run(source, problem.point, self.vector_for(source))
@@ -180,14 +182,14 @@ class Probe:
             self.results = results
 
 
-def _sizes(problem: Problem) -> np.ndarray:
+def _coordinate_sizes(problem: CheckProblem) -> np.ndarray:
     """Each coordinate's unit."""
     unmasked = np.where(problem.point > _MASK_FILL, problem.point, 0)
     sizes = np.maximum(abs(problem.point), problem.inputs.typical(unmasked))
     return np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1)
 
 
-def _weights(problem: Problem, value: np.ndarray) -> np.ndarray:
+def _output_weights(problem: CheckProblem, value: np.ndarray) -> np.ndarray:
     """Factors that magnify the small leaves of the output, so that a large one cannot drown them."""
     typical = problem.outputs.typical(value)
     gains = typical.max() / np.where(typical > 0, typical, np.inf)

@@ -1,6 +1,6 @@
 """What is checked: a function of arrays at a point, and each source of its derivative.
 
-A user's function, one custom rule inside it, and its own derivative are all a `Problem`.
+A user's function, one custom rule inside it, and its own derivative are all a `CheckProblem`.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from . import programs, widen
-from .layout import Layout, Leaves, coarsest
+from .layout import LeafLayout, Leaves, coarsest
 
 REVERSE = "reverse mode"
 FORWARD = "forward mode"
@@ -28,8 +28,8 @@ class Map:
     """
 
     function: Callable[..., Leaves]
-    takes: Sequence[Layout]
-    gives: Layout
+    takes: Sequence[LeafLayout]
+    gives: LeafLayout
     x64: bool
     floor: np.dtype = dataclasses.field(default_factory=lambda: coarsest([]))  # it has no more digits
     program: ClosedJaxpr | None = None  # what it was widened from
@@ -73,27 +73,29 @@ class Map:
         return Map(functools.partial(compiled, consts), takes, self.gives.wide, True, floor, program)
 
 
-def _shapes(layout: Layout) -> list[jax.ShapeDtypeStruct]:
+def _shapes(layout: LeafLayout) -> list[jax.ShapeDtypeStruct]:
     return list(map(jax.ShapeDtypeStruct, layout.shapes, layout.dtypes))
 
 
 @dataclasses.dataclass(frozen=True)
-class Problem:
+class CheckProblem:
+    """f at a point. A source is one way to get its derivative: a mode of autodiff, or a hand derivation."""
+
     f: Map
     point: np.ndarray
     sources: dict[str, Map]
     lengths: frozenset[int] = frozenset()  # of the other arguments, any of which may be a number of rows
-    in_float64: "Callable[[], Problem] | None" = None  # the same Python code, called on float64 inputs
+    in_float64: "Callable[[], CheckProblem] | None" = None  # the same Python code, called on float64 inputs
     is_pinned: bool = False  # whether a source is a value, which holds at this point only
 
     @classmethod
     def of(
-        cls, function: Callable[[Leaves], Leaves], inputs: Layout, point: np.ndarray, x64: bool
-    ) -> "Problem":
+        cls, function: Callable[[Leaves], Leaves], inputs: LeafLayout, point: np.ndarray, x64: bool
+    ) -> "CheckProblem":
         """A function with JAX's two modes as its sources."""
         with jax.enable_x64(x64):
             values = function(jax.device_put(inputs.leaves(point)))
-        outputs = Layout.of((f"output {i}" for i in range(len(values))), values)
+        outputs = LeafLayout.of((f"output {i}" for i in range(len(values))), values)
         outputs = outputs.without_masked_scores(values)
 
         def reverse(theta: Leaves, cotangent: Leaves) -> Leaves:
@@ -106,11 +108,11 @@ class Problem:
         return problem.with_vjp(REVERSE, reverse).with_jvp(FORWARD, forward)
 
     @property
-    def inputs(self) -> Layout:
+    def inputs(self) -> LeafLayout:
         return self.f.takes[0]
 
     @property
-    def outputs(self) -> Layout:
+    def outputs(self) -> LeafLayout:
         return self.f.gives
 
     @property
@@ -118,25 +120,25 @@ class Problem:
         """The coarsest type that rounds f or a source."""
         return coarsest(part.dtype for part in (self.f, *self.sources.values()))
 
-    def with_vjp(self, name: str, function: Callable[..., Leaves], *floors: np.dtype) -> "Problem":
+    def with_vjp(self, name: str, function: Callable[..., Leaves], *floors: np.dtype) -> "CheckProblem":
         takes = [self.inputs, self.outputs.dual]
         source = Map(function, takes, self.inputs.dual, self.f.x64, coarsest(floors))
         return dataclasses.replace(self, sources=self.sources | {name: source})
 
-    def with_jvp(self, name: str, function: Callable[..., Leaves]) -> "Problem":
+    def with_jvp(self, name: str, function: Callable[..., Leaves]) -> "CheckProblem":
         source = Map(function, [self.inputs, self.inputs], self.outputs, self.f.x64)
         return dataclasses.replace(self, sources=self.sources | {name: source})
 
-    def keeping(self, names: Sequence[str]) -> "Problem":
+    def keeping(self, names: Sequence[str]) -> "CheckProblem":
         return dataclasses.replace(self, sources={name: self.sources[name] for name in names})
 
-    def moved(self, shift: np.ndarray) -> "Problem":
+    def moved(self, shift: np.ndarray) -> "CheckProblem":
         problem = dataclasses.replace(self, point=self.point + shift)
         if (twin := self.in_float64) is None:
             return problem
         return dataclasses.replace(problem, in_float64=lambda: twin().moved(shift))
 
-    def widened(self) -> "Problem":
+    def widened(self) -> "CheckProblem":
         sources = {name: source.widened() for name, source in self.sources.items()}
         return dataclasses.replace(self, f=self.f.widened(), sources=sources)
 
@@ -148,7 +150,7 @@ class Problem:
                 dtypes += programs.float_types(equation.outvars)
         return coarsest(dtypes)
 
-    def derivative(self, name: str, vector: np.ndarray) -> "Problem":
+    def derivative(self, name: str, vector: np.ndarray) -> "CheckProblem":
         """One source as a function in its own right, of θ and of its cotangent or tangent `vector`."""
         source = self.sources[name]
         first, second = source.takes
@@ -157,13 +159,13 @@ class Problem:
             word = "cotangent"
         paths = [*first.paths, *(f"({word} of {path})" for path in second.paths)]
         leaves = [*first.leaves(self.point), *second.leaves(vector)]
-        inputs = Layout.of(paths, leaves)
+        inputs = LeafLayout.of(paths, leaves)
         count = len(first.paths)
 
         def function(both: Leaves) -> Leaves:
             return list(map(jnp.asarray, source.function(both[:count], both[count:])))
 
-        problem = Problem.of(function, inputs, inputs.vector(leaves), source.x64)
+        problem = CheckProblem.of(function, inputs, inputs.vector(leaves), source.x64)
         if (twin := self.in_float64) is None:
             return problem
         return dataclasses.replace(problem, in_float64=lambda: twin().derivative(name, vector))

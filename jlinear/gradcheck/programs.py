@@ -106,7 +106,7 @@ def definition(function: object) -> str:
     info = getattr(function, "jaxpr", function).debug_info  # type: ignore[attr-defined]
     if info.func_filename is None:
         return NO_LINE
-    return _place(info.func_filename, info.func_lineno)
+    return _location(info.func_filename, info.func_lineno)
 
 
 def call_site(equation: JaxprEqn) -> str:
@@ -114,7 +114,7 @@ def call_site(equation: JaxprEqn) -> str:
     frames = _frames(equation)
     own = [frame for frame in frames if _is_users(frame.file)]
     for frame in own or frames:
-        return _place(frame.file, frame.line)
+        return _location(frame.file, frame.line)
     return NO_LINE
 
 
@@ -127,7 +127,7 @@ def wrapped_function(equation: JaxprEqn) -> tuple[str, str] | None:
     for inner in body.eqns:
         for frame in reversed(_frames(inner)):
             if _is_users(frame.file) and frame not in outside:
-                return frame.function.rpartition(".")[2], _place(frame.file, frame.line)
+                return frame.function.rpartition(".")[2], _location(frame.file, frame.line)
     return None
 
 
@@ -153,7 +153,7 @@ def _is_users(file: str) -> bool:
     return not any(map(Path(file).is_relative_to, [_JAX, *_INSTALLED]))
 
 
-def _place(file: str, line: int) -> str:
+def _location(file: str, line: int) -> str:
     path = Path(file)
     if path.is_relative_to(Path.cwd()):
         path = path.relative_to(Path.cwd())

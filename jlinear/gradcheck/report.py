@@ -11,7 +11,8 @@ import numpy as np
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SHOWN = 6
+_SHOWN = 6  # the most findings that are printed
+_VERDICTS = ("pass", "inconclusive", "kink", "fail")  # from the best to the worst
 _HEADLINES = {
     "pass": "every source agrees with finite differences",
     "fail": "a gradient is wrong",
@@ -35,7 +36,7 @@ class CannotCheck(ValueError):
 
 
 def worst_verdict(verdicts: Iterable[str]) -> str:
-    return max(verdicts, key=["pass", "inconclusive", "kink", "fail"].index)
+    return max(verdicts, key=_VERDICTS.index)
 
 
 def sentence(words: str) -> str:
@@ -69,10 +70,14 @@ class Finding(NamedTuple):
 
     @property
     def severity(self) -> tuple[int, float]:
-        values = [*self.sources.values(), *([] if math.isnan(self.estimate) else [self.estimate])]
+        values = list(self.sources.values())
+        if not math.isnan(self.estimate):
+            values.append(self.estimate)
         gap = (max(values) - min(values)) / (max(map(abs, values)) or 1)
-        rank = ["pass", "inconclusive", "kink", "fail"].index(self.verdict)
-        return 2 * rank + bool(self.wrong), gap if math.isfinite(gap) else math.inf
+        if not math.isfinite(gap):
+            gap = math.inf
+        rank = _VERDICTS.index(self.verdict)
+        return 2 * rank + bool(self.wrong), gap
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -110,8 +115,7 @@ class Report:
 
     def with_hessian(self, second: "Report") -> "Report":
         """This report on the gradient, joined by the one on the Hessian."""
-        notes = [note.replace("times the gradient", "times the Hessian") for note in second.notes]
-        second = dataclasses.replace(second, notes=notes, _headline=_HESSIAN_HEADLINES[second.verdict])
+        second = dataclasses.replace(second, _headline=_HESSIAN_HEADLINES[second.verdict])
         return dataclasses.replace(self._joined(second), hessian=second)
 
     def with_higher_orders(self, reports: "dict[str, Report]") -> "Report":
@@ -179,11 +183,10 @@ class Report:
         lines = [f"{self.verdict}: {self._headline or _HEADLINES[self.verdict]}.", *self.notes]
         if self.consistent is not None:
             wrong = sorted({name for f in self.findings if f.verdict == "kink" for name in f.wrong})
-            lines.append(
-                f"The one-sided slopes are not consistent with {' or '.join(wrong)}."
-                if wrong
-                else "Every gradient is consistent with the one-sided slopes: it lies between them."
-            )
+            if wrong:
+                lines.append(f"The one-sided slopes are not consistent with {' or '.join(wrong)}.")
+            else:
+                lines.append("Every gradient is consistent with the one-sided slopes: it lies between them.")
         return lines
 
     def _cells(self) -> list[list[str]]:
@@ -196,13 +199,18 @@ class Report:
                 estimate = f"{found.estimate:.7g} ± {found.error:.0e}"
             if found.one_sided:
                 estimate = "left {:.5g}, right {:.5g}".format(*found.one_sided)
-            claims = [
-                f"{found.sources[name]:.7g}" + (" ✗" if name in found.wrong else "")
-                if name in found.sources
-                else ""
-                for name in names
-            ]
+            claims = [_claim_text(found, name) for name in names]
             cells.append([found.path, estimate, *claims, found.verdict])
         if len(self.findings) > _SHOWN:
             cells.append([f"and {len(self.findings) - _SHOWN} more", *[""] * (len(names) + 2)])
         return cells
+
+
+def _claim_text(found: Finding, name: str) -> str:
+    """One source's slope, with a mark if it is wrong."""
+    if name not in found.sources:
+        return ""
+    text = f"{found.sources[name]:.7g}"
+    if name in found.wrong:
+        text += " ✗"
+    return text

@@ -10,6 +10,9 @@ _CONJUGATE = (
     "conjugate, and the gradient of |z|² is 2 conj(z)."
 )
 
+# Two ratios within this share of each other count as the same.
+_SAME_RATIO = 2e-3
+
 
 def explain(evidence: Evidence, findings: list[Finding], name: str) -> str:
     """The likely slip in one source, judged against a sound gradient or else against finite differences."""
@@ -18,17 +21,18 @@ def explain(evidence: Evidence, findings: list[Finding], name: str) -> str:
         return _CONJUGATE
     gradients = probe.gradients
     sound = [other for other in gradients if not any(other in finding.wrong for finding in findings)]
-    lengths = probe.own.lengths
     if sound and name in gradients:
         true = gradients[sound[0]]
         blur = probe.agreement * abs(true) + probe.noise()
-        return _likely_slip(gradients[name], true, blur, probe.point, lengths)
+        return _likely_slip(gradients[name], true, blur, probe.point, probe.own.lengths)
     theta = None
     if evidence.coordinates is not None:
         theta = probe.point
     units = evidence.units
     claimed = evidence.claims[name] / units
-    return _likely_slip(claimed, evidence.estimates / units, evidence.errors / units, theta, lengths)
+    return _likely_slip(
+        claimed, evidence.estimates / units, evidence.errors / units, theta, probe.own.lengths
+    )
 
 
 def _lacks_a_conjugate(evidence: Evidence, name: str) -> bool:
@@ -63,10 +67,7 @@ def _likely_slip(
     theta: np.ndarray | None,
     lengths: frozenset[int],
 ) -> str:
-    """One sentence on the gradient's entries, or on slopes along random directions if `theta` is None.
-
-    `lengths` are the numbers of rows that a mean may have divided by.
-    """
+    """One sentence on the gradient's entries, or on slopes along random directions if `theta` is None."""
     blur = error + 1e-3 * abs(true)
     gap = claimed - true
     wrong = ~(abs(gap) <= blur)
@@ -80,15 +81,15 @@ def _likely_slip(
     if not claimed[wrong].any():
         return f"It is zero{where}: a dropped term, or a parameter that it overlooks."
     factor = _common_ratio(claimed[wrong], true[wrong], blur[wrong])
-    if factor is not None and abs(factor + 1) < 2e-3:
+    if factor is not None and abs(factor + 1) < _SAME_RATIO:
         return f"Its sign is flipped{where}."
-    for m in sorted(lengths - {0, 1}):
-        if factor is not None and abs(abs(factor) * m - 1) < 2e-3:
+    for m in sorted(lengths - {0, 1}):  # the numbers of rows that a mean may have divided by
+        if factor is not None and abs(abs(factor) * m - 1) < _SAME_RATIO:
             return f"It is {factor:.4g} times the gradient{where}: a mean over {m} rows where f has a sum."
-        if factor is not None and abs(abs(factor) / m - 1) < 2e-3:
+        if factor is not None and abs(abs(factor) / m - 1) < _SAME_RATIO:
             return f"It is {factor:.4g} times the gradient{where}: a sum over {m} rows where f has a mean."
     # One number is always a multiple of another, so a lone entry counts only if the factor is a plain one.
-    if factor is not None and (wrong.sum() > 1 or abs(abs(np.log2(abs(factor))) - 1) < 2e-3):
+    if factor is not None and (wrong.sum() > 1 or abs(abs(np.log2(abs(factor))) - 1) < _SAME_RATIO):
         return f"It is off by a constant factor of {factor:.4g}{where}."
     if theta is not None and wrong.sum() > 1:
         for shape, penalty in [(theta, "theta"), (np.sign(theta), "sign(theta)")]:
@@ -106,6 +107,6 @@ def _common_ratio(a: np.ndarray, b: np.ndarray, blur: np.ndarray) -> float | Non
     if not np.all(abs(b) > blur):
         return None
     ratio = float(np.median(a / b))
-    if ratio and np.all(abs(a / ratio - b) <= blur + 2e-3 * abs(b)):
+    if ratio and np.all(abs(a / ratio - b) <= blur + _SAME_RATIO * abs(b)):
         return ratio
     return None

@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn
 
 from . import programs
 from .layout import is_inexact
-from .problem import Problem
+from .problem import CheckProblem
 from .programs import Program
 
 # A step takes about a millisecond. Past this many, loops are run whole.
@@ -24,7 +24,7 @@ _MOST_STEPS = 10_000
 @dataclasses.dataclass(eq=False)
 class Node:
     value: jax.Array
-    maker: "Step | None" = None
+    maker: "TapeStep | None" = None
     varies: bool = False  # whether it is a float that depends on θ
     tracked: bool = False  # whether it does so by a path that has no stop_gradient
 
@@ -34,7 +34,7 @@ class Node:
 
 
 @dataclasses.dataclass(eq=False)
-class Step:
+class TapeStep:
     function: Callable[[Sequence], Sequence]
     equation: JaxprEqn
     caller: JaxprEqn | None  # the call of one of JAX's own functions, if the step lies inside one
@@ -81,14 +81,14 @@ class Step:
 
 
 @dataclasses.dataclass
-class Sweep:
+class BackwardPass:
     """One backward pass."""
 
     gradient: np.ndarray
-    reached: list[Step]  # the steps that a cotangent other than 0 reached, the last of f first
-    blocked: list[Step]  # those that JAX cannot differentiate alone
+    reached: list[TapeStep]  # the steps that a cotangent other than 0 reached, the last of f first
+    blocked: list[TapeStep]  # those that JAX cannot differentiate alone
     # The step that first gave NaN or infinity on the way to θ, and whether its cotangent had a 0.
-    origin: tuple[Step, bool] | None
+    origin: tuple[TapeStep, bool] | None
 
 
 def is_finite(array: jax.Array) -> bool:
@@ -98,17 +98,17 @@ def is_finite(array: jax.Array) -> bool:
 class Tape:
     """The steps of a problem's f at its θ. Use it under the problem's x64 setting."""
 
-    def __init__(self, problem: Problem, program: Program) -> None:
+    def __init__(self, problem: CheckProblem, program: Program) -> None:
         self.problem = problem
-        self.steps: list[Step] = []
+        self.steps: list[TapeStep] = []
         leaves = problem.inputs.leaves(problem.point)
         self.inputs = [Node(jnp.asarray(leaf), varies=True, tracked=True) for leaf in leaves]
-        self.outputs = self._run(program, self.inputs, None)
+        self.outputs = self._walk(program, self.inputs, None)
 
-    def backward(self, cotangent: np.ndarray, opened: Collection[tuple[int, int]] = ()) -> Sweep:
+    def backward(self, cotangent: np.ndarray, opened: Collection[tuple[int, int]] = ()) -> BackwardPass:
         """The gradient of u · f. It flows through each `stop_gradient` whose identity is in `opened`."""
         cotangents: dict[Node, jax.Array] = {}
-        origins: dict[Node, tuple[Step, bool]] = {}
+        origins: dict[Node, tuple[TapeStep, bool]] = {}
         reached = []
         blocked = []
         for node, leaf in zip(self.outputs, self.problem.outputs.dual.leaves(cotangent), strict=True):
@@ -137,9 +137,9 @@ class Tape:
                     origins.setdefault(node, [*inherited, (step, has_zero)][0])
         leaves = [cotangents.get(node, np.zeros_like(node.value)) for node in self.inputs]
         origin = next((origins[node] for node in self.inputs if node in origins), None)
-        return Sweep(self.problem.inputs.dual.vector(leaves), reached, blocked, origin)
+        return BackwardPass(self.problem.inputs.dual.vector(leaves), reached, blocked, origin)
 
-    def _run(self, program: Program, inputs: Sequence[Node], caller: JaxprEqn | None) -> list[Node]:
+    def _walk(self, program: Program, inputs: Sequence[Node], caller: JaxprEqn | None) -> list[Node]:
         return programs.walk(program, inputs, Node, functools.partial(self._step, caller))
 
     def _step(self, caller: JaxprEqn | None, equation: JaxprEqn, inputs: list[Node]) -> list[Node]:
@@ -150,20 +150,22 @@ class Tape:
             if body is not None and name not in programs.RULES:
                 if caller is None and programs.is_part_of_jax(body):
                     caller = equation
-                return self._run(body, inputs, caller)
+                return self._walk(body, inputs, caller)
             if name == "cond":
                 index = np.clip(inputs[0].value, 0, len(params["branches"]) - 1)
-                return self._run(params["branches"][int(index)], inputs[1:], caller)
+                return self._walk(params["branches"][int(index)], inputs[1:], caller)
             if name == "scan" and self._has_room(params["jaxpr"], params["length"]):
                 return self._scan(equation, inputs, caller)
             if name == "while" and not params["cond_jaxpr"].out_avals[0].shape:
                 return self._while(equation, inputs, caller)
-        return self._record(Step(functools.partial(programs.bind, equation), equation, caller, inputs, False))
+        return self._record(
+            TapeStep(functools.partial(programs.bind, equation), equation, caller, inputs, False)
+        )
 
     def _has_room(self, body: Program, turns: int) -> bool:
         return turns > 0 and len(self.steps) + turns * len(list(programs.equations(body))) <= _MOST_STEPS
 
-    def _record(self, step: Step) -> list[Node]:
+    def _record(self, step: TapeStep) -> list[Node]:
         varies = any(node.varies for node in step.inputs)
         tracked = any(node.tracked for node in step.inputs) and step.name != "stop_gradient"
         for value in step.function([node.value for node in step.inputs]):
@@ -186,7 +188,9 @@ class Tape:
             stacks = inputs[stop:]
 
         def plumb(function: Callable, nodes: Sequence[Node]) -> Node:
-            step = Step(lambda values: [function(values)], equation, caller, list(nodes), is_plumbing=True)
+            step = TapeStep(
+                lambda values: [function(values)], equation, caller, list(nodes), is_plumbing=True
+            )
             return self._record(step)[0]
 
         turns = list(range(params["length"]))
@@ -195,7 +199,7 @@ class Tape:
         rows = {}
         for turn in turns:
             slices = [plumb(functools.partial(_row, turn), [stack]) for stack in stacks]
-            outputs = self._run(params["jaxpr"], fixed + carry + slices, caller)
+            outputs = self._walk(params["jaxpr"], fixed + carry + slices, caller)
             rows[turn] = outputs[len(carry) :]
             carry = outputs[: len(carry)]
         columns = zip(*(rows[turn] for turn in sorted(rows)), strict=True)
@@ -206,11 +210,11 @@ class Tape:
         first = params["cond_nconsts"]
         stop = first + params["body_nconsts"]
         state = inputs[stop:]
-        while self._run(params["cond_jaxpr"], inputs[:first] + state, caller)[0].value:
+        while self._walk(params["cond_jaxpr"], inputs[:first] + state, caller)[0].value:
             if not self._has_room(params["body_jaxpr"], 1):
                 rest = functools.partial(programs.bind, equation)
-                return self._record(Step(rest, equation, caller, inputs[:stop] + state, False))
-            state = self._run(params["body_jaxpr"], inputs[first:stop] + state, caller)
+                return self._record(TapeStep(rest, equation, caller, inputs[:stop] + state, False))
+            state = self._walk(params["body_jaxpr"], inputs[first:stop] + state, caller)
         return state
 
 

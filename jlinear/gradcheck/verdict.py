@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .differences import Estimate, Slope
+from .differences import Slope, SlopeEstimate
 from .layout import epsilon
 from .probe import Probe
 from .report import Finding
@@ -14,6 +14,8 @@ from .report import Finding
 _RESOLVED = 1e-3
 _RESOLVED_IF_ROUNDED = 2e-2
 _MOST_ENTRIES = 5
+# A right slope may lie so many error bars from its estimate.
+_ERROR_BARS = 4
 
 
 class Evidence(NamedTuple):
@@ -39,7 +41,7 @@ class Evidence(NamedTuple):
     @property
     def errors(self) -> np.ndarray:
         """How far a right slope may lie from each estimate."""
-        return 4 * np.array([slope.central.error for slope in self.slopes]) + self.blurs
+        return _ERROR_BARS * np.array([slope.central.error for slope in self.slopes]) + self.blurs
 
     @property
     def bend(self) -> float:
@@ -78,8 +80,10 @@ def _judge_direction(
     def rounding(*values: float) -> float:
         return probe.agreement * (max(map(abs, values)) + 1e-3 * slope.bend) + blur
 
-    def off(value: float, estimate: Estimate) -> bool:
-        return not abs(value - estimate.value) <= 4 * estimate.error + rounding(value, estimate.value)
+    def off(value: float, estimate: SlopeEstimate) -> bool:
+        return not abs(value - estimate.value) <= _ERROR_BARS * estimate.error + rounding(
+            value, estimate.value
+        )
 
     if broken := tuple(name for name, value in claims.items() if not math.isfinite(value)):
         return "fail", broken

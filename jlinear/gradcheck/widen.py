@@ -22,7 +22,7 @@ _KEEP_THEIR_TYPE = programs.KERNELS | {"bitcast_convert_type", "nextafter", "ran
 
 def run_widened(program: Program, inputs: Sequence, consts: Sequence | None = None) -> list:
     """The program's outputs for wide inputs. x64 must be on."""
-    return programs.walk(program, inputs, _widen, _step, consts)
+    return programs.walk(program, inputs, _widen, _run_equation, consts)
 
 
 def rounding_left(program: Program) -> np.dtype:
@@ -42,7 +42,7 @@ def _widen(value: jax.Array) -> jax.Array:
     return value.astype(wide_type(value.dtype))
 
 
-def _step(equation: JaxprEqn, inputs: list) -> list:
+def _run_equation(equation: JaxprEqn, inputs: list) -> list:
     if (body := programs.callee(equation)) is not None:
         return run_widened(body, inputs)
     if equation.primitive.name == "reduce_precision":

@@ -8,8 +8,9 @@ import numpy as np
 
 from .._core.blocks import Rows
 from .._core.compiled import jit
-from .._core.precision import Numbers, namespace
+from .._core.precision import namespace
 from .._core.status import is_comparable
+from .._core.types import Numbers
 from ..models.chain_rule import weigh
 from ..models.model import Model
 from ..solvers.fit import fit
@@ -72,7 +73,7 @@ def _null_cost(model: Model, y: Numbers, w: Numbers, offset: Numbers | None, int
 
 @jit
 def _cost_at_zero(model: Model, y: Numbers, w: Numbers) -> Numbers:
-    z = jax.numpy.zeros((*filter(None, [model.width]), len(y)), y.dtype)
+    z = jax.numpy.zeros(model.z_shape(len(y)), y.dtype)
     return weigh(model.loss, z, y, w).sum()
 
 

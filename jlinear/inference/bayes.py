@@ -1,13 +1,14 @@
 """Bayesian estimation: the conjugate posterior for linear regression, and Laplace's for the others."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, ndtr
+from jax.typing import ArrayLike
 
 from .._core.checks import as_array, check_count, each_row, is_concrete
 from .._core.compiled import jit
@@ -17,6 +18,7 @@ from .._core.precision import matmul
 from .._core.pure import pure
 from .._core.results import explanation, names_status
 from .._core.status import Status, first_status
+from .._core.types import ColumnLike, Numbers, TableLike
 from ..models.linear import linear
 from ..models.logistic import logistic
 from ..models.model import Model
@@ -37,6 +39,13 @@ from .baseline import Baseline, baseline
 from .likelihood import project
 from .student import critical_value
 
+# `mean_probability` uses the trapezoid rule on so many nodes. They span so many SDs of z, or so many units of
+# a logistic variable, beyond which either density is below ε in float64.
+_NODES = 145
+_NORMAL_RANGE = 9
+_LOGISTIC_RANGE = 36
+_WIDE_SD = 3  # of z, from which the sum is over the logistic variable
+
 
 class Predictive(NamedTuple):
     """The distribution of a linear model's new y: Student's t, or normal where `df` is infinite."""
@@ -49,7 +58,7 @@ class Predictive(NamedTuple):
     def std(self) -> Array:
         return self.scale * _inflation(self.df) ** 0.5
 
-    def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
+    def interval(self, level: Numbers = 0.95) -> tuple[Array, Array]:
         half = critical_value(level, self.df) * self.scale
         return self.mean - half, self.mean + half
 
@@ -96,7 +105,7 @@ class Posterior(NamedTuple):
         draws *= jnp.where(self.df < jnp.inf, stretch, 1)
         return self.theta[None] + jax.vmap(lambda draw: draw.reshape(self.theta.shape[::-1]).T)(draws)
 
-    def predict(self, X: Any, noise: bool = True, weights: Any = 1.0) -> Predictive:
+    def predict(self, X: TableLike, noise: bool = True, weights: ColumnLike = 1.0) -> Predictive:
         """The distribution of a new y of this weight at each row, or without `noise` of θᵀx."""
         check_indexes(X=X, weights=weights)
         mean, variance = project(self.theta, self.root, X)
@@ -104,7 +113,7 @@ class Posterior(NamedTuple):
             variance += self.noise_variance / each_row("weights", weights, mean, positive=True)
         return Predictive(mean, variance**0.5, self.df)
 
-    def probability(self, X: Any, offset: Any = 0.0) -> Array:
+    def probability(self, X: TableLike, offset: ColumnLike = 0.0) -> Array:
         """A logistic model's P(y = 1) at each row, averaged over the posterior."""
         check_indexes(X=X, offset=offset)
         mean, variance = project(self.theta, self.root, X)
@@ -114,22 +123,22 @@ class Posterior(NamedTuple):
 class LaplacePosterior(Posterior):
     """The posterior of a model whose h is not the logistic function."""
 
-    def probability(self, X: Any, offset: Any = 0.0) -> Array:
+    def probability(self, X: TableLike, offset: ColumnLike = 0.0) -> Array:
         raise ValueError("probability is for jl.logistic; average this model's hypothesis over sample()")
 
 
 @pure
 def posterior(
     model: Model,
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ColumnLike,
     *,
     prior: Prior | None = None,
-    noise_variance: Any = None,
-    weights: Any = None,
-    offset: Any = None,
+    noise_variance: ArrayLike | None = None,
+    weights: ColumnLike = None,
+    offset: ColumnLike = None,
     intercept: bool = False,
-    start: Any = None,
+    start: Numbers = None,
 ) -> Posterior:
     """The distribution of θ given the data. The other arguments are those of `fit`.
 
@@ -151,8 +160,11 @@ def posterior(
     check_takes_prior(model)
     rows = read_any_rows(X, y, weights, offset)
     check_columns(rows.X)
-    model, noise = read_model(model, [rows], offset), check_noise(model, prior, noise_variance)
-    prior = penalty(Prior() if prior is None else prior, noise)
+    model = read_model(model, [rows], offset)
+    noise = check_noise(model, prior, noise_variance)
+    if prior is None:
+        prior = Prior()
+    prior = penalty(prior, noise)
     result = fit(model, **rows._asdict(), prior=prior, intercept=intercept, start=start, curvature=True)
     dtype = result.theta.dtype
     targets = to_device(rows._replace(X=None, offset=None), dtype, len(rows.y))
@@ -163,7 +175,7 @@ def posterior(
     return LaplacePosterior(*found)
 
 
-def check_noise(model: Model, prior: Any, noise_variance: Any) -> Any:
+def check_noise(model: Model, prior: object, noise_variance: ArrayLike | None) -> Numbers:
     """The noise variance as an array, or None if it is unknown or the model has none."""
     if getattr(prior, "l1", None) is not None:
         raise ValueError("the prior has an l1 part, which has no closed-form posterior; use a Gaussian prior")
@@ -179,7 +191,7 @@ def check_noise(model: Model, prior: Any, noise_variance: Any) -> Any:
     return noise
 
 
-def penalty(prior: Any, noise: Any) -> Any:
+def penalty(prior: Prior, noise: Numbers) -> Prior:
     """The prior beside J_l, whose likelihood term is J_l / σ²."""
     if noise is None or not isinstance(prior, Prior):
         return prior
@@ -188,10 +200,10 @@ def penalty(prior: Any, noise: Any) -> Any:
 
 
 @jit
-def from_fit(model: Model, result: Fit, prior: Prior, base: Baseline, noise: Any) -> Posterior:
+def from_fit(model: Model, result: Fit, prior: Prior, base: Baseline, noise: Numbers) -> Posterior:
     """The posterior around a MAP fit under an expanded prior."""
     dtype = result.theta.dtype
-    energy = result.cost + prior.cost(result.theta.T.ravel())
+    objective = result.cost + prior.cost(result.theta.T.ravel())
     diagonal = jnp.diagonal(prior.precision)
     rounding = jnp.sqrt(64 * jnp.finfo(dtype).eps * jax.lax.stop_gradient(diagonal))
     spread = orthonormalise(prior.precision, jnp.diag(rounding))[0]
@@ -205,14 +217,14 @@ def from_fit(model: Model, result: Fit, prior: Prior, base: Baseline, noise: Any
     spare = base.rows - flat
     if not model.dispersed:
         variance = jnp.array(jnp.nan, dtype)
-        evidence = evidence - energy
+        evidence = evidence - objective
     elif noise is not None:
         variance = jnp.asarray(noise, dtype)
-        evidence -= energy / variance + spare * jnp.log(variance) / 2
+        evidence -= objective / variance + spare * jnp.log(variance) / 2
     else:
         df = jnp.where(spare > 0, spare, jnp.nan)
-        variance = 2 * energy / df
-        evidence = evidence + gammaln(df / 2) - df * jnp.log(energy) / 2
+        variance = 2 * objective / df
+        evidence = evidence + gammaln(df / 2) - df * jnp.log(objective) / 2
     root = result.factor * (jnp.sqrt(variance) if model.dispersed else 1)
     status = first_status(
         (result.status != Status.OK.value, result.status),
@@ -238,15 +250,20 @@ def _inflation(df: Array) -> Array:
 @jit
 def mean_probability(mean: Array, sd: Array) -> Array:
     """The mean of h(z) for a normal z. It is P(L < z) for a logistic L, so sum over the narrower one."""
-    nodes = jnp.asarray(np.linspace(-1, 1, 145), mean.dtype)
+    nodes = jnp.asarray(np.linspace(-1, 1, _NODES), mean.dtype)
 
     def average(values: Array, density: Array) -> Array:
         return matmul(values, density / density.sum())
 
     def one_row(row: tuple[Array, Array]) -> Array:
         mean, sd = row
-        over_z = average(logistic.h(mean + sd * 9 * nodes), jnp.exp(-((9 * nodes) ** 2) / 2))
-        over_l = average(ndtr((mean - 36 * nodes) / jnp.maximum(sd, 1)), logistic.curvature(36 * nodes))
-        return jnp.where(sd < 3, over_z, over_l)
+        over_z = average(
+            logistic.h(mean + sd * _NORMAL_RANGE * nodes), jnp.exp(-((_NORMAL_RANGE * nodes) ** 2) / 2)
+        )
+        over_l = average(
+            ndtr((mean - _LOGISTIC_RANGE * nodes) / jnp.maximum(sd, 1)),
+            logistic.curvature(_LOGISTIC_RANGE * nodes),
+        )
+        return jnp.where(sd < _WIDE_SD, over_z, over_l)
 
     return jax.lax.map(one_row, (mean, sd), batch_size=4096)

@@ -13,6 +13,7 @@ from .._core.results import explanation, names_status
 from .._core.status import Status, first_status
 
 REJECT = -1
+_SUM_TOLERANCE = 1e-5  # how far a row's probabilities may add up from 1, which allows for float32
 
 
 @names_status
@@ -60,7 +61,9 @@ def decide(
         classes = 2
     else:
         classes = probability.shape[1]
-    loss = as_array("loss", 1 - jnp.eye(classes) if loss is None else loss, (2,))
+    if loss is None:
+        loss = 1 - jnp.eye(classes)
+    loss = as_array("loss", loss, (2,))
     if loss.shape[0] != classes or loss.shape[1] < 2:
         raise ValueError(
             f"loss must have a row for each of the {classes} classes and a column for each of two or more "
@@ -73,7 +76,7 @@ def decide(
     p = jnp.asarray(probability, dtype)
     if p.ndim == 1:
         p = jnp.stack([1 - p, p], axis=1)
-    valid = jnp.all(p >= 0, axis=1) & (abs(jnp.sum(p, axis=1) - 1) < 1e-5)
+    valid = jnp.all(p >= 0, axis=1) & (abs(jnp.sum(p, axis=1) - 1) < _SUM_TOLERANCE)
     if is_concrete(valid) and not valid.all():
         raise ValueError(
             f"probability must lie from 0 to 1 and sum to 1 over the classes, "

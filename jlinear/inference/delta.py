@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import betainc, gammaincc
 
 from .._core.compiled import jit
-from .._core.precision import Numbers, matmul
+from .._core.precision import matmul
+from .._core.types import Numbers
 from . import freedom
 from .freedom import Influence
 from .student import critical_value, two_sided_tail
@@ -30,12 +31,12 @@ class Uncertainty(NamedTuple):
 class Estimate(NamedTuple):
     """A function of θ: its value, standard error, t or z, test of 0 and interval, in the value's shape."""
 
-    value: Any
-    stderr: Any
-    statistic: Any
-    p_value: Any
-    lower: Any
-    upper: Any
+    value: Numbers
+    stderr: Numbers
+    statistic: Numbers
+    p_value: Numbers
+    lower: Numbers
+    upper: Numbers
 
 
 class JointTest(NamedTuple):
@@ -45,13 +46,13 @@ class JointTest(NamedTuple):
         statistic: F on `restrictions` and `df` degrees of freedom, or χ² on the former if `df` is infinite.
     """
 
-    statistic: Any
-    restrictions: Any
-    df: Any
-    p_value: Any
+    statistic: Numbers
+    restrictions: Numbers
+    df: Numbers
+    p_value: Numbers
 
 
-def check_function(function: Callable[[Any], Any], shape: tuple[int, ...]) -> None:
+def check_function(function: Callable[[Numbers], object], shape: tuple[int, ...]) -> None:
     """JAX reads an index past θ's end as the last entry, where NumPy refuses it."""
     try:
         with np.errstate(all="ignore"):
@@ -63,7 +64,7 @@ def check_function(function: Callable[[Any], Any], shape: tuple[int, ...]) -> No
 
 
 def linearise(
-    function: Callable[[Array], Any], theta: Array, aliased: Array | None = None
+    function: Callable[[Array], Numbers], theta: Array, aliased: Array | None = None
 ) -> tuple[Array, Array]:
     """The function's value, and its Jacobian, which has the value's axes and one for the flat θ.
 
@@ -74,8 +75,12 @@ def linearise(
         with jax.default_matmul_precision("highest"):
             return jnp.asarray(function(flat.reshape(theta.shape[::-1]).T), theta.dtype)
 
-    value = of_flat(flat := jnp.asarray(theta).T.ravel())
-    jacobian = (jax.jacrev if value.size < theta.size else jax.jacfwd)(of_flat)(flat)
+    flat = jnp.asarray(theta).T.ravel()
+    value = of_flat(flat)
+    if value.size < theta.size:
+        jacobian = jax.jacrev(of_flat)(flat)
+    else:
+        jacobian = jax.jacfwd(of_flat)(flat)
     if aliased is not None:
         jacobian = jnp.where(
             (jacobian != 0) & jnp.broadcast_to(aliased.T.ravel(), jacobian.shape), jnp.nan, jacobian
@@ -107,7 +112,7 @@ def with_freedom(variance: Array, jacobian: Array, errors: Uncertainty) -> tuple
 
 
 @jit
-def estimate(value: Array, jacobian: Array, errors: Uncertainty, level: Any) -> Estimate:
+def estimate(value: Array, jacobian: Array, errors: Uncertainty, level: Numbers) -> Estimate:
     variance, df = spread(jacobian, errors)
     stderr = jnp.sqrt(variance)
     statistic = value / jnp.where(stderr > 0, stderr, jnp.nan)

@@ -10,7 +10,7 @@ clustering": the meats of the two ways are added, and that of their pairs is tak
 
 import enum
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,8 @@ from jax import Array
 from .._core.blocks import Rows
 from .._core.checks import check_choice, check_count
 from .._core.compiled import jit
-from .._core.precision import Numbers, matmul
+from .._core.precision import matmul
+from .._core.types import ColumnLike, Numbers
 from ..models.model import Model
 from ..solvers.optimum import Fit
 from . import freedom, jackknife, serial, variance
@@ -64,12 +65,14 @@ class Sandwich(NamedTuple):
     root: Numbers
     # Its basis is relative to the fit's factor. Without it, t has its conventional degrees of freedom.
     influence: Influence | None = None
-    reason: Any = Reason.ASKED.value  # with VARIANCE_AGREES, the classical errors hold and the rest is 0
+    reason: Numbers = Reason.ASKED.value  # with VARIANCE_AGREES, the classical errors hold and the rest is 0
     clusters: Array | None = None
     lags: Array | None = None
 
 
-def read_errors(model: Model, kind: str, groups: Any, lags: Any, rows: Rows) -> tuple[Errors, Numbers | None]:
+def read_errors(
+    model: Model, kind: str, groups: ColumnLike, lags: int | None, rows: Rows
+) -> tuple[Errors, Numbers | None]:
     """The kind of errors, and each row's group if it has any."""
     check_choice("errors", kind, ERRORS)
     if kind == "classical" and model.shape == "pinball":

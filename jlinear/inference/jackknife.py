@@ -6,8 +6,6 @@ heteroskedasticity-consistent covariance matrix estimators". For clusters it giv
 Nielsen and Webb (2023), "Fast and reliable jackknife and bootstrap methods for cluster-robust inference".
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -21,6 +19,7 @@ from .scores import Scores, is_spare, root_of_meat, root_of_sums
 # The most rows, and the most clusters, whose shares are kept exactly.
 _ROWS = 64
 _CLUSTERS = 256
+_BLOCK_ENTRIES = 2**18  # of the Hessians of the rows that are taken at a time
 
 
 def of_rows(scores: Scores, copies: Array) -> tuple[Array, Influence]:
@@ -71,7 +70,7 @@ def of_clusters(scores: Scores, groups: Array, size: int) -> tuple[Array, Influe
 
     hessians = _hessians(scores, places[groups], len(heavy))
     moves = matmul(_inverse_of_rest(hessians), sums[heavy][..., None])[..., 0]
-    values, vectors = _spectrum(jax.lax.stop_gradient(hessians))
+    values, vectors = _eigenpairs(jax.lax.stop_gradient(hessians))
     spare = is_spare(1 - values)
     shares = jnp.where(spare, jnp.sqrt(jnp.maximum(values, 0)), 0)[..., None] * vectors
     inflation = jnp.where(spare, jax.lax.rsqrt(1 - values), 0)
@@ -92,7 +91,7 @@ def _hessians(scores: Scores, places: Array, count: int) -> Array:
     """The A of each of `count` clusters. A row whose place is `count` belongs to none of them."""
     size = scores.fit.factor.shape[1]
     # Each row makes a matrix, so few are taken at a time.
-    block = min(len(places), max(1, 2**18 // size**2))
+    block = min(len(places), max(1, _BLOCK_ENTRIES // size**2))
 
     def measure(rows: Rows) -> Totals:
         y, place = rows.y
@@ -103,7 +102,7 @@ def _hessians(scores: Scores, places: Array, count: int) -> Array:
     return sum_blocks(measure, scores.rows._replace(y=(scores.rows.y, places)), block).sums
 
 
-def _spectrum(matrices: Array) -> tuple[Array, Array]:
+def _eigenpairs(matrices: Array) -> tuple[Array, Array]:
     """Each symmetric matrix's eigenvalues, and its eigenvectors as rows. A failed fit's NaN is left out."""
     vectors, values = jax.lax.linalg.eigh(jnp.where(jnp.isfinite(matrices), matrices, 0))
     return values, vectors.mT
@@ -112,13 +111,13 @@ def _spectrum(matrices: Array) -> tuple[Array, Array]:
 @jax.custom_jvp
 def _inverse_of_rest(hessians: Array) -> Array:
     """(I − A)⁻¹, or 0 in a direction that the cluster determines alone."""
-    values, vectors = _spectrum(hessians)
+    values, vectors = _eigenpairs(hessians)
     inverses = jnp.where(is_spare(1 - values), 1 / (1 - values), 0)
     return matmul(vectors.mT, inverses[..., None] * vectors)
 
 
 @_inverse_of_rest.defjvp
-def _inverse_of_rest_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+def _inverse_of_rest_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """The eigenvectors have no derivative at equal eigenvalues, but the inverse has."""
     inverse = _inverse_of_rest(*primals)
     return inverse, matmul(inverse, matmul(tangents[0], inverse))

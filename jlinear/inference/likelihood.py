@@ -1,7 +1,7 @@
 """Maximum likelihood, with standard errors, tests and intervals."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from .._core.precision import matmul, namespace, narrow
 from .._core.pure import pure
 from .._core.results import fit_explanation, names_status
 from .._core.status import is_usable
+from .._core.types import ColumnLike, Numbers, TableLike
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..solvers.fit import fit
@@ -42,6 +43,7 @@ from .student import check_level, critical_value, two_sided_tail
 from .variance import constant_columns
 
 _ROUNDING = 1e-12  # a variance, as a share of the classical one
+_BLURRED = 1e-3  # A deviance is withheld if rounding may be this share of it.
 
 
 @names_status
@@ -108,13 +110,13 @@ class Inference(NamedTuple):
         check_single(self.root)
         return Uncertainty(self.root, self.df, self.robust, self.influence)
 
-    def interval(self, level: Any = 0.95) -> tuple[Array, Array]:
+    def interval(self, level: Numbers = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends of each coefficient's Wald interval."""
         half = critical_value(level, self.coefficient_df) * self.stderr
         return self.theta - half, self.theta + half
 
     def predict_interval(
-        self, X: Any, level: Any = 0.95, kind: str = "confidence", weights: Any = 1.0
+        self, X: TableLike, level: Numbers = 0.95, kind: str = "confidence", weights: ColumnLike = 1.0
     ) -> tuple[Array, Array]:
         """The ends of an interval for θᵀx, or with "prediction" for a linear model's new y of this weight.
 
@@ -124,7 +126,7 @@ class Inference(NamedTuple):
         check_choice("kind", kind, ("confidence", "prediction"))
         xp = namespace(self)
         errors = self.uncertainty
-        z, variance, df = map(xp.asarray, _predict(self.theta, _new_rows(self.theta, X), errors))
+        z, variance, df = map(xp.asarray, _z_and_variance(self.theta, _new_rows(self.theta, X), errors))
         if kind == "prediction":
             check_indexes(X=X, weights=weights)
             noise = xp.where(self.df < jnp.inf, self.sigma**2, jnp.nan)
@@ -135,7 +137,7 @@ class Inference(NamedTuple):
         half = critical_value(level, df) * variance**0.5
         return z - half, z + half
 
-    def delta(self, function: Callable[[Array], Any], level: Any = 0.95) -> Estimate:
+    def delta(self, function: Callable[[Array], Numbers], level: Numbers = 0.95) -> Estimate:
         """The estimate of any JAX function of θ, with its standard error by the delta method."""
         check_level(level)
         errors = self.uncertainty
@@ -143,7 +145,7 @@ class Inference(NamedTuple):
         found = estimate(*linearise(function, self.theta, self.aliased), errors, level)
         return jax.tree.map(namespace(self).asarray, found)
 
-    def joint_test(self, function: Callable[[Array], Any]) -> JointTest:
+    def joint_test(self, function: Callable[[Array], Numbers]) -> JointTest:
         """Wald's test that every entry of a JAX function of θ is 0."""
         errors = self.uncertainty
         check_function(function, self.theta.shape)
@@ -154,16 +156,16 @@ class Inference(NamedTuple):
 @pure
 def infer(
     model: Model,
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ColumnLike,
     *,
-    weights: Any = None,
-    offset: Any = None,
+    weights: ColumnLike = None,
+    offset: ColumnLike = None,
     intercept: bool = False,
     firth: bool = False,
     errors: str = "auto",
-    start: Any = None,
-    groups: Any = None,
+    start: Numbers = None,
+    groups: ColumnLike = None,
     lags: int | None = None,
 ) -> Inference:
     """Fit by maximum likelihood, and measure the uncertainty. The other arguments are those of `fit`.
@@ -207,16 +209,16 @@ def _infer(
     return inference._replace(leverage=scores.leverages)
 
 
-def project(theta: Any, root: Any, X: Any) -> tuple[Array, Array]:
+def project(theta: Numbers, root: Numbers, X: TableLike) -> tuple[Array, Array]:
     """θᵀx and its variance for new rows."""
     check_single(root)
     xp = namespace(theta, root)
     errors = Uncertainty(root, np.inf, False, None)
-    z, variance, _ = _predict(theta, _new_rows(theta, X), errors)
+    z, variance, _ = _z_and_variance(theta, _new_rows(theta, X), errors)
     return xp.asarray(z), xp.asarray(variance)
 
 
-def _new_rows(theta: Array, X: Any) -> Array:
+def _new_rows(theta: Array, X: TableLike) -> Array:
     """X, checked. If it has one column less than θ, it will get the intercept."""
     X = as_array("X", X, (2,))
     if X.shape[1] not in (len(theta), len(theta) - 1):
@@ -226,7 +228,7 @@ def _new_rows(theta: Array, X: Any) -> Array:
 
 
 @jit
-def _predict(theta: Array, X: Array, errors: Uncertainty) -> tuple[Array, Array, Array]:
+def _z_and_variance(theta: Array, X: Array, errors: Uncertainty) -> tuple[Array, Array, Array]:
     z, jacobian = linearise(lambda theta: matmul(with_intercept(X, len(theta)), theta), theta)
     variance, df = spread(jacobian, errors)
     return z, variance, df
@@ -253,7 +255,7 @@ def conclude(
     spare = jnp.where(df > 0, df, jnp.nan)
     deviance, null = (2 * jnp.maximum(cost - base.least_cost, 0) for cost in (result.cost, base.null_cost))
     # Where the cost is huge beside its least, as with large counts in float32, the difference is rounding.
-    blurred = jnp.finfo(rank.dtype).eps * jnp.abs(base.least_cost) > 1e-3 * jnp.maximum(deviance, 1)
+    blurred = jnp.finfo(rank.dtype).eps * jnp.abs(base.least_cost) > _BLURRED * jnp.maximum(deviance, 1)
     deviance, null, cost = (jnp.where(blurred, jnp.nan, part) for part in (deviance, null, result.cost))
     if model.dispersed:
         sigma = jnp.sqrt(deviance / spare)

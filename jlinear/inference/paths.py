@@ -1,23 +1,25 @@
 """A prior at many strengths: the path of MAP fits, and the strength that the evidence favours."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, check_weights, is_concrete
 from .._core.compiled import is_small, jit
 from .._core.flow import no_derivatives, scan
-from .._core.precision import Numbers, matmul, working_dtype
+from .._core.precision import matmul, working_dtype
 from .._core.progress import report, shown
 from .._core.pure import pure
 from .._core.results import explanation, names_status
 from .._core.sparse import is_sparse, to_scipy
 from .._core.status import Status
+from .._core.types import ColumnLike, Numbers, TableLike
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
 from ..models.priors import Prior
@@ -34,14 +36,20 @@ from ..solvers.inputs import (
     read_tolerance,
     to_device,
 )
-from ..solvers.optimum import Fit, Plan, optimise_traced
+from ..solvers.newton import MAX_NEWTON_STEPS
+from ..solvers.optimum import Fit, FitPlan, optimise_traced
 from ..solvers.products.solve import fit_by_products
 from ..solvers.routes import takes_products
 from .baseline import baseline
 from .bayes import check_noise, from_fit, penalty
+from .scores import is_spare
 
 # The evidence is searched over this many powers of ten on either side of the data's own curvature.
 _DECADES = 10
+# Each round of that search tries so many strengths, and keeps the two intervals beside the best.
+_GRID = 17
+_ROUNDS = 6
+_TALL = 8  # With more rows than this for each column, least squares is compressed first.
 
 
 @names_status
@@ -82,15 +90,15 @@ class Strength(NamedTuple):
 @pure
 def path(
     model: Model,
-    X: Any,
-    y: Any,
-    strengths: Any,
+    X: TableLike,
+    y: ColumnLike,
+    strengths: Numbers,
     *,
     prior: Prior | None = None,
-    weights: Any = None,
-    offset: Any = None,
+    weights: ColumnLike = None,
+    offset: ColumnLike = None,
     intercept: bool = False,
-    start: Any = None,
+    start: Numbers = None,
     tolerance: float | None = None,
     progress: bool | None = None,
 ) -> Path:
@@ -116,7 +124,7 @@ def path(
         raise ValueError("strengths must be one or more numbers, and none may be negative")
     given = read_any_rows(X, y, weights, offset)
     model = read_model(model, [given], offset)
-    plan = Plan(model, False, 100, True, None, tolerance=read_tolerance(tolerance))
+    plan = _plan_for(model)._replace(tolerance=read_tolerance(tolerance))
     if prior is None:
         prior = Prior(1.0)
     dtype = working_dtype(*given)
@@ -129,7 +137,7 @@ def path(
             fits = fit_by_products(plan, given, prior, start, bool(intercept), strengths)[0]
             result = Path(fits.theta, fits.status, fits.steps, fits.cost, None)
         else:
-            rows, prior = _prepare(model, read_rows(*given), prior, intercept)
+            rows, prior = _device_rows_and_prior(model, read_rows(*given), prior, intercept)
             inputs = rows, prior, strengths, start
             # Between strengths, Python shows progress and answers Ctrl-C.
             if is_concrete(inputs) and not is_small(inputs):
@@ -143,13 +151,13 @@ def path(
 @pure
 def best_strength(
     model: Model,
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ColumnLike,
     *,
     prior: Prior | None = None,
-    noise_variance: Any = None,
-    weights: Any = None,
-    offset: Any = None,
+    noise_variance: ArrayLike | None = None,
+    weights: ColumnLike = None,
+    offset: ColumnLike = None,
     intercept: bool = False,
 ) -> Strength:
     """The multiple of a Gaussian prior's precision at which `posterior` has the most evidence.
@@ -169,7 +177,9 @@ def best_strength(
     noise = check_noise(model, prior, noise_variance)
     given = read_any_rows(X, y, weights, offset)
     model = read_model(model, [given], offset)
-    prior = penalty(Prior(1.0) if prior is None else prior, noise)
+    if prior is None:
+        prior = Prior(1.0)
+    prior = penalty(prior, noise)
     dtype = working_dtype(*given)
     if is_sparse(given.X) and model.dispersed and is_concrete(given):
         check_finite(**given._asdict())
@@ -179,7 +189,7 @@ def best_strength(
         prior = read_prior(model, prior, given.X.shape[1], intercept, dtype)
         targets = to_device(Rows(None, given.y, given.weights), dtype, len(given.y))
     else:
-        rows, prior = _prepare(model, read_rows(*given), prior, intercept)
+        rows, prior = _device_rows_and_prior(model, read_rows(*given), prior, intercept)
         targets = Rows(None, rows.y, rows.weights)
     inputs = rows, targets, prior, noise
     reason = "best_strength has no derivatives; differentiate the log_evidence of jl.posterior instead"
@@ -188,23 +198,25 @@ def best_strength(
     return result
 
 
-def _prepare(model: Model, given: Rows, prior: Prior | None, intercept: bool) -> tuple[Rows, Prior]:
+def _device_rows_and_prior(model: Model, given: Rows, prior: Prior, intercept: bool) -> tuple[Rows, Prior]:
     dtype = working_dtype(*given)
     rows = to_device(given, dtype, len(given.X))
-    return rows, read_prior(model, Prior(1.0) if prior is None else prior, rows.X.shape[1], intercept, dtype)
+    return rows, read_prior(model, prior, rows.X.shape[1], intercept, dtype)
 
 
 @jit(static_argnums=1)
 def _centred(rows: Rows, n: int) -> tuple[Rows, Array]:
     """The rows with their intercept column if θ has one, which then absorbs the centre that is returned."""
     mean = jnp.average(rows.X, 0, rows.weights)
-    centre = jax.lax.stop_gradient(mean if n > len(mean) else 0 * mean)
+    if n <= len(mean):
+        mean = 0 * mean
+    centre = jax.lax.stop_gradient(mean)
     return rows._replace(X=with_intercept(rows.X - centre[None], n)), jnp.pad(centre, (n - len(mean), 0))
 
 
 def _fewest(model: Model, rows: Rows) -> Rows:
     """Rows with the same cost. Tall least squares needs only a few, so it reads the given ones only once."""
-    if model.dispersed and len(rows.X) > 8 * rows.X.shape[1]:
+    if model.dispersed and len(rows.X) > _TALL * rows.X.shape[1]:
         return _compressed(rows)
     return rows
 
@@ -219,8 +231,12 @@ def _compressed(rows: Rows) -> Rows:
     return rows._replace(weights=jnp.where(negative, -1, jnp.ones_like(rows.y)))
 
 
-def _fit(model: Model, rows: Rows, prior: Prior, start: Array | None = None) -> Fit:
-    return optimise_traced(Plan(model, False, 100, True, None), rows, prior, start)[0]
+def _plan_for(model: Model) -> FitPlan:
+    return FitPlan(model, firth=False, max_steps=MAX_NEWTON_STEPS, curvature=True, mesh=None)
+
+
+def _map_fit(model: Model, rows: Rows, prior: Prior, start: Array | None = None) -> Fit:
+    return optimise_traced(_plan_for(model), rows, prior, start)[0]
 
 
 def _path(model: Model, rows: Rows, prior: Prior, strengths: Numbers, start: Array | None) -> Path:
@@ -233,7 +249,7 @@ def _path(model: Model, rows: Rows, prior: Prior, strengths: Numbers, start: Arr
 
     def at_strength(last: Array | None, strength: Array) -> tuple[Array | None, Path]:
         report(steps=1)
-        return _one(model, rows, fewest, prior, centre, strength, start, last)
+        return _fit_at_strength(model, rows, fewest, prior, centre, strength, start, last)
 
     return scan(at_strength, start, strengths)[1]
 
@@ -248,7 +264,7 @@ def _shifted(theta: Array, centre: Array) -> Array:
 
 
 @jit
-def _one(
+def _fit_at_strength(
     model: Model,
     rows: Rows,
     fewest: Rows,
@@ -259,7 +275,7 @@ def _one(
     start: Array | None,
 ) -> tuple[Array | None, Path]:
     """Where the next fit should start, and the fit at one strength. The `first` start is always safe."""
-    fit = _fit(model, fewest, prior.stronger(strength), start)
+    fit = _map_fit(model, fewest, prior.stronger(strength), start)
     loo = None
     if model.dispersed and not prior.has_corners:
         if rows.weights is None:
@@ -269,7 +285,7 @@ def _one(
         errors = rows.y - matmul(rows.X, fit.theta) - (0 if rows.offset is None else rows.offset)
         # Leaving a row out divides its residual by 1 − leverage.
         left = 1 - w * jnp.sum(matmul(rows.X, fit.factor) ** 2, axis=1)
-        left = jnp.where(left > jnp.finfo(left.dtype).eps ** 0.6, left, jnp.nan)
+        left = jnp.where(is_spare(left), left, jnp.nan)
         loo = jnp.average((errors / left) ** 2, weights=w)
     if prior.has_corners and model.convex and first is not None:
         start = jnp.where(fit.status == Status.OK.value, fit.theta, first)
@@ -277,7 +293,7 @@ def _one(
 
 
 @jit
-def _best_strength(model: Model, rows: Rows, targets: Rows, prior: Prior, noise: Any) -> Strength:
+def _best_strength(model: Model, rows: Rows, targets: Rows, prior: Prior, noise: Numbers) -> Strength:
     """The `targets` are those of the given rows, for which fewer `rows` may stand."""
     # The evidence's constant does not move its maximum, and a model may have none.
     base = baseline(model, targets, False, deviance=False)
@@ -299,21 +315,17 @@ def _best_strength(model: Model, rows: Rows, targets: Rows, prior: Prior, noise:
 
     def score(log: Array) -> tuple[Array, Array]:
         scaled = prior.stronger(jnp.exp(log))
-        found = from_fit(model, _fit(model, fewest, scaled), scaled, base, noise)
+        found = from_fit(model, _map_fit(model, fewest, scaled), scaled, base, noise)
         return jnp.where(found.status == Status.OK.value, found.log_evidence, -jnp.inf), found.status
 
-    def zoom(bounds: Array, _: None) -> tuple[Array, Any]:
-        logs = jnp.linspace(bounds[0], bounds[1], 17, dtype=bounds.dtype)
+    def zoom(bounds: Array, _: None) -> tuple[Array, tuple[Array, ...]]:
+        logs = jnp.linspace(bounds[0], bounds[1], _GRID, dtype=bounds.dtype)
         scores, statuses = jax.lax.map(score, logs)
         i = jnp.argmax(scores)
-        return logs[jnp.clip(i + jnp.array([-1, 1], i.dtype), 0, 16)], (
-            logs[i],
-            scores[i],
-            statuses[i],
-            scores,
-        )
+        neighbours = jnp.clip(i + jnp.array([-1, 1], i.dtype), 0, _GRID - 1)
+        return logs[neighbours], (logs[i], scores[i], statuses[i], scores)
 
-    logs, scores, statuses, scans = jax.lax.scan(zoom, jnp.array([low, high]), length=6)[1]
+    logs, scores, statuses, scans = jax.lax.scan(zoom, jnp.array([low, high]), length=_ROUNDS)[1]
     # The evidence levels off for a strong prior, so an end that is as good as the best counts as it.
     level = scans[0] >= scores[-1] - 1e-6 - 64 * jnp.finfo(low.dtype).eps * jnp.abs(scores[-1])
     at_end = jnp.where(level[-1], 1, jnp.where(level[0], -1, 0)).astype(jnp.int32)

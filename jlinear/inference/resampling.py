@@ -18,6 +18,7 @@ from .._core.pure import pure
 from .._core.results import explanation, names_status
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.status import Status, is_comparable, is_usable, warn
+from .._core.types import ColumnLike, Numbers, PyTree, TableLike
 from ..models import chain_rule
 from ..models.chain_rule import weigh
 from ..models.model import Model
@@ -32,11 +33,12 @@ from ..solvers.inputs import (
     read_start,
     to_device,
 )
-from ..solvers.many import Draw, Shared, Task, fit_replicates
+from ..solvers.many import Draw, ReplicatePlan, Shared, fit_replicates
+from . import draws
 from .groups import read_groups
 from .student import check_level
 
-_FEW_GROUPS = 30
+_FEW_GROUPS = 30  # With fewer, a bootstrap's spread tends to be too small.
 
 
 class Spread(NamedTuple):
@@ -56,9 +58,7 @@ class Spread(NamedTuple):
         for place in np.ndindex(self.mean.shape):
             j = ", ".join(map(str, place))
             row = [np.asarray(part)[place] for part in self[:4]]
-            lines.append(
-                f"{j:>13}" + "".join(f"{'undefined' if np.isnan(v) else f'{v:.6g}':>13}" for v in row)
-            )
+            lines.append("".join(f"{cell:>13}" for cell in (j, *map(_number_text, row))))
         return "\n".join([*lines, _left_out(self.counts, [Status.OK])])
 
 
@@ -74,13 +74,15 @@ class Fits(NamedTuple):
         """The cause of each status that is not OK, and its remedy."""
         return explanation(self.status)
 
-    def summary(self, level: Any = 0.95) -> Spread:
+    def summary(self, level: Numbers = 0.95) -> Spread:
         check_level(level)
         theta = jax.vmap(lambda ok, theta: jnp.where(ok, theta, jnp.nan))(
             self.status == Status.OK.value, self.theta
         )
         lower, upper = jnp.nanquantile(theta, jnp.array([1 - level, 1 + level], theta.dtype) / 2, axis=0)
-        return Spread(jnp.nanmean(theta, 0), jnp.nanstd(theta, 0, ddof=1), lower, upper, _counts(self.status))
+        return Spread(
+            jnp.nanmean(theta, 0), jnp.nanstd(theta, 0, ddof=1), lower, upper, _status_counts(self.status)
+        )
 
 
 class Permutations(NamedTuple):
@@ -99,7 +101,7 @@ class Permutations(NamedTuple):
 
     def __str__(self) -> str:
         return f"p = {float(self.p_value):.4g}\n" + _left_out(
-            _counts(self.fits.status), list(filter(is_comparable, Status))
+            _status_counts(self.fits.status), list(filter(is_comparable, Status))
         )
 
 
@@ -119,11 +121,13 @@ class Folds(NamedTuple):
 
     def __str__(self) -> str:
         usable = [Status.OK, Status.RANK_DEFICIENT]
-        return f"held-out loss {float(self.loss):.6g}\n" + _left_out(_counts(self.fits.status), usable)
+        return f"held-out loss {float(self.loss):.6g}\n" + _left_out(_status_counts(self.fits.status), usable)
 
 
 @pure
-def fit_many(model: Model, X: Any, y: Any, *, weights: Any = None, **options: Any) -> Fits:
+def fit_many(
+    model: Model, X: TableLike, y: ColumnLike, *, weights: ColumnLike = None, **options: Any
+) -> Fits:
     """One fit for each column of y, or of the weights, or of both.
 
     `options` are `offset`, `prior`, `intercept`, `firth`, `start` and `mesh`, as for `fit`. A mesh splits
@@ -142,26 +146,27 @@ def fit_many(model: Model, X: Any, y: Any, *, weights: Any = None, **options: An
     counts = {a.shape[1] for a in (given.y, given.weights) if a is not None and a.ndim == 2}
     if len(counts) != 1 or 0 in counts:
         raise ValueError("y or weights must have a column for each fit, and as many if both have columns")
-    task, rows, settings = _prepare(model, given, _given, **options)
+    plan, rows, settings = _read_options(model, given, draws.given_columns, **options)
     seeds = tuple(a.T if a.ndim == 2 else None for a in (rows.y, rows.weights))
     # The shared rows only set the coordinates, so one bad column must not spoil them for the others.
-    shared = rows._replace(
-        y=rows.y if seeds[0] is None else _one_valid(task.model, rows.y),
-        weights=rows.weights if seeds[1] is None else jnp.where(rows.weights > 0, rows.weights, 0).mean(1),
-    )
-    return _run(task, shared, settings, seeds, given)
+    shared = rows
+    if rows.y.ndim == 2:
+        shared = shared._replace(y=_one_valid(plan.model, rows.y))
+    if rows.weights.ndim == 2:
+        shared = shared._replace(weights=jnp.where(rows.weights > 0, rows.weights, 0).mean(1))
+    return _fit_all(plan, shared, settings, seeds, given)
 
 
 @pure
 def bootstrap(
     key: Array,
     model: Model,
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ColumnLike,
     *,
     replicates: int,
-    weights: Any = None,
-    groups: Any = None,
+    weights: ColumnLike = None,
+    groups: ColumnLike = None,
     **options: Any,
 ) -> Fits:
     """Refit on rows drawn with replacement. `.summary()` gives standard errors and percentile intervals.
@@ -187,13 +192,20 @@ def bootstrap(
             f"there are only {groups.max() + 1} groups, and with under {_FEW_GROUPS} a bootstrap's spread "
             "tends to be too small; use errors='cluster', whose intervals hold with few"
         )
-    task, rows, settings = _prepare(model, given, _resampled, **options)
-    return _run(task._replace(near=True), rows, settings, _keys(key, replicates, settings), given, groups)
+    plan, rows, settings = _read_options(model, given, draws.resampled, **options)
+    return _fit_all(plan._replace(near=True), rows, settings, _keys(key, replicates, settings), given, groups)
 
 
 @pure
 def permutation_test(
-    key: Array, model: Model, X: Any, y: Any, *, replicates: int, weights: Any = None, **options: Any
+    key: Array,
+    model: Model,
+    X: TableLike,
+    y: ColumnLike,
+    *,
+    replicates: int,
+    weights: ColumnLike = None,
+    **options: Any,
 ) -> Permutations:
     """Test whether y depends on X at all, by refitting with y and its weights shuffled.
 
@@ -210,11 +222,11 @@ def permutation_test(
     if options.pop("offset", None) is not None:
         raise ValueError("with an offset the rows are not exchangeable, so they cannot be shuffled")
     given = no_derivatives("a permutation test has no derivatives", read_rows(X, y, weights, None))
-    task, rows, settings = _prepare(model, given, _shuffled, **options)
+    plan, rows, settings = _read_options(model, given, draws.shuffled, **options)
     check_count("replicates", replicates)
     seeds = _keys(key, replicates + 1, settings), jnp.arange(replicates + 1) > 0
-    fits = _run(task, rows, settings, seeds, given)
-    costs = _costs(task.model, _shuffled, rows, seeds, fits.theta)[0]
+    fits = _fit_all(plan, rows, settings, seeds, given)
+    costs = _costs(plan.model, draws.shuffled, rows, seeds, fits.theta)[0]
     used = is_comparable(fits.status)  # Leaving the separated fits out would flatter the test.
     # Orders that tie differ by rounding, and separated ones by where their solver stopped.
     as_good = costs <= costs[0] + jnp.finfo(costs.dtype).eps ** 0.5 * jnp.max(
@@ -227,7 +239,14 @@ def permutation_test(
 
 @pure
 def cross_validate(
-    key: Array | None, model: Model, X: Any, y: Any, *, folds: int = 10, weights: Any = None, **options: Any
+    key: Array | None,
+    model: Model,
+    X: TableLike,
+    y: ColumnLike,
+    *,
+    folds: int = 10,
+    weights: ColumnLike = None,
+    **options: Any,
 ) -> Folds:
     """k-fold cross-validation. Without a key, the folds are runs of consecutive rows.
 
@@ -246,19 +265,19 @@ def cross_validate(
     check_count("folds", folds, least=2)
     if folds > m:
         raise ValueError(f"folds is {folds}, but X has only {m} rows")
-    task, rows, settings = _prepare(model, given, _without_fold, **options)
+    plan, rows, settings = _read_options(model, given, draws.without_fold, **options)
     fold = jnp.asarray(np.arange(m) * folds // m, jnp.int32)
     if key is not None:
         fold = jax.random.permutation(key, fold)
     seeds = jnp.arange(folds, dtype=jnp.int32)
-    fits = _run(task._replace(near=True), rows, settings, seeds, given, fold)
-    costs, held = _costs(task.model, _only_fold, rows, seeds, fits.theta, fold)
+    fits = _fit_all(plan._replace(near=True), rows, settings, seeds, given, fold)
+    costs, held = _costs(plan.model, draws.only_fold, rows, seeds, fits.theta, fold)
     used = is_usable(fits.status)
     loss = jnp.sum(costs, where=used) / jnp.sum(held, where=used)
     return Folds(loss, jnp.where(used, costs / held, jnp.nan), fits, fold)
 
 
-def _prepare(
+def _read_options(
     model: Model,
     given: Rows,
     draw: Draw,
@@ -266,16 +285,18 @@ def _prepare(
     intercept: bool = False,
     firth: bool = False,
     mesh: AnyMesh | None = None,
-    start: Any = None,
-) -> tuple[Task, Rows, Shared]:
+    start: Numbers = None,
+) -> tuple[ReplicatePlan, Rows, Shared]:
     check_model(model, "resampling")
     check_options(model, prior, firth)
     model = read_model(model, [given], given.offset)
     dtype = working_dtype(*given)
     m, n = given.X.shape
-    rows = to_device(given._replace(weights=np.ones(m, dtype)) if given.weights is None else given, dtype, m)
+    if given.weights is None:
+        given = given._replace(weights=np.ones(m, dtype))
+    rows = to_device(given, dtype, m)
     return (
-        Task(model, draw, bool(firth), find_mesh(mesh, given.X)),
+        ReplicatePlan(model, draw, bool(firth), find_mesh(mesh, given.X)),
         rows,
         Shared(
             read_prior(model, prior, n, intercept, dtype),
@@ -284,9 +305,11 @@ def _prepare(
     )
 
 
-def _run(task: Task, rows: Rows, settings: Shared, seeds: Any, given: Rows, groups: Any = None) -> Fits:
-    fits = Fits(*fit_replicates(task, rows, settings, seeds, groups))
-    explain(fits.status, task.model, given)
+def _fit_all(
+    plan: ReplicatePlan, rows: Rows, settings: Shared, seeds: PyTree, given: Rows, groups: ColumnLike = None
+) -> Fits:
+    fits = Fits(*fit_replicates(plan, rows, settings, seeds, groups))
+    explain(fits.status, plan.model, given)
     return fits
 
 
@@ -309,58 +332,31 @@ def _one_valid(model: Model, y: Array) -> Array:
     return jnp.full_like(y[:, 0], y.ravel()[jnp.argmax(model.valid(y) & jnp.isfinite(y))])
 
 
-def _given(rows: Rows, columns: Any, _: None) -> tuple[Array, Array]:
-    y, weights = columns
-    return rows.y if y is None else y, rows.weights if weights is None else weights
-
-
-def _resampled(rows: Rows, seed: Array, groups: Array | None) -> tuple[Array, Array]:
-    m = len(rows.y)
-    w = rows.weights
-    # One 32-bit draw a row, where `randint` takes two. No row's chance is off by more than m / 2³² of itself.
-    bits = jax.random.bits(jax.random.wrap_key_data(seed), (m,), jnp.uint32)
-    if groups is None:
-        return rows.y, w * jnp.zeros_like(w).at[bits % m].add(1, mode="promise_in_bounds")
-    count = (groups.max() + 1).astype(jnp.uint32)
-    used = (jnp.arange(m, dtype=jnp.uint32) < count).astype(w.dtype)
-    return rows.y, w * jnp.zeros_like(w).at[bits % count].add(used, mode="promise_in_bounds")[groups]
-
-
-def _shuffled(rows: Rows, seed: tuple[Array, Array], _: None) -> tuple[Array, Array]:
-    # Rows without weight sort last and are put back in their places, so they take no part.
-    absent = rows.weights == 0
-    index = jnp.arange(len(rows.y))
-    noise = jax.random.bits(jax.random.wrap_key_data(seed[0]), (2, len(index)), jnp.uint32)
-    mixed = jax.lax.sort((absent, *noise, index), num_keys=3)[-1]
-    order = jnp.where(seed[1], index.at[jnp.argsort(absent)].set(mixed), index)
-    return rows.y[order], rows.weights[order]
-
-
-def _without_fold(rows: Rows, k: Array, fold: Array) -> tuple[Array, Array]:
-    return rows.y, jnp.where(fold == k, 0, rows.weights)
-
-
-def _only_fold(rows: Rows, k: Array, fold: Array) -> tuple[Array, Array]:
-    return rows.y, jnp.where(fold == k, rows.weights, 0)
-
-
 @jit(static_argnums=1)
-def _costs(model: Model, draw: Draw, rows: Rows, seeds: Any, thetas: Array, groups: Any = None) -> Any:
+def _costs(
+    model: Model, draw: Draw, rows: Rows, seeds: PyTree, thetas: Array, groups: ColumnLike = None
+) -> tuple[Array, Array]:
     """Each θ's cost on its own draw, and that draw's total weight."""
     X = chain_rule.with_intercept(rows.X, thetas.shape[1])
 
-    def one(item: Any) -> tuple[Array, Array]:
+    def one(item: PyTree) -> tuple[Array, Array]:
         y, w = draw(rows, item[0], groups)
         return weigh(model.loss, chain_rule.margins(X, item[1], rows.offset), y, w).sum(), w.sum()
 
     return jax.lax.map(one, (seeds, thetas))
 
 
-def _counts(status: Array) -> Array:
+def _number_text(value: np.ndarray) -> str:
+    if np.isnan(value):
+        return "undefined"
+    return f"{value:.6g}"
+
+
+def _status_counts(status: Array) -> Array:
     return jnp.bincount(status, length=len(Status))
 
 
-def _left_out(counts: Array, used: Any) -> str:
+def _left_out(counts: Array, used: list[Status]) -> str:
     numbers = np.asarray(counts).tolist()
     lines = [f"{sum(numbers[s] for s in used):,} of {sum(numbers):,} fits were used."]
     lines += [

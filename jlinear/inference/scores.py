@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.blocks import Rows, Table, Totals
+from .._core.blocks import ArraySource, Rows, Totals
 from .._core.precision import matmul
 from ..models import chain_rule
 from ..models.chain_rule import weigh, with_intercept
@@ -138,7 +138,7 @@ class Scores(NamedTuple):
         """Σ aᵢ sᵢ sᵢᵀ + bᵢ Hᵢ over the rows' scores sᵢ and Hessians Hᵢ, given the aᵢ, the bᵢ or both."""
         model, y = self._differentiated
         rows = Rows(self.rows.X, (self._margins.T, y.T, self.weights, of_squares, of_hessians))
-        return Table(rows, len(rows.X)).total(_outer_products, model, self.fit.factor).sums
+        return ArraySource(rows, len(rows.X)).total(_outer_products, model, self.fit.factor).sums
 
     @property
     def _differentiated(self) -> tuple[Model, Array]:

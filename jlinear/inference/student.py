@@ -1,7 +1,5 @@
 """Student's t distribution, which `jax.scipy` lacks. An infinite `df` gives the normal distribution."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +10,16 @@ from numpy.polynomial import chebyshev
 from .._core.checks import as_array
 from .._core.compiled import jit
 from .._core.precision import matmul
+from .._core.types import Numbers
 
 _NODES = 20  # of the series that gives many critical values at once
+# Up to these degrees of freedom the tail comes from the beta function, and beyond them from Hill's expansion.
+_MOST_DF_IN_FLOAT64 = 1e4
+_MOST_DF_IN_FLOAT32 = 30
+# A critical value is sought between these ends. So many bisections of its logarithm leave only rounding.
+_LEAST_T = 1e-17
+_MOST_T = 1e17
+_HALVINGS = 60
 
 
 @jit
@@ -22,9 +28,9 @@ def two_sided_tail(t: Array, df: Array) -> Array:
     df = jax.lax.stop_gradient(jnp.asarray(df, t.dtype))
     # The beta function loses digits as df grows, and Hill's expansion gains them.
     if t.dtype == jnp.float64:
-        limit = 1e4
+        limit = _MOST_DF_IN_FLOAT64
     else:
-        limit = 30
+        limit = _MOST_DF_IN_FLOAT32
     # The clip keeps t² finite and above zero, and with it the derivatives.
     square = jnp.clip(abs(t), jnp.finfo(t.dtype).eps, jnp.finfo(t.dtype).max ** 0.49) ** 2
     exact = _beta_tail(square, jnp.minimum(df, limit))
@@ -32,14 +38,14 @@ def two_sided_tail(t: Array, df: Array) -> Array:
     return jnp.where(df > 0, jnp.where(df > limit, expanded, exact), jnp.nan)
 
 
-def critical_value(level: Any, df: Array) -> Array:
+def critical_value(level: Numbers, df: Array) -> Array:
     """The t for which P(|T| < t) = level. A level outside (0, 1) is an error, or NaN under a trace."""
     check_level(level)
     return _critical_value(level, df)
 
 
 @jit
-def _critical_value(level: Any, df: Array) -> Array:
+def _critical_value(level: Numbers, df: Array) -> Array:
     tail = jnp.asarray(1 - level, df.dtype)
     if df.size <= 4 * _NODES:
         return _invert_tail(tail, df)
@@ -60,7 +66,7 @@ def _critical_value(level: Any, df: Array) -> Array:
     return jnp.where(df > 0, jnp.exp(series[0] + x * last - before), jnp.nan)
 
 
-def check_level(level: Any) -> None:
+def check_level(level: Numbers) -> None:
     """A concrete level lies strictly between 0 and 1."""
     level = as_array("level", level, (0,))
     if not isinstance(level, jax.core.Tracer) and not 0 < float(level) < 1:
@@ -75,7 +81,7 @@ def _invert_tail(tail: Array, df: Array) -> Array:
         beyond = two_sided_tail(middle, df) < tail
         return jnp.where(beyond, low, middle), jnp.where(beyond, middle, high)
 
-    _, t = jax.lax.fori_loop(0, 60, halve, (jnp.full_like(df, 1e-17), jnp.full_like(df, 1e17)))
+    _, t = jax.lax.fori_loop(0, _HALVINGS, halve, (jnp.full_like(df, _LEAST_T), jnp.full_like(df, _MOST_T)))
     return jnp.where((df > 0) & (tail > 0) & (tail < 1), t, jnp.nan)
 
 
@@ -96,7 +102,7 @@ def _beta_tail(square: Array, df: Array) -> Array:
 
 
 def _normal_score(square: Array, df: Array) -> Array:
-    """The normal deviate with the same tail, by Hill's algorithm 395."""
+    """The normal deviate with the same tail, by Hill's (1970) algorithm 395."""
     b = 48 * (df - 0.5) ** 2
     y = (df - 0.5) * jnp.log1p(square / df)
     y = jnp.minimum(y, 2e3)  # the tail has underflowed by here

@@ -23,7 +23,7 @@ from ..models.priors import Prior
 from ..models.quantile import Quantile
 from ..solvers import factor
 from ..solvers.frame import Frame
-from ..solvers.problem import Problem
+from ..solvers.problem import FitProblem
 from ..solvers.smooth import smooth
 from . import polynomial
 from .batches import take
@@ -199,7 +199,7 @@ def _frame(likelihood: Likelihood, near: _Neighbours) -> Frame:
 def _solve(likelihood: Likelihood, near: _Neighbours, precision: Array, start: Array | None) -> _Minimum:
     frame = _frame(likelihood, near)
     prior = Prior(precision, jnp.zeros_like(precision[0]))
-    found = smooth(Problem(near, likelihood.model, frame, prior), _MAX_STEPS, start, None)  # type: ignore[arg-type]
+    found = smooth(FitProblem(near, likelihood.model, frame, prior), _MAX_STEPS, start, None)  # type: ignore[arg-type]
     aliased = ~factor.kept(found.memory).all()
     status = first_status((found.status != Status.OK.value, found.status), (aliased, Status.RANK_DEFICIENT))
     return _Minimum(found.point, found.memory, status)

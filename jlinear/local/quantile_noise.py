@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtri
 
-from .._core.blocks import Rows, Table
+from .._core.blocks import ArraySource, Rows
 from .._core.compiled import jit
 from ..models.quantile import Quantile
 from ..solvers.frame import Frame
@@ -57,7 +57,7 @@ _share = jit(density.share)
 @jit
 def _of_level(rows: Rows, level: Array) -> tuple[Array, Array]:
     """The rows' one column is the fit, so the plane has a slope of 1."""
-    table = Table(rows, len(rows.y))
+    table = ArraySource(rows, len(rows.y))
     grain = grain_of(table.total(finest).peaks)
     one = jnp.ones_like(rows.y, shape=1)
     plane = Plane(Frame.plain(one, grain), one, grain)

@@ -16,7 +16,7 @@ from ..models.quantile import Quantile
 from ..solvers.factor import kept
 from ..solvers.frame import Frame
 from ..solvers.pinball import density, vertex
-from ..solvers.pinball.solve import MAX_STEPS, Start, each_level, minimum_of, start_of
+from ..solvers.pinball.solve import MAX_STEPS, SharedStart, each_level, minimum_of, start_of
 
 # Adds up `term(rows, *args)` over the neighbours, in a way that has derivatives.
 Adder = Callable[..., tuple[Array, Array]]
@@ -53,7 +53,7 @@ def fit_quantiles(
     return coefficients, first_status((worst != Status.OK.value, worst), (aliased, Status.RANK_DEFICIENT))
 
 
-def _unit_errors(start: Start, to_query: Array) -> Array:
+def _unit_errors(start: SharedStart, to_query: Array) -> Array:
     """The standard errors of least squares on noise of SD 1.
 
     A quantile's are these times √(level (1 − level)) / density. The density is taken as one number for the

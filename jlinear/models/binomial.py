@@ -6,7 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.precision import Numbers, namespace, special
+from .._core.precision import namespace, special
+from .._core.types import Numbers
 
 
 def allows(y: Numbers) -> Numbers:

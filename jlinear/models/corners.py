@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.precision import Numbers, namespace
+from .._core.precision import namespace
+from .._core.types import Numbers
 
 # A slope within this many roundings of l1 counts as none.
 _ROUNDINGS = 16

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,8 +27,9 @@ from .._core.checks import (
 )
 from .._core.fingerprint import fingerprint, trace
 from .._core.labels import check_indexes
-from .._core.precision import Numbers, check_digits, narrow, rounded, working_dtype
+from .._core.precision import check_digits, narrow, rounded, working_dtype
 from .._core.sparse import is_sparse
+from .._core.types import ColumnLike, Numbers, TableLike
 from . import chain_rule, storing
 from .chain_rule import OfRow, shielded, weigh
 
@@ -162,7 +163,7 @@ class Model:
         """h(θᵀx) for each row of X, or for X itself if it is one row."""
         model, theta = self._for_theta(theta)
         X = as_matrix("X", X, (1, 2))
-        z = _margins(theta, X, working_dtype(theta, X))[1]
+        z = _design_and_z(theta, X, working_dtype(theta, X))[1]
         if X.ndim == 1:
             return model.h(z)
         return jax.vmap(model.h, -1)(z)
@@ -171,13 +172,13 @@ class Model:
         self, theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
     ) -> Float[Array, ""]:
         """Σ wᵢ loss(zᵢ, yᵢ), which is always to be minimised."""
-        return jnp.sum(weigh(self.loss, *self._prepare(theta, X, y, weights)[1:]))
+        return jnp.sum(weigh(self.loss, *self._read_rows(theta, X, y, weights)[1:]))
 
     def gradient(
         self, theta: ArrayLike, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
     ) -> Float[Array, "n ..."]:
         """The gradient of the cost by the chain rule: Σ wᵢ errorᵢ xᵢ, where the lectures' error is h − y."""
-        X, *rows = self._prepare(theta, X, y, weights)
+        X, *rows = self._read_rows(theta, X, y, weights)
         return chain_rule.gradient(X, weigh(self.error, *rows)).reshape(np.shape(theta)[::-1]).T
 
     def hessian(
@@ -186,7 +187,7 @@ class Model:
         """The Hessian of the cost by the chain rule: Σ wᵢ curvatureᵢ xᵢ xᵢᵀ. It has θ's axes twice."""
         if is_sparse(X):
             raise ValueError("X is sparse, and a Hessian is dense; for its products use jax.jvp on gradient")
-        X, *rows = self._prepare(theta, X, y, weights)
+        X, *rows = self._read_rows(theta, X, y, weights)
         return chain_rule.hessian(X, weigh(self.curvature, *rows)).reshape(2 * np.shape(theta)[::-1]).T
 
     def check_targets(self, y: Numbers) -> None:
@@ -294,7 +295,9 @@ class Model:
             raise ValueError(f"theta has {theta.shape[1]} columns, but {self!r} has width {self.width}")
         return self, theta
 
-    def _prepare(self, theta: Any, X: Any, y: Any, weights: Any) -> tuple[Array, Array, Array, Array]:
+    def _read_rows(
+        self, theta: Numbers, X: TableLike, y: ColumnLike, weights: ColumnLike
+    ) -> tuple[Array, Array, Array, Array]:
         """X, z, y and the weights, checked and in one float type."""
         check_indexes(X=X, y=y, weights=weights)
         model, theta = self._for_theta(theta)
@@ -309,7 +312,7 @@ class Model:
             check_weights(weights)
         dtype = working_dtype(theta, X, y, weights)
         check_digits("X", X, dtype)
-        X, z = _margins(theta, X, dtype)
+        X, z = _design_and_z(theta, X, dtype)
         y = narrow("y", y, dtype)
         if weights is None:
             return X, z, y, jnp.ones_like(y)
@@ -321,7 +324,7 @@ def document(model: Model, text: str | None) -> None:
     object.__setattr__(model, "__doc__", text)
 
 
-def _margins(theta: Any, X: Any, dtype: np.dtype) -> tuple[Array, Array]:
+def _design_and_z(theta: Numbers, X: TableLike, dtype: np.dtype) -> tuple[Array, Array]:
     """X in the working type, and z = Xθ."""
     if theta.shape[0] != X.shape[-1]:
         raise ValueError(f"theta has {theta.shape[0]} entries, but X has {X.shape[-1]} columns")
@@ -347,5 +350,8 @@ def add_intercept(X: ArrayLike) -> Float[Array, "m n+1"]:
          [1. 7.]]
     """
     X = as_array("X", X, (1, 2))
-    columns = narrow("X", X[:, None] if X.ndim == 1 else X, working_dtype(X))
+    dtype = working_dtype(X)
+    if X.ndim == 1:
+        X = X[:, None]
+    columns = narrow("X", X, dtype)
     return chain_rule.with_intercept(columns, columns.shape[1] + 1)

@@ -11,8 +11,11 @@ Examples:
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.precision import Numbers, namespace, special
+from .._core.precision import namespace, special
+from .._core.types import Numbers
 from .model import Model, document
+
+_SMALL_COUNT = 0.1  # stands for a count of 0 in the first guess, as in R's glm
 
 
 def h(z: Array) -> Array:
@@ -56,7 +59,7 @@ poisson = Model(
     allows=lambda y: y >= 0,
     targets="counts or rates of at least 0",
     convex=True,
-    guess=lambda y: jnp.log(jnp.where(y > 0, y, 0.1)),
+    guess=lambda y: jnp.log(jnp.where(y > 0, y, _SMALL_COUNT)),
     saturated=saturated,
     constant=constant,
     repeats=is_count,

@@ -1,6 +1,6 @@
 """Priors on θ, as penalties that MAP estimation adds to the cost."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ from .._core import small
 from .._core.checks import as_array, is_concrete
 from .._core.compiled import jit
 from .._core.kernels import times
-from .._core.precision import Numbers, matmul, namespace, working_dtype
+from .._core.precision import matmul, namespace, working_dtype
+from .._core.types import Numbers
 from .corners import Corners
 
 
@@ -35,11 +36,11 @@ class Prior(NamedTuple):
         8.0
     """
 
-    precision: Any = 0.0
-    mean: Any = 0.0
-    l1: Any = None
-    lower: Any = None
-    upper: Any = None
+    precision: Numbers = 0.0
+    mean: Numbers = 0.0
+    l1: Numbers = None
+    lower: Numbers = None
+    upper: Numbers = None
 
     def cost(self, theta: ArrayLike) -> Array:
         """The penalty at θ."""
@@ -147,7 +148,7 @@ class Prior(NamedTuple):
         return self._broadcast(len(given), dtype), jnp.asarray(given, dtype)
 
     def _shaped(self, n: int) -> "Prior":
-        def shaped(name: str, value: Any) -> Any:
+        def shaped(name: str, value: object) -> Numbers:
             if value is None and self._field_defaults[name] is None:
                 return None
             array = as_array(f"the prior's {name}", value, (0, 1, 2) if name == "precision" else (0, 1))
@@ -162,7 +163,7 @@ class Prior(NamedTuple):
     def _broadcast(self, n: int, dtype: np.dtype) -> "Prior":
         """Vectors for numbers, and both bounds or neither."""
 
-        def full(value: Any) -> Array:
+        def full(value: ArrayLike) -> Array:
             array = jnp.asarray(value, dtype)
             if array.ndim == 2:
                 return (array + array.T) / 2

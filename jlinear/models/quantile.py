@@ -14,7 +14,8 @@ import numpy as np
 from jax import Array
 
 from .._core.checks import as_array
-from .._core.precision import Numbers, namespace
+from .._core.precision import namespace
+from .._core.types import Numbers
 from . import storing
 from .model import Model
 

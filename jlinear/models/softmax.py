@@ -21,7 +21,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._core.checks import as_array, check_count
-from .._core.precision import Numbers, namespace, special
+from .._core.precision import namespace, special
+from .._core.types import Numbers
 from .logistic import log_h
 from .model import Model, document
 
@@ -64,11 +65,13 @@ def harm(move: Array, y: Array) -> Array:
 
 
 def null(y: Numbers, w: Numbers) -> Numbers:
+    classes = y.astype(np.int32)
+    counts: Numbers
     if namespace(y, w) is np:
-        size = "minlength"
+        counts = np.bincount(classes, w, minlength=_MOST_CLASSES)
     else:
-        size = "length"
-    counts = namespace(y, w).bincount(y.astype(np.int32), w, **{size: _MOST_CLASSES}).astype(w.dtype)
+        counts = jnp.bincount(classes, w, length=_MOST_CLASSES)
+    counts = counts.astype(w.dtype)
     return w.sum() * special(counts).entr(counts / w.sum()).sum()
 
 
@@ -110,7 +113,10 @@ class Softmax(Model):
 
     def _for_theta(self, theta: ArrayLike) -> tuple[Self, Numbers]:
         theta = as_array("theta", theta, (2,))
-        return Model._for_theta(self if self.width else self.with_classes(theta.shape[1] + 1), theta)
+        model = self
+        if not self.width:
+            model = self.with_classes(theta.shape[1] + 1)
+        return Model._for_theta(model, theta)
 
 
 softmax = Softmax(

@@ -10,11 +10,11 @@ from typing import Any
 
 import cloudpickle
 
-Reduced = tuple[Callable[..., Any], tuple]
+Reduced = tuple[Callable[..., object], tuple]
 
 
 @dataclasses.dataclass
-class _Call:
+class _PickledCall:
     """Unpickles as the result of a call."""
 
     reduced: Reduced
@@ -28,14 +28,14 @@ def by_name(name: str, width: int | None) -> Reduced:
     plain = pkgutil.resolve_name, (f"jlinear:{name}",)
     if width is None:
         return plain
-    return (functools.partial(dataclasses.replace, width=width), (_Call(plain),))
+    return (functools.partial(dataclasses.replace, width=width), (_PickledCall(plain),))
 
 
-def by_call(function: Reduced, *arguments: Any) -> Reduced:
+def by_call(function: Reduced, *arguments: object) -> Reduced:
     """A model that a public function makes."""
-    return operator.call, (_Call(function), *arguments)
+    return operator.call, (_PickledCall(function), *arguments)
 
 
 def by_value(constructor: type, arguments: dict[str, Any]) -> Reduced:
     """A user's model. The standard pickler cannot store a lambda, or a notebook's function."""
-    return pickle.loads, (cloudpickle.dumps(_Call((functools.partial(constructor, **arguments), ()))),)
+    return pickle.loads, (cloudpickle.dumps(_PickledCall((functools.partial(constructor, **arguments), ()))),)

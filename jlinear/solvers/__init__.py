@@ -1,1 +1,27 @@
-"""Least squares, Newton, descent, the perceptron rule, implicit differentiation and `fit`."""
+"""The solvers, which take a model's cost to its minimum.
+
+A call such as `fit(logistic, X, y)` runs through six files, in this order:
+
+1. `fit.py` checks the arguments and puts the rows on a device.
+2. `optimum.py` chooses the solver. Afterwards it turns the solution into a `Fit`, and gives its derivatives.
+3. `smooth.py` chooses the start, and says how a step is proposed and tried.
+4. `newton.py` is the loop: θ ← θ − H⁻¹ ∇J, with a line search.
+5. `factor.py` factors the Hessian H.
+6. `problem.py` sums the cost, ∇J and H over the rows.
+
+For `linear`, `least_squares.py` takes the place of the third and the fourth.
+
+Those files call a few helpers, which can be taken on trust at a first reading. `inputs.py` checks arguments.
+`routes.py` says whether the Hessian is small enough to form. `frame.py` shifts and scales the columns, and a
+"point" is θ in those coordinates. `separation.py` proves that a cost has no minimum.
+
+The other files serve other fits:
+
+- `lasso.py` and `quadratic.py`: a Laplace prior, or bounds.
+- `firth.py`: Firth's correction.
+- `online.py`: the perceptron.
+- `pinball/`: quantiles. `kinks.py` explains the failure of any other loss that has a kink.
+- `products/` and `wide.py`: a sparse or very wide X.
+- `absorbed/`: categories that never become columns.
+- `many.py` and `compress.py`: many fits on one X.
+"""

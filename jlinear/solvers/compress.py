@@ -1,7 +1,6 @@
 """Least squares sees its rows only through a few equivalent ones: the R of their QR factorisation."""
 
 import operator
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,13 +11,16 @@ from .._core.sparse import dense_blocks
 from .inputs import check_columns
 from .optimum import Fit
 
-_BLOCK_ENTRIES = 2**22
+_BLOCK_ENTRIES = 2**22  # that are made dense at a time, which is 32 MiB
 
 
 def compress(rows: Rows) -> Rows:
     """At most one more row than there are columns, with the same J_l at every θ."""
     xp = namespace(rows)
-    both = xp.column_stack([rows.X, rows.y if rows.offset is None else rows.y - rows.offset])
+    y = rows.y
+    if rows.offset is not None:
+        y = y - rows.offset
+    both = xp.column_stack([rows.X, y])
     if rows.weights is not None:
         both = xp.sqrt(rows.weights)[:, None] * both
     R = xp.linalg.qr(both, mode="r")
@@ -44,6 +46,6 @@ def rows_of(fit: Fit) -> Rows:
     return Rows(np.vstack([R, 0 * R[0]]), np.append(R @ fit.theta, np.sqrt(2 * fit.cost)))
 
 
-def stack(*parts: Any) -> Rows:
+def stack(*parts: Rows) -> Rows:
     """Compressed rows, one set after another."""
     return Rows(np.vstack([part.X for part in parts]), np.concatenate([part.y for part in parts]))

@@ -7,7 +7,7 @@ becomes Q and B becomes R⁻¹, with QR's accuracy, yet every pass is a plain su
 Columns are taken in order. One that earlier columns explain to within rounding is given up, as in R.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,19 +19,29 @@ from .._core.compiled import jit
 from .._core.flow import when, while_loop
 from .._core.kernels import is_interpreted, times
 from .._core.platforms import if_serial
-from .._core.precision import Numbers, matmul
+from .._core.precision import matmul
 from .._core.status import Status, first_status
+from .._core.types import Numbers
 from ..models.model import Model
 from ..models.priors import Prior
 from .frame import Frame
-from .problem import Expansion, Problem
+from .problem import Expansion, FitProblem
 
-_PANEL = 64
-_MAX_PASSES = 8
+_PANEL = 64  # the vectors that are orthonormalised together
+_MAX_PASSES = 8  # over the rows, for one factor
 _FEW_COLUMNS = 8  # for which even a GPU gains nothing from a library's Cholesky factorisation
+# How far Bᵀ H B may be left from I: so many ε in a small problem, and this power of ε in a large one.
+_SMALL_DOUBT = 1e3
+_LARGE_DOUBT_POWER = 0.4
+# A Hessian whose factor is in more doubt than this is not taken to be positive definite.
+_DEFINITE_DOUBT = 1e-3
+# An inner product is taken to be uncertain by so many ε.
+_ROUNDINGS = 32
 
 
 class Factor(NamedTuple):
+    """The basis B, with the cost and the gradient from the same pass over the rows."""
+
     basis: Array
     cost: Array
     gradient: Array
@@ -41,12 +51,12 @@ class Factor(NamedTuple):
     going: Array
 
 
-def factorise(problem: Problem, point: Array | None, basis: Array, opening: Numbers = None) -> Factor:
-    """Factor the Hessian of cost plus prior, from `Problem.expand`. `basis` is an earlier factor, or I."""
+def factorise(problem: FitProblem, point: Array | None, basis: Array, opening: Numbers = None) -> Factor:
+    """Factor the Hessian of cost plus prior, from `FitProblem.expand`. `basis` is an earlier factor, or I."""
     if problem.small:
-        limit = 1e3 * problem.eps
+        limit = _SMALL_DOUBT * problem.eps
     else:
-        limit = problem.eps**0.4
+        limit = problem.eps**_LARGE_DOUBT_POWER
     # Multiplying by a basis doubles the work of a pass, so a large problem first tries without.
     plain = None
     if not problem.small:
@@ -62,28 +72,30 @@ def factorise(problem: Problem, point: Array | None, basis: Array, opening: Numb
             sums = when(factor.passes > 0, read, plain, "read_again")
         return _improve(factor, sums, problem.frame, problem.prior, limit)
 
-    return while_loop(lambda factor: factor.going, improve, _begin(basis, problem.small))
+    return while_loop(lambda factor: factor.going, improve, _begin_factor(basis, problem.small))
 
 
-def true_basis(problem: Problem, point: Array, basis: Array, concave: Array) -> tuple[Array, Array]:
+def true_basis(problem: FitProblem, point: Array, basis: Array, concave: Array) -> tuple[Array, Array]:
     """The true Hessian's basis and OK, where `concave` rows made the sums use a stand-in.
 
     If the true Hessian is not positive definite, the status is INDEFINITE, and the basis is still that of a
     stand-in, whose step is sure to descend.
     """
-    unchanged: tuple[Array, Any] = basis, np.int32(Status.OK)
+    unchanged: tuple[Array, Numbers] = basis, np.int32(Status.OK)
     if problem.model.convex:
         return unchanged
     return when(
-        concave, lambda: _bend(problem.model, basis, problem.hessian(point, basis), problem.prior), unchanged
+        concave,
+        lambda: _factor_true_hessian(problem.model, basis, problem.hessian(point, basis), problem.prior),
+        unchanged,
     )
 
 
 @jit
-def _bend(model: Model, basis: Array, hessian: Array, prior: Prior) -> tuple[Array, Array]:
+def _factor_true_hessian(model: Model, basis: Array, hessian: Array, prior: Prior) -> tuple[Array, Array]:
     hessian += prior.hessian_in(basis)
     change, doubt = orthonormalise(hessian)
-    definite = (kept(change) == kept(basis)).all() & (doubt < 1e-3)
+    definite = (kept(change) == kept(basis)).all() & (doubt < _DEFINITE_DOUBT)
     other = basis
     if model.outputs > 1:  # Gershgorin's stand-in is too cautious where z's entries differ in their units.
         values, vectors = jnp.linalg.eigh(hessian)
@@ -162,7 +174,7 @@ def _by_cholesky(gram: Array, noise: Array) -> tuple[Array, Array]:
     inverse = jax.lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True)
     basis = unit[:, None] * inverse.T
     lengths = jnp.sum(inverse**2, axis=1)
-    trusted = jnp.maximum(32 * eps * lengths, jnp.sum(matmul(noise, basis) ** 2, axis=0)) < 0.5
+    trusted = jnp.maximum(_ROUNDINGS * eps * lengths, jnp.sum(matmul(noise, basis) ** 2, axis=0)) < 0.5
     found = basis, eps * (1 + jnp.sum(lengths - 1))
     return when(~trusted.all(), lambda: orthonormalise(gram, noise), found, "dependent")
 
@@ -173,7 +185,7 @@ def _orthonormalise_panel(vectors: Array, products: Array, n: int) -> tuple[Arra
     Also returns which of them can be trusted, and by how much the coefficients' squares have grown.
     """
     width = len(products)
-    rounding = 32 * float(jnp.finfo(products.dtype).eps)
+    rounding = _ROUNDINGS * float(jnp.finfo(products.dtype).eps)
     # The squared length that is lost in the rounding of `products`, and that in noise, are weighted sums.
     weights = np.zeros((2, width + vectors.shape[1]), products.dtype)
     weights[0, width : width + n] = rounding
@@ -201,7 +213,7 @@ def _inverse_root(squares: Array, cleared: Array) -> Array:
 
 
 @jit(static_argnums=1)
-def _begin(basis: Array, reuse: bool) -> Factor:
+def _begin_factor(basis: Array, reuse: bool) -> Factor:
     zero = jnp.zeros((), basis.dtype)
     if not reuse:
         basis = jnp.diag(kept(basis).astype(basis.dtype))

@@ -2,6 +2,8 @@
 
 Its gradient is that of the plain cost after each row gains its leverage in weight, half for each class.
 Steps use the Hessian of those augmented rows. They converge linearly, so the tolerance is tighter.
+
+The method is from Firth (1993), "Bias reduction of maximum likelihood estimates".
 """
 
 import functools
@@ -18,22 +20,26 @@ from ..models.model import Model
 from .factor import Factor, factorise, kept, orthonormalise, solve
 from .frame import Frame
 from .newton import Attempt, Proposal, Solution, Stepper, minimise, newton_step
-from .problem import Problem
+from .problem import FitProblem
 from .smooth import first_point
 
+_TOLERANCE_POWER = 0.75  # of ε, which makes 2e-12 in float64
+# The penalty's rounding would hide the fall from a step of this reach, which changes no curvature by much.
+_SHORT_STEP = 0.1
 
-def firth(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
+
+def firth(problem: FitProblem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
     def propose(point: Array, basis: Array) -> Proposal:
         factor = factorise(problem, point, basis)
         augmented = problem.source.total(_augmented, problem.model, problem.frame, point, factor.basis)
-        return _propose(factor, *augmented.sums)
+        return _firth_step(factor, *augmented.sums)
 
     def attempt(point: Array, step: Array, proposal: Proposal) -> Attempt:
         basis = factorise(problem, point + step, proposal.memory).basis
-        return _attempt(problem.trial(point, step), basis, proposal.memory)
+        return _with_penalty(problem.trial(point, step), basis, proposal.memory)
 
     first = first_point(problem, start)
-    tolerance = problem.eps**0.75
+    tolerance = problem.eps**_TOLERANCE_POWER
     return minimise(
         Stepper(propose, attempt), first.point, first.memory, max_steps, tolerance, first.steps, path
     )
@@ -55,14 +61,13 @@ def _penalty(basis: Array) -> Array:
 
 
 @jit
-def _propose(factor: Factor, gradient: Array, hessian: Array) -> Proposal:
+def _firth_step(factor: Factor, gradient: Array, hessian: Array) -> Proposal:
     step, decrement = newton_step(gradient, functools.partial(solve, orthonormalise(hessian)[0]))
     return Proposal(matmul(factor.basis, step), decrement, factor.cost, factor.basis)
 
 
 @jit
-def _attempt(trial: Attempt, basis: Array, last_basis: Array) -> Attempt:
+def _with_penalty(trial: Attempt, basis: Array, last_basis: Array) -> Attempt:
     singular = (kept(basis) != kept(last_basis)).any()
     change = jnp.where(singular, jnp.inf, trial.change + _penalty(basis) - _penalty(last_basis))
-    # The penalty's rounding would hide the fall from a step this short, which changes no curvature by much.
-    return trial._replace(change=jnp.where(trial.reach <= 0.1, -jnp.inf, change))
+    return trial._replace(change=jnp.where(trial.reach <= _SHORT_STEP, -jnp.inf, change))

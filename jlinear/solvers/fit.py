@@ -7,39 +7,39 @@ import numpy as np
 from jax import Array
 
 from .._core import blocks, platforms, sparse
-from .._core.blocks import Rows, Table
+from .._core.blocks import ArraySource, Rows
 from .._core.checks import check_choice, check_count, check_finite, is_concrete
 from .._core.compiled import is_small
-from .._core.flow import no_derivatives
-from .._core.limits import check_memory
 from .._core.precision import working_dtype
 from .._core.progress import shown
 from .._core.pure import pure
 from .._core.serial import serially
 from .._core.sharding import AnyMesh, find_mesh, shard
-from .._core.sparse_rows import SparseRows
 from .._core.status import Status
 from .._core.streams import DenseChunks, Stream, is_stream
+from .._core.types import ColumnLike, Numbers, TableLike
 from ..models.model import Model
 from ..models.priors import NoPrior, Prior
 from . import inputs, routes, wide
 from .kinks import refuse_kink
-from .online import RULES, online
-from .optimum import Fit, Plan, RecordedFit, optimise, optimise_traced
-from .pinball.solve import MAX_STEPS
+from .newton import MAX_NEWTON_STEPS
+from .online import RULES, fit_perceptron
+from .optimum import Fit, FitPlan, RecordedFit, optimise, optimise_traced
+from .pinball.solve import MAX_STEPS as MAX_PINBALL_STEPS
 from .products.solve import fit_by_products
 
-_MAX_STEPS = {"kinked": 1000, "pinball": MAX_STEPS}
+# The default limits for the losses that Newton's method does not fit. The perceptron's steps are epochs.
+_OTHER_MAX_STEPS = {"kinked": 1000, "pinball": MAX_PINBALL_STEPS}
 
 
 @pure
 def fit(
     model: Model,
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: ColumnLike = None,
     *,
-    weights: Any = None,
-    offset: Any = None,
+    weights: ColumnLike = None,
+    offset: ColumnLike = None,
     prior: Prior | None = None,
     mesh: AnyMesh | None = None,
     intercept: bool = False,
@@ -47,7 +47,7 @@ def fit(
     curvature: bool | str = False,
     max_steps: int | None = None,
     rule: str = "last",
-    start: Any = None,
+    start: Numbers = None,
     key: Array | None = None,
     progress: bool | None = None,
     record_path: bool = False,
@@ -94,7 +94,7 @@ def fit(
     kinked = model.shape == "kinked"
     mesh = find_mesh(mesh, X)
     if max_steps is None:
-        max_steps = _MAX_STEPS.get(model.shape, 100)
+        max_steps = _OTHER_MAX_STEPS.get(model.shape, MAX_NEWTON_STEPS)
     check_count("max_steps", max_steps)
     check_choice("rule", rule, RULES)
     inputs.check_options(model, prior, firth)
@@ -108,7 +108,8 @@ def fit(
             raise ValueError("the perceptron has no prior and no curvature; use jl.logistic")
 
         def by_rule(rows: Rows, start: object, key: Array | None) -> Fit | RecordedFit:
-            return _with_path(*_perceptron(model, rows, intercept, start, rule, max_steps, key, record_path))
+            found = fit_perceptron(model, rows, intercept, start, rule, max_steps, key, record_path)
+            return _with_path(*found)
 
         with shown(progress):
             return serially(by_rule, inputs.read_any_rows(X, y, weights, offset), start, key)
@@ -118,7 +119,7 @@ def fit(
     if model.shape == "pinball" and (record_path or tolerance is not None):
         raise ValueError(f"{model!r} is always solved to the end, so it has no tolerance and no record_path")
 
-    plan = Plan(model, bool(firth), max_steps, bool(curvature), mesh, bool(record_path))
+    plan = FitPlan(model, bool(firth), max_steps, bool(curvature), mesh, bool(record_path))
     plan = plan._replace(tolerance=inputs.read_tolerance(tolerance))
     if is_stream(X, y):
         rows = Rows(X, y, weights, offset)
@@ -134,8 +135,9 @@ def fit(
 
 
 def _by_route(
-    plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool, thin: bool
+    plan: FitPlan, rows: Rows, prior: Prior | None, start: Numbers, intercept: bool, thin: bool
 ) -> tuple[Fit, Array | None]:
+    """Fit on a few of the columns, by products, as a stream of dense chunks, or as usual in memory."""
     model = plan.model
     count, columns = rows.X.shape
     dtype = working_dtype(*rows)
@@ -155,7 +157,7 @@ def _by_route(
 
     if routes.takes_products(model, rows.X, prior, needs):
         if plan.record_path:
-            _check_path(plan.max_steps, columns * model.outputs)
+            inputs.check_path(plan.max_steps, columns * model.outputs)
         expanded = (prior or Prior()).expand(columns, dtype, intercept, whole=False)
         start = inputs.read_start(model, start, columns + intercept, dtype)
         return fit_by_products(plan, rows, expanded, start, intercept)
@@ -166,12 +168,12 @@ def _by_route(
 
 
 def _from_stream(
-    plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool, progress: bool | None
+    plan: FitPlan, rows: Rows, prior: Prior | None, start: Numbers, intercept: bool, progress: bool | None
 ) -> tuple[Fit, Array | None]:
     stream = Stream(rows, plan.model.check_targets, progress, plan.mesh)
     inputs.check_columns(stream.first.X)
     plan = plan._replace(model=inputs.read_model(plan.model, stream, stream.first.offset))
-    settings = _settings(plan, prior, start, stream.first.X.size, intercept, stream.dtype)
+    settings = _prior_and_start(plan, prior, start, stream.first.X.size, intercept, stream.dtype)
     if not is_concrete(settings):
         raise ValueError("a stream is read from Python, so it cannot be fitted under jit, vmap or grad")
     result, path = optimise(plan, stream, *settings)
@@ -181,23 +183,26 @@ def _from_stream(
     return result, path
 
 
-def _settings(
-    plan: Plan, prior: Any, start: Any, columns: int, intercept: bool, dtype: np.dtype
+def _prior_and_start(
+    plan: FitPlan, prior: Prior | None, start: Numbers, columns: int, intercept: bool, dtype: np.dtype
 ) -> tuple[Prior, Array | None]:
+    """The prior on the flat θ and the start, both checked."""
     n = columns + bool(intercept)
     if plan.record_path:
-        _check_path(plan.max_steps, n * plan.model.outputs)
+        inputs.check_path(plan.max_steps, n * plan.model.outputs)
     expanded = inputs.read_prior(plan.model, prior, columns, intercept, dtype)
     if prior is None:
         expanded = NoPrior(*expanded)
     return expanded, inputs.read_start(plan.model, start, n, dtype)
 
 
-def _in_memory(plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool) -> tuple[Fit, Array | None]:
+def _in_memory(
+    plan: FitPlan, rows: Rows, prior: Prior | None, start: Numbers, intercept: bool
+) -> tuple[Fit, Array | None]:
     dtype = working_dtype(*rows)
     m, n = rows.X.shape
     mesh = plan.mesh
-    settings = _settings(plan, prior, start, n, intercept, dtype)
+    settings = _prior_and_start(plan, prior, start, n, intercept, dtype)
     concrete = is_concrete(rows, settings)
     on_host = mesh is None and all(isinstance(a, np.ndarray) for a in jax.tree.leaves(rows))
     if on_host:
@@ -214,45 +219,13 @@ def _in_memory(plan: Plan, rows: Rows, prior: Any, start: Any, intercept: bool) 
         rows = shard(rows, mesh)
     # Python steers the steps, unless they would wait for it, as on a GPU or on few rows.
     if concrete and not is_small((rows, settings)) and platforms.current(rows.y, rows.X).name != "gpu":
-        return optimise(plan, Table(rows, len(rows.X), mesh), *settings)
+        return optimise(plan, ArraySource(rows, len(rows.X), mesh), *settings)
     return optimise_traced(plan, rows, *settings)
-
-
-def _check_path(steps: int, coefficients: int) -> None:
-    check_memory(32 * steps * coefficients, "a path so long", "lower max_steps")
 
 
 def _with_path(result: Fit, path: Array | None) -> Fit | RecordedFit:
     if path is None:
         return result
-    return RecordedFit(*result, path[: int(result.steps) + 1] if is_concrete(path) else path)
-
-
-def _perceptron(
-    model: Model,
-    given: Rows,
-    intercept: bool,
-    start: Any,
-    rule: str,
-    epochs: int,
-    key: Array | None,
-    record_path: bool,
-) -> tuple[Fit, Array | None]:
-    dtype = working_dtype(*given)
-    n = given.X.shape[1] + bool(intercept)
-    if record_path:
-        _check_path(epochs, n)
-    start = inputs.read_start(model, np.zeros(n) if start is None else start, n, dtype)
-    if sparse.is_sparse(given.X):
-        rows = inputs.to_device(given._replace(X=None), dtype, len(given.y))
-        rows = rows._replace(X=SparseRows.of(given.X, dtype))
-    else:
-        rows = inputs.to_device(given, dtype, len(given.y))
-    rows, start = no_derivatives(
-        "the perceptron's solution depends on the order of its mistakes, so it has no derivatives; "
-        "use jl.logistic, or differentiate jl.J_p",
-        (rows, start),
-    )
-    theta, status, steps, updates, path = online(model, rows, start, rule, epochs, key, record_path)
-    inputs.explain(status, model, given)
-    return Fit(theta, status, steps, updates=updates), path
+    if is_concrete(path):
+        path = path[: int(result.steps) + 1]
+    return RecordedFit(*result, path)

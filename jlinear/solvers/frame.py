@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from .._core import twofold
-from .._core.blocks import Rows, Source, Table, Totals
+from .._core.blocks import ArraySource, Rows, Source, Totals
 from .._core.compiled import jit
 from .._core.kernels import reduce_rows
 from .._core.status import Status, first_status
@@ -26,10 +26,12 @@ _LARGE = 2**20
 
 
 class Frame(NamedTuple):
+    """The shift and the scale of each column."""
+
     centre: Array
     scale: Array  # powers of two
-    anchor: Array  # marks the constant column that absorbs the centre, if there is one
-    level: Array  # that column's value
+    is_intercept: Array  # marks the constant column that absorbs the centre, if there is one
+    constant: Array  # that column's value
     unit: Array  # the size of an ordinary z
 
     @classmethod
@@ -48,13 +50,13 @@ class Frame(NamedTuple):
     def transform(self, X: Array) -> Array:
         """X T for any rows, even if they have no weight or the constant column is perturbed."""
         X = with_intercept(X, len(self.scale))
-        ones = jnp.sum(jnp.where(self.anchor[None], X, 0), axis=1, keepdims=True) / self.level
+        ones = jnp.sum(jnp.where(self.is_intercept[None], X, 0), axis=1, keepdims=True) / self.constant
         return (X - ones * self.centre[None]) * self.scale[None]
 
     def matrix(self, outputs: int) -> Array:
         """T, such that θ = T φ."""
-        shift = self.centre * self.scale / self.level
-        T = jnp.diag(self.scale) - jnp.where(self.anchor[:, None], shift[None], 0)
+        shift = self.centre * self.scale / self.constant
+        T = jnp.diag(self.scale) - jnp.where(self.is_intercept[:, None], shift[None], 0)
         return jnp.kron(jnp.eye(outputs, dtype=T.dtype), T)
 
     def theta(self, point: Twofold) -> Array:
@@ -64,21 +66,23 @@ class Frame(NamedTuple):
     def point(self, theta: Array) -> Array:
         """The flat φ of a θ."""
         theta = theta.T.reshape(-1, len(self.scale))
-        moved = jnp.sum(theta * self.centre[None], axis=1, keepdims=True) / self.level
-        return ((theta + jnp.where(self.anchor[None], moved, 0)) / self.scale[None]).ravel()
+        moved = jnp.sum(theta * self.centre[None], axis=1, keepdims=True) / self.constant
+        return ((theta + jnp.where(self.is_intercept[None], moved, 0)) / self.scale[None]).ravel()
 
     def _theta(self, point: Twofold) -> Array:
         theta = Twofold(point.high * self.scale, point.low * self.scale)
-        terms = twofold.multiply(jnp.where(self.anchor, self.level, -self.centre), theta)
-        return jnp.where(self.anchor, twofold.total(terms, 0).rounded() / self.level, theta.rounded())
+        terms = twofold.multiply(jnp.where(self.is_intercept, self.constant, -self.centre), theta)
+        return jnp.where(
+            self.is_intercept, twofold.total(terms, 0).rounded() / self.constant, theta.rounded()
+        )
 
 
 def survey(source: Source, model: Model, prior: Prior) -> tuple[Frame, Prior, Array]:
     """One pass over the rows. Returns the frame, the prior on φ, and the status of the input."""
     measure = _extent
-    if isinstance(source, Table) and source.rows.weights is None and source.rows.X.size >= _LARGE:
+    if isinstance(source, ArraySource) and source.rows.weights is None and source.rows.X.size >= _LARGE:
         measure = _unweighted_extent
-    return _choose(source.total(measure, model), model, prior)
+    return _choose_frame(source.total(measure, model), model, prior)
 
 
 def unit_of(model: Model, largest_target: Array) -> Array:
@@ -117,7 +121,7 @@ def _unweighted_extent(rows: Rows, model: Model) -> Totals:
 
 
 @jit
-def _choose(extent: Totals, model: Model, prior: Prior) -> tuple[Frame, Prior, Array]:
+def _choose_frame(extent: Totals, model: Model, prior: Prior) -> tuple[Frame, Prior, Array]:
     (weight, faults, zero), (high, negated_low, largest_target) = extent
     added = len(prior.mean) // model.outputs - len(high)
     high, low = (jnp.pad(a, (added, 0), constant_values=1) for a in (high, -negated_low))
@@ -126,21 +130,22 @@ def _choose(extent: Totals, model: Model, prior: Prior) -> tuple[Frame, Prior, A
     free = (high == low) & (high != 0) & ~(prior.penalised() | prior.bounded())[: len(high)]
     columns = np.arange(len(free), dtype=np.int32)
     first_free = jnp.where(free, columns, len(free)).min()
-    anchor = columns == first_free
-    anchored = first_free < len(free)
+    is_intercept = columns == first_free
+    has_intercept = first_free < len(free)
     # Subtracting a number within a factor of two is exact, and any other column is near enough to zero.
     near = jnp.where(low > 0, low, high)
     far = jnp.where(low > 0, high, low)
     remote = ((low > 0) | (high < 0)) & (jnp.abs(far) / 2 <= jnp.abs(near))
-    centre = jnp.where(remote & anchored & ~anchor, near, 0)
+    centre = jnp.where(remote & has_intercept & ~is_intercept, near, 0)
 
     size = jnp.maximum(high - centre, centre - low)
+    # A float with no bits of mantissa is a power of two.
     scale = 1 / jax.lax.reduce_precision(jnp.where(size > 0, size, 1), jnp.finfo(size.dtype).nexp, 0)
-    level = jnp.where(anchored, jnp.where(anchor, high, 0).sum(), 1)
+    constant = jnp.where(has_intercept, jnp.where(is_intercept, high, 0).sum(), 1)
 
     scaled = prior.rescaled(jnp.tile(scale, model.outputs))
     status = first_status(
         (~jnp.isfinite(weight + zero), Status.NON_FINITE),
         ((faults > 0) | (weight <= 0) | jnp.isnan(prior.precision[0, 0]), Status.INVALID_INPUT),
     )
-    return Frame(centre, scale, anchor, level, unit_of(model, largest_target)), scaled, status
+    return Frame(centre, scale, is_intercept, constant, unit_of(model, largest_target)), scaled, status

@@ -1,4 +1,4 @@
-"""Whether a user's loss has a kink, which is the likely reason when Newton's method does not settle."""
+"""Whether a user's loss has a kink, which is the likely reason when Newton's method does not converge."""
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,12 @@ from ..models.model import Model
 
 _TARGETS = 8  # that are tried
 _OFFSETS = np.concatenate([-np.logspace(8, -8, 33), np.logspace(-8, 8, 33)])  # of z, from y and from 0
-_NARROWINGS = 80
+_NARROWINGS = 80  # Each keeps two thirds of a stretch, so together they keep 1e-14 of it.
 _ABRUPT = 0.01  # A slope jumps if it makes this share of a stretch's rise between two adjacent floats.
 
 
 def refuse_kink(model: Model, status: Array, y: Array | np.ndarray) -> None:
-    """If a concrete status says that the steps did not settle, and the loss has a kink, say so."""
+    """If a concrete status says that the steps did not converge, and the loss has a kink, say so."""
     if model.shipped or model.width is not None or not is_concrete(status, y):
         return
     if not np.isin(status, (Status.MAX_STEPS, Status.INDEFINITE)).any():

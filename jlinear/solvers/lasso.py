@@ -13,18 +13,22 @@ from jax import Array
 from .._core import small
 from .._core.compiled import jit
 from .._core.flow import fetched
-from .._core.precision import Numbers, matmul, product
+from .._core.precision import matmul, product
 from .._core.status import Status, first_status
+from .._core.types import Numbers
 from ..models.corners import Corners
 from ..models.priors import Prior
 from .factor import kept, orthonormalise, true_basis
 from .newton import Proposal, Solution, default_tolerance, minimise
-from .problem import Expansion, Problem
-from .quadratic import Linear, Quadratic, Step, over_faces
+from .problem import Expansion, FitProblem
+from .quadratic import Linear, Quadratic, QuadraticStep, over_faces
 from .smooth import newton_stepper
 
+# A column is explained by earlier ones if they leave under so many ε of its squared length.
+_ROUNDINGS = 64
 
-def lasso(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
+
+def lasso(problem: FitProblem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
     def propose(point: Array, basis: Array) -> Proposal:
         sums = problem.expand(point)
         hessian, weights, gradient, corners = fetched(_quadratic(point, sums, problem.prior))
@@ -36,19 +40,19 @@ def lasso(problem: Problem, max_steps: int, start: Array | None, path: Array | N
         quadratic = Quadratic(functools.partial(product, hessian), weights, inverse_on)
         goal = problem.eps**1.5 * quadratic.size(corners.slope(0 * gradient, gradient))
         found = over_faces(quadratic, gradient, corners, goal, most_rounds=100 + 10 * len(point))
-        proposal = _propose(found, gradient, hessian, corners, sums.cost)
+        proposal = _lasso_proposal(found, gradient, hessian, corners, sums.cost)
         # The step may rest on a stand-in for the Hessian, but the verdict and the derivatives may not.
         basis, verdict = true_basis(problem, point, proposal.memory, sums.concave > 0)
         return proposal._replace(memory=basis, verdict=verdict)
 
     method = newton_stepper(problem)._replace(propose=propose)
-    start, no_basis = _begin(problem.prior, start)
+    start, no_basis = _feasible_start(problem.prior, start)
     with np.errstate(all="ignore"):
         return minimise(method, start, no_basis, max_steps, default_tolerance(problem.eps), 0, path)
 
 
 @jit
-def _begin(prior: Prior, start: Array | None) -> tuple[Array, Array]:
+def _feasible_start(prior: Prior, start: Array | None) -> tuple[Array, Array]:
     if start is None:
         start = jnp.zeros_like(prior.mean)
     return prior.corners().clip(start), jnp.zeros_like(prior.precision)
@@ -63,7 +67,7 @@ def _quadratic(point: Array, sums: Expansion, prior: Prior) -> tuple[Array, Arra
     # A column with no corners that earlier such columns explain is left as it is.
     corners = prior.corners()
     plain = (corners.l1 == 0) & ~prior.bounded()
-    aliased = plain & ~kept(_independent(hessian, plain))
+    aliased = plain & ~kept(_independent_basis(hessian, plain))
     return hessian, weights, sums.gradient + prior.pull(point), corners.seen_from(point).fixing(aliased)
 
 
@@ -71,9 +75,9 @@ def _restrict(hessian: Array, face: Array) -> Array:
     return jnp.where(face[:, None] & face[None], hessian, 0)
 
 
-def _independent(hessian: Array, face: Array) -> Array:
+def _independent_basis(hessian: Array, face: Array) -> Array:
     """The basis of the columns in a face that earlier ones do not explain."""
-    noise = jnp.sqrt(64 * jnp.finfo(hessian.dtype).eps * small.diagonal(hessian))
+    noise = jnp.sqrt(_ROUNDINGS * jnp.finfo(hessian.dtype).eps * small.diagonal(hessian))
     return orthonormalise(_restrict(hessian, face), jnp.diag(noise))[0]
 
 
@@ -87,8 +91,10 @@ def _damped_inverse(hessian: Array, face: Array) -> Array:
 
 
 @jit
-def _propose(found: Step, gradient: Array, hessian: Array, corners: Corners, cost: Array) -> Proposal:
+def _lasso_proposal(
+    found: QuadraticStep, gradient: Array, hessian: Array, corners: Corners, cost: Array
+) -> Proposal:
     step = found.step + 0 * gradient
     status = first_status((~found.finished & jnp.isfinite(step.sum()), Status.MAX_STEPS))
-    basis = _independent(hessian, ~corners.holds(step))
+    basis = _independent_basis(hessian, ~corners.holds(step))
     return Proposal(step, matmul(step, matmul(hessian, step)), cost, basis, status)

@@ -1,7 +1,7 @@
 """Least squares: factor, solve, then refine the solution against the rows.
 
-Small or ill-conditioned problems are refined in twice the working precision, which gives the exact
-solution of the data as stored, correctly rounded but for a digit at most.
+This is iterative refinement. Small or ill-conditioned problems are refined in twice the working precision,
+which gives the exact solution of the data as stored, correctly rounded but for a digit at most.
 """
 
 import functools
@@ -22,7 +22,7 @@ from ..models.priors import Prior
 from .factor import Factor, factorise, identity, solve
 from .frame import Frame
 from .newton import Solution, newton_step, record
-from .problem import Problem
+from .problem import FitProblem
 
 
 class _Refinement(NamedTuple):
@@ -30,48 +30,50 @@ class _Refinement(NamedTuple):
     cost: Array
     size: Array  # of the last correction
     steps: Array
-    settled: Array
+    converged: Array
     going: Array
 
 
-def first_step(problem: Problem) -> tuple[Array, Factor]:
+def first_step(problem: FitProblem) -> tuple[Array, Factor]:
     """Minimise the cost's quadratic expansion about the model's guess. This also finds the design's rank."""
     factor = factorise(problem, None, identity(problem.prior.mean), np.True_)
     return _newton_point(factor, problem.prior), factor
 
 
-def least_squares(problem: Problem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
+def least_squares(problem: FitProblem, max_steps: int, start: Array | None, path: Array | None) -> Solution:
     """The first step lands on the minimum from any start. The others only refine it."""
     point, factor = first_step(problem)
-    state, ill_conditioned, well_conditioned = _begin(point, factor)
+    state, ill_conditioned, well_conditioned = _begin_refinement(point, factor)
 
     def refine(twice: bool) -> _Refinement:
         def correct(state: _Refinement) -> _Refinement:
             if twice:
-                slope = _exact_slope
+                measure = _exact_gradient_and_cost
             else:
-                slope = _slope
-            gradient, cost = problem.source.total(slope, problem.frame, state.point).sums
+                measure = _gradient_and_cost
+            gradient, cost = problem.source.total(measure, problem.frame, state.point).sums
             return _correct(state, gradient, cost, factor, problem.prior, problem.frame.unit, max_steps)
 
         return while_loop(lambda state: state.going, correct, state)
 
     if problem.small:
-        return _conclude(refine(twice=True), factor, path)
+        return _as_solution(refine(twice=True), factor, path)
     plain = when(well_conditioned, lambda: refine(twice=False), state)
-    return _conclude(when(ill_conditioned, lambda: refine(twice=True), plain), factor, path)
+    return _as_solution(when(ill_conditioned, lambda: refine(twice=True), plain), factor, path)
 
 
-def _slope(rows: Rows, frame: Frame, point: Twofold) -> Totals:
+def _gradient_and_cost(rows: Rows, frame: Frame, point: Twofold) -> Totals:
     Z, y, w, offset = frame.enter(rows)
     error = chain_rule.margins(Z, point.high, offset) - y
     return Totals((chain_rule.gradient(Z, w * error), jnp.sum(w * error**2) / 2))
 
 
-def _exact_slope(rows: Rows, frame: Frame, point: Twofold) -> Totals:
+def _exact_gradient_and_cost(rows: Rows, frame: Frame, point: Twofold) -> Totals:
     Z, y, w, offset = frame.enter(rows)
     z = twofold.dot(Z, point, axis=1)
-    error = twofold.add(z if offset is None else twofold.add(z, offset), -y)
+    if offset is not None:
+        z = twofold.add(z, offset)
+    error = twofold.add(z, -y)
     error = twofold.add(*error)
     gradient = twofold.dot(Z, twofold.multiply(w, error), axis=0)
     return Totals((gradient, jnp.sum(w * error.high**2) / 2))
@@ -84,7 +86,7 @@ def _newton_point(factor: Factor, prior: Prior) -> Array:
 
 
 @jit
-def _begin(point: Array, factor: Factor) -> tuple[_Refinement, Array, Array]:
+def _begin_refinement(point: Array, factor: Factor) -> tuple[_Refinement, Array, Array]:
     size = jnp.array(jnp.inf, point.dtype)
     state = _Refinement(
         twofold.lift(point), factor.cost, size, jnp.int32(0), jnp.array(False), jnp.array(True)
@@ -112,13 +114,13 @@ def _correct(
     else:
         left = size * factor.doubt
     small = left <= jnp.finfo(step.dtype).eps * jnp.maximum(jnp.abs(point.high).max(), unit)
-    settled = small | (size > state.size / 2)
-    going = ~settled & jnp.isfinite(step.sum()) & (state.steps + 1 < max_steps)
-    return _Refinement(point, cost, size, state.steps + 1, settled, going)
+    converged = small | (size > state.size / 2)
+    going = ~converged & jnp.isfinite(step.sum()) & (state.steps + 1 < max_steps)
+    return _Refinement(point, cost, size, state.steps + 1, converged, going)
 
 
 @jit
-def _conclude(state: _Refinement, factor: Factor, path: Array | None) -> Solution:
-    status = first_status((~state.settled, Status.MAX_STEPS))
+def _as_solution(state: _Refinement, factor: Factor, path: Array | None) -> Solution:
+    status = first_status((~state.converged, Status.MAX_STEPS))
     path = record(path, 1, state.point.high)
     return Solution(*state.point, state.cost, factor.basis, 0 * state.point.low, state.steps, status, path)

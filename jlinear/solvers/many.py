@@ -1,13 +1,14 @@
 """Many fits on one X, which differ in their targets or their weights.
 
 X is whitened once, and the products of its columns are formed block by block. Every replicate's Hessian is
-then a column of one matrix product. Plain Newton steps settle nearly all replicates. The others, which may
+then a column of one matrix product. Plain Newton steps suffice for nearly all. The others, which may
 be separated or rank-deficient, go to the careful solver of `fit` one at a time, as do derivatives.
 """
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +16,13 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from .._core import platforms, small
-from .._core.blocks import Rows, Table, Totals, sum_blocks
+from .._core.blocks import ArraySource, Rows, Totals, sum_blocks
 from .._core.compiled import jit
 from .._core.flow import when
 from .._core.precision import matmul
 from .._core.sharding import AnyMesh, map_shards
 from .._core.status import Status, first_status
+from .._core.types import PyTree
 from ..models import chain_rule
 from ..models.chain_rule import weigh
 from ..models.model import Model
@@ -28,19 +30,19 @@ from ..models.priors import Prior
 from .factor import kept
 from .frame import Frame, survey, unit_of
 from .least_squares import first_step
-from .newton import Attempt, Proposal, Stepper, minimise
-from .optimum import Plan, optimise_traced
-from .problem import Problem
+from .newton import MAX_NEWTON_STEPS, Attempt, Proposal, Stepper, minimise
+from .optimum import FitPlan, optimise_traced
+from .problem import FitProblem
 from .smooth import smooth
 
-_DOUBTFUL = -1
-_PLAIN_STEPS = 12
+_DOUBTFUL = -1  # the status of a replicate that must go to the careful solver
+_PLAIN_STEPS = 12  # after which it does
 
 # draw(rows, seed, groups) gives one replicate's y and weights. All replicates share the groups.
-Draw = Callable[[Rows, Any, Any], tuple[Array, Array]]
+Draw = Callable[[Rows, PyTree, PyTree], tuple[Array, Array]]
 
 
-class Task(NamedTuple):
+class ReplicatePlan(NamedTuple):
     """The settings that are fixed at compile time."""
 
     model: Model
@@ -57,7 +59,7 @@ class Shared(NamedTuple):
     start: Array | None
 
 
-class _Design(NamedTuple):
+class _Whitened(NamedTuple):
     """The fit in coordinates where the Hessian at the model's guess is the identity."""
 
     Q: Array
@@ -71,43 +73,61 @@ class _Design(NamedTuple):
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def fit_replicates(task: Task, rows: Rows, settings: Shared, seeds: Any, groups: Any) -> tuple[Array, ...]:
+def fit_replicates(
+    plan: ReplicatePlan, rows: Rows, settings: Shared, seeds: PyTree, groups: PyTree
+) -> tuple[Array, ...]:
     """Each replicate's θ, status and steps. `rows` has weights, above zero wherever a replicate's are."""
     prior, start = settings
-    if task.firth or prior.has_corners or task.model.width is not None:
-        return _careful(task, rows, settings, seeds, groups, None)
-    frame, scaled, status = survey(Table(rows, len(rows.X)), task.model, prior)
-    problem = Problem(Table(rows, len(rows.X)), task.model, frame, scaled)
+    if plan.firth or prior.has_corners or plan.model.width is not None:
+        return _fit_carefully(plan, rows, settings, seeds, groups, None)
+    frame, scaled, status = survey(ArraySource(rows, len(rows.X)), plan.model, prior)
+    problem = FitProblem(ArraySource(rows, len(rows.X)), plan.model, frame, scaled)
     point, factor = first_step(problem)
     given = None
     if start is not None:
         given = frame.point(start)
-    if task.near and (task.model.guess is None or start is not None):  # Plain steps could go anywhere.
-        point = smooth(problem, 100, given, None).point
-    design = _whiten(task.model, rows, frame, scaled, factor.basis, point if task.near else given, status)
-    plain = _plain(task, rows, design, seeds, groups)
-    return when(_any_doubtful(plain[1]), lambda: _careful(task, rows, settings, seeds, groups, plain), plain)
+    if plan.near and (plan.model.guess is None or start is not None):
+        # Plain steps could go anywhere.
+        point = smooth(problem, MAX_NEWTON_STEPS, given, None).point
+    first = given
+    if plan.near:
+        first = point
+    design = _whiten(plan.model, rows, frame, scaled, factor.basis, first, status)
+    plain = _fit_plainly(plan, rows, design, seeds, groups)
+    return when(
+        _any_doubtful(plain[1]), lambda: _fit_carefully(plan, rows, settings, seeds, groups, plain), plain
+    )
 
 
 @fit_replicates.defjvp
-def _fit_replicates_jvp(task: Task, primals: Any, tangents: Any) -> Any:
-    change = jax.jvp(lambda *args: _careful(task, *args, None), primals, tangents)[1]
-    # `vmap` assumes that a rule puts the batch on the same axis as its function, and `_careful` does not.
-    return fit_replicates(task, *primals), change
+def _fit_replicates_jvp(plan: ReplicatePlan, primals: PyTree, tangents: PyTree) -> PyTree:
+    change = jax.jvp(lambda *args: _fit_carefully(plan, *args, None), primals, tangents)[1]
+    # `vmap` assumes that a rule puts the batch on its function's axis, and `_fit_carefully` does not.
+    return fit_replicates(plan, *primals), change
 
 
-def _in_batches(function: Callable, items: Any, size: int) -> Any:
+def _in_batches(function: Callable, items: PyTree, size: int) -> PyTree:
     """`lax.map` with a batch size. The last batch is padded, where `lax.map` would compile it apart."""
     if size == 1:
         return jax.lax.map(function, items)
     count = len(jax.tree.leaves(items)[0])
-    batches = -(-count // size)
-    index = jnp.minimum(jnp.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
+    index = _batch_indexes(count, math.ceil(count / size))
     found = jax.lax.map(jax.vmap(function), jax.tree.map(lambda a: a[index], items))
-    return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:count], found)
+    return _unbatched(found, count)
 
 
-def _over_mesh(function: Callable, mesh: AnyMesh | None, items: Any, shared: Any) -> Any:
+def _batch_indexes(count: int, batches: int) -> Array:
+    """A row of indexes for each batch. The last index repeats, so that all are of one size."""
+    size = math.ceil(count / batches)
+    return jnp.minimum(jnp.arange(batches * size), count - 1).reshape(batches, -1)
+
+
+def _unbatched(results: PyTree, count: int) -> PyTree:
+    """The batches' results end to end, without the repeats."""
+    return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:count], results)
+
+
+def _over_mesh(function: Callable, mesh: AnyMesh | None, items: PyTree, shared: PyTree) -> PyTree:
     """`function(items, shared)`, with the items split over the mesh if there is one."""
     if mesh is None:
         return function(items, shared)
@@ -122,7 +142,7 @@ def _any_doubtful(status: Array) -> Array:
 @jit
 def _whiten(
     model: Model, rows: Rows, frame: Frame, prior: Prior, basis: Array, point: Array | None, status: Array
-) -> _Design:
+) -> _Whitened:
     Q = matmul(frame.enter(rows).X, basis)
     # A column that is aliased in all the rows gets a curvature of its own, which holds it at zero.
     aliased = jnp.diag((~kept(basis)).astype(Q.dtype))
@@ -134,7 +154,7 @@ def _whiten(
     cost = weigh(model.loss, chain_rule.margins(Q, start, rows.offset), rows.y, rows.weights).sum()
     pull = matmul(prior.gaussian_gradient(0 * prior.mean), basis)
     status = first_status((status != Status.OK.value, _DOUBTFUL), (~kept(basis).all(), Status.RANK_DEFICIENT))
-    return _Design(
+    return _Whitened(
         Q,
         matmul(frame.matrix(1), basis),
         precision,
@@ -147,33 +167,38 @@ def _whiten(
 
 
 @jit(static_argnums=0)
-def _plain(task: Task, rows: Rows, design: _Design, seeds: Any, groups: Any) -> tuple[Array, ...]:
+def _fit_plainly(
+    plan: ReplicatePlan, rows: Rows, design: _Whitened, seeds: PyTree, groups: PyTree
+) -> tuple[Array, ...]:
     m, n = design.Q.shape
 
-    def share(seeds: Any, shared: Any) -> Any:
+    def share(seeds: PyTree, shared: PyTree) -> PyTree:
         rows, design, start, groups = shared
         count = len(jax.tree.leaves(seeds)[0])
 
-        def batch(index: Array) -> Any:
-            y, w = jax.vmap(task.draw, (None, 0, None))(rows, jax.tree.map(lambda a: a[index], seeds), groups)
-            return _newton(task.model, design, y, w, rows.offset, start)
+        def batch(index: Array) -> PyTree:
+            y, w = jax.vmap(plan.draw, (None, 0, None))(rows, jax.tree.map(lambda a: a[index], seeds), groups)
+            return _undamped_newton(plan.model, design, y, w, rows.offset, start)
 
-        def in_batches(batches: int) -> Any:
-            index = jnp.minimum(jnp.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
-            return jax.tree.map(lambda a: jax.lax.collapse(a, 0, 2)[:count], jax.lax.map(batch, index))
+        def in_batches(batches: int) -> PyTree:
+            return _unbatched(jax.lax.map(batch, _batch_indexes(count, batches)), count)
 
         entries = max(m, n**2, 2**15)
-        return platforms.by_platform(lambda p: -(-count // max(1, p.room // entries)), in_batches)
+        return platforms.by_platform(lambda p: math.ceil(count / max(1, p.room // entries)), in_batches)
 
     start = design.start
-    if task.near:
-        point, status, _ = _newton(task.model, design, rows.y[None], rows.weights[None], rows.offset, start)
+    if plan.near:
+        point, status, _ = _undamped_newton(
+            plan.model, design, rows.y[None], rows.weights[None], rows.offset, start
+        )
         start = jnp.where(status[0] == _DOUBTFUL, start, point[0])
-    points, status, steps = _over_mesh(share, task.mesh, seeds, (rows, design, start, groups))
+    points, status, steps = _over_mesh(share, plan.mesh, seeds, (rows, design, start, groups))
     return matmul(points, design.to_theta.T), status, steps
 
 
-def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, start: Array) -> Any:
+def _undamped_newton(
+    model: Model, design: _Whitened, y: Array, w: Array, offset: Array | None, start: Array
+) -> PyTree:
     """Undamped steps for a batch, which is the first axis of y and w."""
     n = len(start)
     count = len(y)
@@ -224,21 +249,21 @@ def _newton(model: Model, design: _Design, y: Array, w: Array, offset: Any, star
 
 
 @jit(static_argnums=0)
-def _careful(
-    task: Task, rows: Rows, settings: Shared, seeds: Any, groups: Any, plain: Any
+def _fit_carefully(
+    plan: ReplicatePlan, rows: Rows, settings: Shared, seeds: PyTree, groups: PyTree, plain: PyTree
 ) -> tuple[Array, ...]:
     """Refit the replicates that the plain steps left doubtful, or all of them."""
 
-    def share(items: Any, shared: Any) -> Any:
+    def share(items: PyTree, shared: PyTree) -> PyTree:
         rows, settings, groups = shared
 
         @jax.checkpoint
-        def refit(seed: Any) -> tuple[Array, Array, Array]:
-            y, w = task.draw(rows, seed, groups)
-            plan = Plan(task.model, task.firth, 100, False, None)
-            return optimise_traced(plan, rows._replace(y=y, weights=w), *settings)[0][:3]
+        def refit(seed: PyTree) -> tuple[Array, Array, Array]:
+            y, w = plan.draw(rows, seed, groups)
+            single = FitPlan(plan.model, plan.firth, MAX_NEWTON_STEPS, curvature=False, mesh=None)
+            return optimise_traced(single, rows._replace(y=y, weights=w), *settings)[0][:3]
 
-        def one(item: Any) -> Any:
+        def one(item: PyTree) -> PyTree:
             seed, known = item
             if known is None:
                 return refit(seed)
@@ -246,10 +271,13 @@ def _careful(
 
         # A GPU takes many at once, each with its own copy of the rows. A CPU gains nothing by that.
         count = len(jax.tree.leaves(items)[0])
-        entries = 4 * rows.X.size * task.model.outputs**2
-        return platforms.by_platform(
-            lambda p: 1 if p.width == 1 or plain is not None else max(1, min(p.room // entries, count)),
-            lambda size: _in_batches(one, items, size),
-        )
+        entries = 4 * rows.X.size * plan.model.outputs**2
 
-    return _over_mesh(share, task.mesh, (seeds, plain), (rows, settings, groups))
+        def batch_size(platform: platforms.Platform) -> int:
+            if platform.width == 1 or plain is not None:
+                return 1
+            return max(1, min(platform.room // entries, count))
+
+        return platforms.by_platform(batch_size, lambda size: _in_batches(one, items, size))
+
+    return _over_mesh(share, plan.mesh, (seeds, plain), (rows, settings, groups))

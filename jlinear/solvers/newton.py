@@ -6,7 +6,7 @@ that it moves any row's z, which no column's unit can change.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +16,22 @@ from .._core import progress
 from .._core.compiled import jit
 from .._core.flow import when, while_loop
 from .._core.status import Status, first_status
+from .._core.types import PyTree
 
 _ARMIJO = 1e-4  # the share of its promised fall that a step must deliver
 # Ordinary fits have converged by this step, so only the others pay for the test of separation.
 _SUSPECT_AFTER = 11
 _SUSPECT_REACH = 0.01
+# The line search ends once a good and a bad fraction are within a factor of 2, with room for rounding.
+_BRACKET = 2.01
+MAX_NEWTON_STEPS = 100  # by default
 
-Memory = Any  # a pytree that a method carries from step to step, such as the Hessian's factor
+Memory: TypeAlias = PyTree  # what a method carries from step to step, such as the Hessian's factor
 
 
 class Proposal(NamedTuple):
+    """The whole step from a point, before the line search shortens it."""
+
     step: Array
     decrement: Array  # −stepᵀ ∇J
     cost: Array  # before the step
@@ -39,12 +45,16 @@ class Proposal(NamedTuple):
 
 
 class Attempt(NamedTuple):
+    """What comes of trying a step."""
+
     change: Array  # of the cost plus any penalty
     cost: Array  # after the step
-    reach: Array
+    reach: Array  # the most that the step moves any row's z, in units of an ordinary z
 
 
 class Stepper(NamedTuple):
+    """What the loop asks of a method."""
+
     propose: Callable[[Array, Memory], Proposal]  # from the point
     attempt: Callable[[Array, Array, Proposal], Attempt]  # from the point and a step
     separating: Callable[[Array, Array], Array] | None = None  # from the same: a direction, or zeros
@@ -111,10 +121,10 @@ def minimise(
 
         def try_step(search: _LineSearch) -> _LineSearch:
             attempt = method.attempt(point, _scaled(search.fraction, proposal.step), proposal)
-            return _judge(search, proposal, attempt, tolerance)
+            return _armijo(search, proposal, attempt, tolerance)
 
         search = while_loop(lambda search: search.going, try_step, _begin_search(proposal))
-        state, suspect = _advance(state, proposal, search, max_steps, tolerance)
+        state, suspect = _take_step(state, proposal, search, max_steps, tolerance)
         progress.report(steps=1)
         if (separating := method.separating) is None:
             return state
@@ -124,7 +134,7 @@ def minimise(
 
         return when(suspect, test, state, "suspect")
 
-    state = _begin(start, memory, taken, max_steps, path)
+    state = _first_state(start, memory, taken, max_steps, path)
     return while_loop(lambda state: state.going, iterate, state).solution
 
 
@@ -136,7 +146,7 @@ def record(path: Array | None, steps: Array | int, point: Array) -> Array | None
 
 
 @jit
-def _begin(start: Array, memory: Memory, taken: Array, max_steps: int, path: Array | None) -> _State:
+def _first_state(start: Array, memory: Memory, taken: Array, max_steps: int, path: Array | None) -> _State:
     zeros = jnp.zeros_like(start)
     infinity = jnp.array(jnp.inf, start.dtype)
     steps = jnp.int32(taken)
@@ -150,7 +160,7 @@ def _scaled(fraction: Array, step: Array) -> Array:
     return fraction * step
 
 
-def _fault(proposal: Proposal) -> Array:
+def _step_status(proposal: Proposal) -> Array:
     """Why the step cannot be tried, or OK."""
     return first_status(
         (proposal.opening, Status.OK),
@@ -163,11 +173,11 @@ def _fault(proposal: Proposal) -> Array:
 def _begin_search(proposal: Proposal) -> _LineSearch:
     zero = jnp.zeros((), proposal.step.dtype)
     one = jnp.ones((), proposal.step.dtype)
-    return _LineSearch(one, zero, one, zero, proposal.cost, one, _fault(proposal) == Status.OK.value)
+    return _LineSearch(one, zero, one, zero, proposal.cost, one, _step_status(proposal) == Status.OK.value)
 
 
 @jit
-def _judge(search: _LineSearch, proposal: Proposal, attempt: Attempt, tolerance: float) -> _LineSearch:
+def _armijo(search: _LineSearch, proposal: Proposal, attempt: Attempt, tolerance: float) -> _LineSearch:
     """Keep a step that lowers the objective enough (Armijo's rule), and choose the next to try.
 
     Where the loss is nearly straight, the whole step may be 10¹⁶ times too long. So each cut is deeper than
@@ -184,7 +194,7 @@ def _judge(search: _LineSearch, proposal: Proposal, attempt: Attempt, tolerance:
     cost = jnp.where(better, attempt.cost, search.cost)
     reach = jnp.where(search.fraction == 1, attempt.reach, search.reach)
     fraction = jnp.where(good == 0, bad**2 / 2, jnp.sqrt(good) * jnp.sqrt(bad))
-    going = jnp.where(proposal.opening, False, (bad > 2.01 * good) & (fraction > 0))
+    going = jnp.where(proposal.opening, False, (bad > _BRACKET * good) & (fraction > 0))
     return _LineSearch(fraction, good, bad, change, cost, reach, going)
 
 
@@ -195,13 +205,13 @@ def _has_converged(proposal: Proposal, reach: Array, last_decrement: Array, tole
     """
     size = jnp.abs(proposal.cost)
     stalled = proposal.decrement >= last_decrement
-    settled = (reach <= tolerance) & ((proposal.decrement <= tolerance**1.5 * size) | stalled)
+    short = (reach <= tolerance) & ((proposal.decrement <= tolerance**1.5 * size) | stalled)
     slight = proposal.decrement <= jnp.finfo(reach.dtype).eps ** 0.5 * size
-    return settled | ((reach <= tolerance**0.5) & stalled & slight)
+    return short | ((reach <= tolerance**0.5) & stalled & slight)
 
 
 @jit
-def _advance(
+def _take_step(
     state: _State, proposal: Proposal, search: _LineSearch, max_steps: int, tolerance: float
 ) -> tuple[_State, Array]:
     """The state after the line search, and whether to test it for separation."""
@@ -211,7 +221,7 @@ def _advance(
     step = jnp.where(moved, search.good * proposal.step, state.step)
     point = jnp.where(moved, old.point + step, old.point)
     steps = old.steps + (moved | ~opening).astype(jnp.int32)
-    fault = _fault(proposal)
+    fault = _step_status(proposal)
     memory = jax.tree.map(functools.partial(jnp.where, fault == Status.OK.value), proposal.memory, old.memory)
 
     converged = moved & ~opening & _has_converged(proposal, search.reach, state.decrement, tolerance)

@@ -1,20 +1,28 @@
-"""The perceptron's rule, row by row: θ ← θ + w (y − h) x."""
+"""The perceptron's rule, row by row: θ ← θ + w (y − h) x.
+
+It is Rosenblatt's (1958). The average is that of Freund and Schapire (1999), and the pocket Gallant's (1990).
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from .._core import progress
+from .._core import progress, sparse
 from .._core.blocks import Rows
 from .._core.compiled import jit
-from .._core.flow import while_loop
+from .._core.flow import no_derivatives, while_loop
+from .._core.precision import working_dtype
 from .._core.sparse_rows import SparseRows
 from .._core.status import Status, first_status
+from .._core.types import Numbers
 from ..models.chain_rule import with_intercept
 from ..models.model import Model
+from . import inputs
 from .newton import record
+from .optimum import Fit
 
 RULES = ("last", "averaged", "pocket")
 
@@ -29,7 +37,40 @@ class _Run(NamedTuple):
     path: Array | None = None
 
 
-def online(
+def fit_perceptron(
+    model: Model,
+    given: Rows,
+    intercept: bool,
+    start: Numbers,
+    rule: str,
+    epochs: int,
+    key: Array | None,
+    record_path: bool,
+) -> tuple[Fit, Array | None]:
+    """The fit, and its path if that is recorded."""
+    dtype = working_dtype(*given)
+    n = given.X.shape[1] + bool(intercept)
+    if record_path:
+        inputs.check_path(epochs, n)
+    if start is None:
+        start = np.zeros(n)
+    start = inputs.read_start(model, start, n, dtype)
+    if sparse.is_sparse(given.X):
+        rows = inputs.to_device(given._replace(X=None), dtype, len(given.y))
+        rows = rows._replace(X=SparseRows.of(given.X, dtype))
+    else:
+        rows = inputs.to_device(given, dtype, len(given.y))
+    rows, start = no_derivatives(
+        "the perceptron's solution depends on the order of its mistakes, so it has no derivatives; "
+        "use jl.logistic, or differentiate jl.J_p",
+        (rows, start),
+    )
+    theta, status, steps, updates, path = _run_epochs(model, rows, start, rule, epochs, key, record_path)
+    inputs.explain(status, model, given)
+    return Fit(theta, status, steps, updates=updates), path
+
+
+def _run_epochs(
     model: Model, rows: Rows, start: Array, rule: str, epochs: int, key: Array | None, record_path: bool
 ) -> tuple[Array, Array, Array, Array, Array | None]:
     """θ, its status, the numbers of epochs and updates, and any path. A longer θ has an intercept."""
@@ -38,18 +79,15 @@ def online(
         progress.report(steps=1)
         return _epoch(model, rows, run, rule, key)
 
-    run = while_loop(
-        lambda run: _going(run.status, run.epochs, epochs),
-        epoch,
-        _begin(model, rows, start, rule)._replace(
-            path=jnp.tile(start, (epochs + 1, 1)) if record_path else None
-        ),
-    )
-    return *_conclude(run, rule), run.epochs, run.updates, run.path
+    run = _begin_run(model, rows, start, rule)
+    if record_path:
+        run = run._replace(path=jnp.tile(start, (epochs + 1, 1)))
+    run = while_loop(lambda run: _going(run.status, run.epochs, epochs), epoch, run)
+    return *_chosen_theta(run, rule), run.epochs, run.updates, run.path
 
 
 @jit(static_argnums=3)
-def _begin(model: Model, rows: Rows, start: Array, rule: str) -> _Run:
+def _begin_run(model: Model, rows: Rows, start: Array, rule: str) -> _Run:
     if rows.weights is None:
         weights = jnp.ones(1, start.dtype)
     else:
@@ -177,7 +215,7 @@ def _epoch(model: Model, rows: Rows, run: _Run, rule: str, key: Array | None) ->
 
 
 @jit(static_argnums=1)
-def _conclude(run: _Run, rule: str) -> tuple[Array, Array]:
+def _chosen_theta(run: _Run, rule: str) -> tuple[Array, Array]:
     other = {"last": run.theta, "averaged": run.kept / run.score, "pocket": run.kept}[rule]
     # After a clean pass the last θ separates the classes, which their average may not.
     unfinished = jnp.where(run.status == Status.MAX_STEPS.value, other, jnp.nan)

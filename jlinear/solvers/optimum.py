@@ -6,19 +6,21 @@ the rows however many steps the solver took, and no eigenvectors, so equal singu
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.blocks import Rows, Source, Table, Totals
+from .._core.blocks import ArraySource, Rows, Source, Totals
 from .._core.compiled import jit
 from .._core.precision import matmul
 from .._core.results import fit_explanation, names_status
 from .._core.sharding import AnyMesh
 from .._core.status import Status, first_status, is_usable
 from .._core.twofold import Twofold
+from .._core.types import Numbers, PyTree
 from ..models import chain_rule
 from ..models.chain_rule import shielded, weigh
 from ..models.model import Model
@@ -30,7 +32,7 @@ from .lasso import lasso
 from .least_squares import least_squares
 from .newton import Solution
 from .pinball.solve import fit_quantiles
-from .problem import Problem, holds_curvatures
+from .problem import FitProblem, holds_curvatures
 from .smooth import smooth
 
 
@@ -60,11 +62,11 @@ class Fit(NamedTuple):
     theta: Array
     status: Array
     steps: Array
-    cost: Any = None
-    aliased: Any = None
-    separating: Any = None
-    factor: Any = None
-    updates: Any = None
+    cost: Numbers = None
+    aliased: Numbers = None
+    separating: Numbers = None
+    factor: Numbers = None
+    updates: Numbers = None
 
     def explain(self) -> str:
         """The cause of each status that is not OK, and its remedy."""
@@ -78,11 +80,11 @@ class RecordedFit(NamedTuple):
     theta: Array
     status: Array
     steps: Array
-    cost: Any
-    aliased: Any
-    separating: Any
-    factor: Any
-    updates: Any
+    cost: Numbers
+    aliased: Numbers
+    separating: Numbers
+    factor: Numbers
+    updates: Numbers
     path: Array
 
     def explain(self) -> str:
@@ -90,7 +92,7 @@ class RecordedFit(NamedTuple):
         return fit_explanation(self.status, self.aliased)
 
 
-class Plan(NamedTuple):
+class FitPlan(NamedTuple):
     """The settings that are fixed at compile time."""
 
     model: Model
@@ -111,7 +113,7 @@ class _Optimum(NamedTuple):
     basis: Array
 
 
-def optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> tuple[Fit, Array | None]:
+def optimise(plan: FitPlan, source: Source, prior: Prior, start: Array | None) -> tuple[Fit, Array | None]:
     """The fit to concrete rows, and its path if that is recorded. It is driven from Python."""
     if plan.model.shape == "pinball":
         return _quantiles(plan, source, source, prior), None
@@ -120,26 +122,24 @@ def optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> t
 
 @jit(static_argnums=0)
 def optimise_traced(
-    plan: Plan, rows: Rows, prior: Prior, start: Array | None = None
+    plan: FitPlan, rows: Rows, prior: Prior, start: Array | None = None
 ) -> tuple[Fit, Array | None]:
     """The same as one compiled program, with derivatives."""
     if plan.model.shape == "pinball":
-        fixed = Table(jax.lax.stop_gradient(rows), len(rows.X), plan.mesh)
-        return _quantiles(plan, fixed, Table(rows, len(rows.X), plan.mesh), prior), None
+        fixed = ArraySource(jax.lax.stop_gradient(rows), len(rows.X), plan.mesh)
+        return _quantiles(plan, fixed, ArraySource(rows, len(rows.X), plan.mesh), prior), None
     return _implicit(plan, rows, prior, start)[:2]
 
 
-def _quantiles(plan: Plan, fixed: Source, source: Source, prior: Prior) -> Fit:
+def _quantiles(plan: FitPlan, fixed: Source, source: Source, prior: Prior) -> Fit:
     """A minimum at a kink has derivatives of its own, which come through `source` and not through `fixed`."""
     frame, scaled, status = survey(fixed, plan.model, prior)
-    solution = fit_quantiles(
-        Problem(fixed, plan.model, frame, scaled), source, plan.max_steps, plan.curvature
-    )
+    problem = FitProblem(fixed, plan.model, frame, scaled)
+    solution = fit_quantiles(problem, source, plan.max_steps, plan.curvature)
     still = jax.lax.stop_gradient(solution.low)
-    result, _ = _report(plan.model, solution._replace(low=still), frame, scaled, status)
-    if (
-        source is not fixed
-    ):  # θ is summed in twice the precision, which has no derivative, so that is added here.
+    result, _ = _as_fit(plan.model, solution._replace(low=still), frame, scaled, status)
+    if source is not fixed:
+        # θ is summed in twice the precision, which has no derivative, so that is added here.
         change = matmul(frame.matrix(plan.model.outputs), solution.low - still)
         result = result._replace(theta=result.theta + plan.model.shaped(change))
     if plan.curvature:
@@ -147,33 +147,35 @@ def _quantiles(plan: Plan, fixed: Source, source: Source, prior: Prior) -> Fit:
     return result._replace(factor=None, cost=None)
 
 
-def _optimise(plan: Plan, source: Source, prior: Prior, start: Array | None) -> _Optimum:
+def _optimise(plan: FitPlan, source: Source, prior: Prior, start: Array | None) -> _Optimum:
     frame, scaled, status = survey(source, plan.model, prior)
     if plan.firth:
         solver = firth
     elif prior.has_corners:
         solver = lasso
+    elif plan.model.shape == "quadratic":
+        solver = least_squares
     else:
-        if plan.model.shape == "quadratic":
-            solver = least_squares
-        else:
-            solver = smooth
-    problem = Problem(source, plan.model, frame, scaled)
+        solver = smooth
+    problem = FitProblem(source, plan.model, frame, scaled)
     point = None
     if start is not None:
         point = frame.point(start)
     path = None
     if plan.record_path:
-        path = jnp.tile(0 * scaled.mean if point is None else point, (plan.max_steps + 1, 1))
+        first = point
+        if first is None:
+            first = 0 * scaled.mean
+        path = jnp.tile(first, (plan.max_steps + 1, 1))
     solution = solver(problem, plan.max_steps, point, path)
-    result, path = _report(plan.model, solution, frame, scaled, status)
+    result, path = _as_fit(plan.model, solution, frame, scaled, status)
     if not plan.curvature:
         result = result._replace(factor=None, cost=None)
     return _Optimum(result, path, frame, solution.point, solution.memory)
 
 
 @jit
-def _report(
+def _as_fit(
     model: Model, solution: Solution, frame: Frame, prior: Prior, input_status: Array
 ) -> tuple[Fit, Array | None]:
     if prior.lower is not None:  # A step that ends on a bound may pass it by a rounding.
@@ -201,26 +203,27 @@ def _report(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _implicit(plan: Plan, rows: Rows, prior: Prior, start: Array | None) -> _Optimum:
-    return _optimise(plan, Table(rows, len(rows.X), plan.mesh), prior, start)
+def _implicit(plan: FitPlan, rows: Rows, prior: Prior, start: Array | None) -> _Optimum:
+    return _optimise(plan, ArraySource(rows, len(rows.X), plan.mesh), prior, start)
 
 
 @_implicit.defjvp
-def _implicit_jvp(plan: Plan, primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
+def _implicit_jvp(plan: FitPlan, primals: tuple, tangents: tuple) -> tuple[_Optimum, _Optimum]:
     if plan.firth:
         raise NotImplementedError("a fit with firth=True has no derivatives; use a Gaussian prior instead")
     if plan.record_path:
         raise NotImplementedError("only the optimum has derivatives, and its path has none; drop record_path")
-    outputs = result, _, frame, point, basis = _implicit(plan, *primals)
-    # The optimum does not move with the start.
+    outputs = _implicit(plan, *primals)
+    result, _, frame, point, basis = outputs
     model = plan.model
+    # The optimum does not move with the start.
     data = primals[:2]
     tangents = tangents[:2]
     frame, fixed = jax.lax.stop_gradient((frame, basis))
     T = frame.matrix(model.outputs)
 
-    def total(measure: Any, rows: Rows, *args: Any) -> Any:
-        return Table(rows, len(rows.X), plan.mesh).total(measure, model, frame, *args).sums
+    def total(measure: Callable[..., Totals], rows: Rows, *args: PyTree) -> PyTree:
+        return ArraySource(rows, len(rows.X), plan.mesh).total(measure, model, frame, *args).sums
 
     def gradient(point: Array, rows: Rows, prior: Prior) -> Array:
         theta = matmul(T, point)
@@ -229,11 +232,10 @@ def _implicit_jvp(plan: Plan, primals: tuple, tangents: tuple) -> tuple[_Optimum
         return jnp.where(kept(fixed), total(_gradient, rows, point) + matmul(pull, T), 0)
 
     def hessian_times(vector: Array) -> Array:
-        return jax.jvp(lambda point: gradient(point, *data), (point,), (jnp.where(kept(fixed), vector, 0),))[
-            1
-        ]
+        vector = jnp.where(kept(fixed), vector, 0)
+        return jax.jvp(lambda point: gradient(point, *data), (point,), (vector,))[1]
 
-    def refined(times: Any, vector: Array) -> Array:
+    def refined(times: Callable[[Array], Array], vector: Array) -> Array:
         first = solve(fixed, vector)
         return first + solve(fixed, vector - times(first))
 

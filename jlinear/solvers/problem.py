@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from .._core import small
 from .._core.blocks import Rows, Source, Totals, sum_blocks
 from .._core.kernels import reduce_rows, together
 from .._core.precision import matmul
+from .._core.types import PyTree
 from ..models import chain_rule
 from ..models.chain_rule import weigh
 from ..models.model import Model
@@ -23,6 +24,8 @@ from .newton import Attempt
 
 # A design with no more entries than this is solved to the last digit, since that takes no time.
 _SMALL = 2**14
+# A huge z has rounding to match. Beyond so many units, its move counts relative to z itself.
+_HUGE_Z = 100
 
 
 class Expansion(NamedTuple):
@@ -37,7 +40,9 @@ class Expansion(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Problem:
+class FitProblem:
+    """The rows, the model, the coordinates, and the prior in those coordinates."""
+
     source: Source
     model: Model
     frame: Frame
@@ -70,7 +75,7 @@ class Problem:
 
     def trial(self, point: Array, step: Array) -> Attempt:
         """What a step does to the cost, without the prior."""
-        (change, cost), reach = self.source.total(_trial, self.model, self.frame, point, step)
+        (change, cost), reach = self.source.total(_trial_of_block, self.model, self.frame, point, step)
         return Attempt(change, cost, reach)
 
 
@@ -78,7 +83,7 @@ def holds_curvatures(measure: Callable[..., Totals]) -> Callable[..., Totals]:
     """A measure that holds each row's matrix of curvatures. Where those are large, it gets fewer rows."""
 
     @functools.wraps(measure)
-    def in_parts(rows: Rows, model: Model, *args: Any) -> Totals:
+    def in_parts(rows: Rows, model: Model, *args: PyTree) -> Totals:
         size = chain_rule.rows_at_once(model.outputs)
         if model.width is None or len(rows.X) <= size:
             return measure(rows, model, *args)
@@ -92,13 +97,13 @@ def _expansion(
     rows: Rows, model: Model, frame: Frame, point: Array | None, basis: Array | None, opening: Array | None
 ) -> Totals:
     Z, y, w, offset = frame.enter(rows)
-    z = _margins(model, Z, point, offset)
+    z = _z_at(model, Z, point, offset)
     about = z
     if opening is not None and model.guess is not None:
         about = jnp.where(opening, _guesses(model, y), z)
     errors = weigh(model.error, about, y, w).reshape(model.outputs, -1)
     given = weigh(model.curvature, about, y, w).reshape(model.outputs, model.outputs, -1)
-    curvatures, concave = _positive(model, given, errors, w)
+    curvatures, concave = _made_positive(model, given, errors, w)
     if opening is not None:
         # Without a guess, or a curvature there, the curvature is 1, which still shows the design's rank.
         curved = (small.diagonal(given) > 0).all(axis=0) & (model.guess is not None)
@@ -108,7 +113,9 @@ def _expansion(
         concave = jnp.where(opening, 0, concave)
 
     own = small.diagonal(curvatures)
-    hessian = chain_rule.hessian(Z, own[0] if model.width is None else curvatures, basis, True)
+    if model.width is None:
+        curvatures = own[0]
+    hessian = chain_rule.hessian(Z, curvatures, basis, positive=True)
     # The other sums are rows of a matrix product, which needs no compiling.
     k = model.outputs
     table = jnp.concatenate([errors, own, weigh(model.loss, about, y, w)[None], concave[None]])
@@ -123,7 +130,7 @@ def _expansion(
     return Totals(Expansion(totals[-2], gradient, hessian, squares, totals[k:-2].sum(), totals[-1]))
 
 
-def _margins(model: Model, Z: Array, point: Array | None, offset: Array | None) -> Array:
+def _z_at(model: Model, Z: Array, point: Array | None, offset: Array | None) -> Array:
     """z for each row. At θ = 0 that takes no product."""
     if point is not None:
         return chain_rule.margins(Z, model.shaped(point), offset)
@@ -144,7 +151,7 @@ def _times_identity(values: Array, model: Model) -> Array:
     return np.eye(model.outputs, dtype=values.dtype)[..., None] * values[None, None]
 
 
-def _positive(model: Model, curvatures: Array, errors: Array, w: Array) -> tuple[Array, Array]:
+def _made_positive(model: Model, curvatures: Array, errors: Array, w: Array) -> tuple[Array, Array]:
     """Each row's weighted curvature, made positive, and how much of its diagonal is then false."""
     # A row on a straight part of its loss keeps a trace of curvature, so that the step stays finite.
     trace = jnp.finfo(w.dtype).eps * jnp.minimum(jnp.abs(errors).max(axis=0), w)
@@ -156,7 +163,9 @@ def _positive(model: Model, curvatures: Array, errors: Array, w: Array) -> tuple
         added = 2 * jnp.maximum(deficit, 0)
         false = added + jnp.where(trace > own.min(axis=0), trace, 0)
     curvatures += _times_identity(added + trace, model)
-    return jnp.maximum(curvatures, 0) if model.width is None else curvatures, false
+    if model.width is None:
+        curvatures = jnp.maximum(curvatures, 0)
+    return curvatures, false
 
 
 @holds_curvatures
@@ -172,7 +181,7 @@ def _slope(rows: Rows, model: Model, frame: Frame, point: Array) -> Totals:
     return Totals(chain_rule.gradient(Z, weigh(model.error, z, y, w)))
 
 
-def _trial(rows: Rows, model: Model, frame: Frame, point: Array, step: Array) -> Totals:
+def _trial_of_block(rows: Rows, model: Model, frame: Frame, point: Array, step: Array) -> Totals:
     Z, y, w, offset = frame.enter(rows)
     both = matmul(jnp.stack([point, step]).reshape(2 * model.outputs, -1), Z.T)
     z, move = both.reshape(2, *model.z_shape(len(Z)))
@@ -190,8 +199,7 @@ def trial_of_rows(model: Model, z: Array, move: Array, targets: Rows, unit: Arra
     def of_rows(array: Array) -> Array:
         return array.reshape(model.outputs, -1)
 
-    # A huge z has rounding to match, so its move counts less.
-    reach = of_rows(jnp.abs(move) / (unit + jnp.abs(z) / 100)).max(axis=0)
+    reach = of_rows(jnp.abs(move) / (unit + jnp.abs(z) / _HUGE_Z)).max(axis=0)
     before = weigh(model.loss, z, y, w)
     after = weigh(model.loss, z + move, y, w)
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.flow import while_loop
-from .._core.precision import Numbers, namespace
+from .._core.precision import namespace
+from .._core.types import Numbers
 from ..models.corners import Corners
 
 Linear = Callable[[Numbers], Numbers]
@@ -37,7 +38,7 @@ class Quadratic(NamedTuple):
         return dot(slope, self.weights * slope)
 
 
-class Step(NamedTuple):
+class QuadraticStep(NamedTuple):
     step: Numbers
     finished: Numbers  # whether the slope that is left there is within the goal
 
@@ -52,7 +53,7 @@ class _Conjugate(NamedTuple):
     curved: Numbers  # whether H was positive along the last direction
 
 
-class _Search(NamedTuple):
+class _FaceSearch(NamedTuple):
     step: Numbers
     gradient: Numbers  # there
     slope: Numbers
@@ -81,7 +82,7 @@ def conjugate_gradients(
     goal: Numbers,
     strays: Callable[[Numbers], Numbers] | None = None,
     most: int = _MOST_PRODUCTS,
-) -> Step:
+) -> QuadraticStep:
     """−H⁻¹ slope among the coefficients of a face, to a residual whose size is within `goal`.
 
     `strays` says whether a step has passed a corner, and `most` limits the products.
@@ -117,16 +118,16 @@ def conjugate_gradients(
     zeros = xp.zeros_like(slope)
     start = _Conjugate(zeros, -slope, zeros, xp.ones_like(first_size), first_size, np.int32(0), np.True_)
     found = while_loop(going, refine, start)
-    return Step(found.step, (found.size <= goal) & found.curved)
+    return QuadraticStep(found.step, (found.size <= goal) & found.curved)
 
 
 def over_faces(
     quadratic: Quadratic, gradient: Numbers, corners: Corners, goal: Numbers, most_rounds: int
-) -> Step:
+) -> QuadraticStep:
     """The minimum of the quadratic plus the corners, which are seen from the start of the step."""
     xp = namespace(gradient)
 
-    def next_face(search: _Search) -> _Search:
+    def next_face(search: _FaceSearch) -> _FaceSearch:
         free = ~corners.holds(search.step)
         face = free | (search.releasing & (search.slope != 0))
         below, above = corners.neighbours(search.step, search.slope)
@@ -139,19 +140,19 @@ def over_faces(
         gradient = search.gradient + bend
         promised = -dot(search.slope, move) / 2
         releasing = gain >= promised / 2
-        return _Search(step, gradient, corners.slope(step, gradient), releasing, search.rounds + 1)
+        return _FaceSearch(step, gradient, corners.slope(step, gradient), releasing, search.rounds + 1)
 
-    def going(search: _Search) -> Numbers:
+    def going(search: _FaceSearch) -> Numbers:
         return (quadratic.size(search.slope) > goal) & (search.rounds < most_rounds)
 
     zeros = xp.zeros_like(gradient)
-    start = _Search(zeros, gradient, corners.slope(zeros, gradient), np.True_, np.int32(0))
+    start = _FaceSearch(zeros, gradient, corners.slope(zeros, gradient), np.True_, np.int32(0))
     found = while_loop(going, next_face, start)
-    return Step(found.step, quadratic.size(found.slope) <= goal)
+    return QuadraticStep(found.step, quadratic.size(found.slope) <= goal)
 
 
 def _project(
-    quadratic: Quadratic, search: _Search, move: Numbers, below: Numbers, above: Numbers
+    quadratic: Quadratic, search: _FaceSearch, move: Numbers, below: Numbers, above: Numbers
 ) -> tuple[Numbers, Numbers, Numbers]:
     """Take as much of a move as helps, stopping each coefficient at its corner.
 

@@ -4,8 +4,6 @@ The first is exact on the hardest data, and gives standard errors. Its time grow
 coefficients, and it makes no use of zeros.
 """
 
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -25,7 +23,7 @@ _FEW_SPARSE = 64
 _TALL = 256
 
 
-def takes_products(model: Model, X: Matrix, prior: Any, needs: dict[str, bool]) -> bool:
+def takes_products(model: Model, X: Matrix, prior: Prior | None, needs: dict[str, bool]) -> bool:
     """`needs` says which of the caller's options need the whole Hessian, in words for the user."""
     check_prior(prior)
     rows, columns = X.shape
@@ -43,7 +41,7 @@ def takes_products(model: Model, X: Matrix, prior: Any, needs: dict[str, bool]) 
         return False
     if coefficients > MAX_COLUMNS or is_sparse(X):
         return True
-    if _is_flat(prior) or rows >= _TALL * coefficients:
+    if prior is None or _is_flat(prior) or rows >= _TALL * coefficients:
         return False
     if model.width is not None and not model.convex:
         return False

@@ -1,6 +1,6 @@
 """Prove that the cost has no finite minimum, as when the classes are separated.
 
-A direction d is a proof if no row's loss ever rises along it, and some row's falls. Newton's steps settle on
+A direction d is a proof if no row's loss ever rises along it, and some row's falls. Newton's steps tend to
 such a direction when there is one. Each row is allowed only rounding relative to its own terms, so neither
 an outlier nor a large finite effect passes for separation.
 """
@@ -16,15 +16,20 @@ from ..models import chain_rule
 from ..models.model import Model
 from ..models.priors import Prior
 from .frame import Frame
-from .problem import Problem
+from .problem import FitProblem
 
 # What a direction does to a row's loss. The worst over the rows is its verdict.
 _NOTHING = 0
 _HELPS = 1
 _HARMS = 2
+# A candidate loses the entries that are below these shares of its largest.
+_CUTS = 0.2, 1e-3
+# A loss is probed at these distances, in units of 1 + |z|. Changes within so many ε of it count as none.
+_DISTANCES = 0.1, 3, 1e2, 1e5
+_ROUNDINGS = 64
 
 
-def separating(problem: Problem, point: Array, step: Array) -> Array:
+def separating(problem: FitProblem, point: Array, step: Array) -> Array:
     """A direction in which the cost falls for ever and that the prior leaves free, or zeros."""
     directions = candidates(point, step, problem.prior)
     verdicts = problem.source.total(_verdicts, problem.model, problem.frame, point, directions).peaks
@@ -34,7 +39,7 @@ def separating(problem: Problem, point: Array, step: Array) -> Array:
 @jit
 def candidates(point: Array, step: Array, prior: Prior) -> Array:
     """The step and the point, with their lesser entries removed. The sparsest come first."""
-    cuts = np.repeat([0.2, 1e-3, _slack(point), 0], 2).astype(point.dtype)[:, None]
+    cuts = np.repeat([*_CUTS, _slack(point), 0], 2).astype(point.dtype)[:, None]
     is_step = np.arange(len(cuts))[:, None] % 2 == 0
     whole = jnp.where(is_step, step[None], point[None])
     whole = jnp.where(prior.stops(whole), 0, whole)
@@ -62,20 +67,20 @@ def verdict(model: Model, z: Array, targets: Rows, move: Array, terms: Array) ->
         moved = (jnp.abs(move) > rounding).any()
         if model.harm is not None:
             return jnp.where(model.harm(move, y) > rounding.max(), _HARMS, jnp.where(moved, _HELPS, _NOTHING))
-        changes = jnp.where(moved, _probe(model, z, y, move / jnp.abs(move).max()), 0)
+        changes = jnp.where(moved, _changes_along(model, z, y, move / jnp.abs(move).max()), 0)
         return jnp.where((changes > 0).any(), _HARMS, jnp.where((changes < 0).any(), _HELPS, _NOTHING))
 
     verdicts = jax.vmap(of_row, -1)(z, targets.y, move, _slack(z) * terms)
     return jnp.where(targets.weights > 0, verdicts, _NOTHING).astype(z.dtype).max()
 
 
-def _probe(model: Model, z: Array, y: Array, way: Array) -> Array:
+def _changes_along(model: Model, z: Array, y: Array, way: Array) -> Array:
     """How one row's loss changes at ever longer distances, with rounding taken for no change."""
     info = jnp.finfo(z.dtype)
     here = model.loss(z, y)
-    lengths = (1 + jnp.abs(z).max()) * jnp.array([0.1, 3, 1e2, 1e5, float(info.max) ** 0.4], z.dtype)
+    lengths = (1 + jnp.abs(z).max()) * jnp.array([*_DISTANCES, float(info.max) ** 0.4], z.dtype)
     changes = jax.vmap(lambda length: model.loss(z + length * way, y) - here)(lengths)
-    rounding = 64 * info.eps * jnp.abs(here)
+    rounding = _ROUNDINGS * info.eps * jnp.abs(here)
     # A loss may overflow far away, once it has levelled off. Otherwise NaN is the edge of its domain.
     level = jnp.any(
         jnp.minimum(jnp.abs(jnp.diff(changes, prepend=0 * here)), jnp.abs(here + changes)) <= rounding

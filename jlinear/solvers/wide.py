@@ -15,8 +15,11 @@ from .._core.compiled import jit
 from .._core.precision import matmul
 from .._core.sparse import Matrix, is_sparse
 from .._core.status import Status
+from .._core.types import Numbers
 from .inputs import MAX_COLUMNS
 from .optimum import Fit
+
+_FEW_COLUMNS = 128  # which are all given to the solver, however few the rows are
 
 
 class _Picked(NamedTuple):
@@ -28,7 +31,7 @@ class _Picked(NamedTuple):
 def suits(X: Matrix) -> bool:
     """Whether X is dense and that wide, with few enough rows for the columns that are picked to be fitted."""
     rows, columns = X.shape
-    return not is_sparse(X) and columns > max(2 * rows, 128) and 2 * rows <= MAX_COLUMNS
+    return not is_sparse(X) and columns > max(2 * rows, _FEW_COLUMNS) and 2 * rows <= MAX_COLUMNS
 
 
 @jit(static_argnums=1)
@@ -41,7 +44,10 @@ def narrowed(rows: Rows, intercept: bool) -> tuple[Rows, Array]:
     else:
         used = rows.weights > 0
     # Beside an intercept a column's origin does not matter, and moving it keeps its digits.
-    X = jnp.where(used[:, None], X - X[jnp.argmax(used)][None] if intercept else X, 0)
+    counted = used[:, None]
+    if intercept:
+        X = X - X[jnp.argmax(used)][None]
+    X = jnp.where(counted, X, 0)
     size = jnp.abs(X).max(axis=0, keepdims=True)
     panels = jnp.pad(X / jnp.where(size > 0, size, 1), ((0, 0), (0, -n % m))).T.reshape(-1, m, m)
 
@@ -49,14 +55,14 @@ def narrowed(rows: Rows, intercept: bool) -> tuple[Rows, Array]:
     # and also those that are plainly so, in case it gives up some of the former.
     most = used.sum(dtype=jnp.int32) - int(intercept)
     least = jnp.finfo(X.dtype).eps ** np.array([1.5, 0.5])
-    both = jax.lax.map(lambda least: _independent(panels, most, least), (m * least).astype(X.dtype))
+    both = jax.lax.map(lambda least: _independent_columns(panels, most, least), (m * least).astype(X.dtype))
     columns = jnp.unique(jnp.minimum(both, n), size=2 * m, fill_value=n)
     # NaN in a column that is left out must still reach the solver.
     chosen = rows.X.at[:, columns].get(mode="fill", fill_value=0) + jax.lax.stop_gradient(0 * rows.X).sum()
     return rows._replace(X=chosen), jnp.pad(columns + int(intercept), (int(intercept), 0))
 
 
-def _independent(panels: Array, most: Array, least: Array) -> Array:
+def _independent_columns(panels: Array, most: Array, least: Array) -> Array:
     """The first columns, up to `most`, of which earlier ones leave a squared length above `least`."""
     m = panels.shape[1]
 
@@ -69,6 +75,10 @@ def _independent(panels: Array, most: Array, least: Array) -> Array:
         def fresh(left: Array) -> Array:
             return jnp.sum(left**2, axis=1) > least
 
+        def can_pick(state: tuple[Array, _Picked]) -> Array:
+            left, picked = state
+            return fresh(left).any() & (picked.found < most)
+
         def pick(state: tuple[Array, _Picked]) -> tuple[Array, _Picked]:
             left, (basis, columns, count) = state
             j = jnp.argmax(fresh(left)).astype(jnp.int32)
@@ -78,31 +88,33 @@ def _independent(panels: Array, most: Array, least: Array) -> Array:
             return left, _Picked(basis.at[count].set(unit), columns.at[count].set(index * m + j), count + 1)
 
         left = without(picked.basis, without(picked.basis, panels[index]))
-        picked = jax.lax.while_loop(lambda s: fresh(s[0]).any() & (s[1].found < most), pick, (left, picked))[
-            1
-        ]
+        _, picked = jax.lax.while_loop(can_pick, pick, (left, picked))
         return index + 1, picked
+
+    def has_next(state: tuple[Array, _Picked]) -> Array:
+        index, picked = state
+        return (index < len(panels)) & (picked.found < most)
 
     none = jnp.full(m, len(panels) * m, jnp.int32)
     start = jnp.int32(0), _Picked(jnp.zeros_like(panels[0]), none, jnp.int32(0))
-    return jax.lax.while_loop(lambda s: (s[0] < len(panels)) & (s[1].found < most), next_panel, start)[
-        1
-    ].columns
+    _, picked = jax.lax.while_loop(has_next, next_panel, start)
+    return picked.columns
 
 
 @jit(static_argnums=(2, 3))
 def widened(fit: Fit, places: Array, n: int, thin: bool) -> Fit:
     """The fit with an entry for each of n coefficients. A `thin` factor keeps the columns that it had."""
 
-    def spread(array: Array | None, fill: float | bool) -> Array | None:
+    def spread(array: Array | None, fill: float | bool) -> Numbers:
         if array is None:
             return None
         return jnp.full((n, *array.shape[1:]), fill, array.dtype).at[places].set(array, mode="drop")
 
-    theta = spread(fit.theta, 0) + 0 * fit.theta[0]  # type: ignore[operator]
+    theta = spread(fit.theta, 0) + 0 * fit.theta[0]
     status = jnp.where(fit.status == Status.OK.value, Status.RANK_DEFICIENT.value, fit.status)
     aliased = spread(fit.aliased, True)
     separating = spread(fit.separating, 0)
     factor = spread(fit.factor, 0)
-    factor = factor if thin or factor is None else spread(factor.T, 0).T  # type: ignore[union-attr]
+    if factor is not None and not thin:
+        factor = spread(factor.T, 0).T
     return fit._replace(theta=theta, status=status, aliased=aliased, separating=separating, factor=factor)

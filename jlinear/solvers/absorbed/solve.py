@@ -12,20 +12,19 @@ from ..._core.blocks import Rows
 from ..._core.checks import check_finite
 from ..._core.compiled import jit
 from ..._core.flow import fetched
-from ..._core.precision import Numbers
 from ..._core.progress import shown
 from ..._core.status import Status
+from ..._core.types import Numbers
 from ...models.chain_rule import weigh
 from ...models.model import Model
 from .. import separation
-from ..newton import Attempt, Proposal, Stepper, default_tolerance, minimise
+from ..newton import MAX_NEWTON_STEPS, Attempt, Proposal, Stepper, default_tolerance, minimise
 from ..optimum import Fit
 from ..problem import trial_of_rows
 from .projection import Categories
 from .pruning import NO_COUNT, fill_in, prune
 from .within import Within, fit_within, undetermined_direction
 
-_MOST_STEPS = 100
 _EPS = float(np.finfo(float).eps)
 # Along a direction that has no minimum, a row or a slope counts as moved beyond this share of the most.
 _MOVED = 1e-3
@@ -57,16 +56,20 @@ def fit_absorbed(model: Model, given: Rows, categories: Categories) -> AbsorbedF
     check_finite(X=given.X)
     model.check_targets(given.y)
     ones = np.ones(len(given.y))
-    given = Rows(
-        given.X,
-        given.y,
-        ones if given.weights is None else given.weights,
-        0 * ones if given.offset is None else given.offset,
-    )
+    if given.weights is None:
+        given = given._replace(weights=ones)
+    if given.offset is None:
+        given = given._replace(offset=0 * ones)
     given = jax.tree.map(lambda array: array.astype(float, copy=False), given)
     used = given.weights > 0
+    if model.dispersed:
+        solver = _least_squares
+        counts = None
+    else:
+        solver = _reweighted_least_squares
+        counts = given.y
     while True:
-        kept, pruned = prune(categories, used, None if model.dispersed else given.y)
+        kept, pruned = prune(categories, used, counts)
         if not kept.any():
             raise ValueError(
                 "the absorbed categories fit every row exactly, so no row is left for the slopes"
@@ -77,7 +80,7 @@ def fit_absorbed(model: Model, given: Rows, categories: Categories) -> AbsorbedF
             rows = jax.tree.map(operator.itemgetter(kept), given)
             levels = categories.of_rows(kept)
         with shown(None), np.errstate(all="ignore"):
-            found = (_least_squares if model.dispersed else _newton)(model, rows, levels)
+            found = solver(model, rows, levels)
         if found.vanishing is None:
             break
         used[np.flatnonzero(kept)[found.vanishing]] = False
@@ -121,7 +124,7 @@ def _least_squares(model: Model, rows: Rows, categories: Categories) -> _Found:
     return _Found(within.fit, within.effects, within, rows.weights)
 
 
-def _newton(model: Model, rows: Rows, categories: Categories) -> _Found:
+def _reweighted_least_squares(model: Model, rows: Rows, categories: Categories) -> _Found:
     """A point holds the slopes and then the effects."""
     count = rows.X.shape[1]
     targets = Rows(None, rows.y, rows.weights)
@@ -132,13 +135,13 @@ def _newton(model: Model, rows: Rows, categories: Categories) -> _Found:
 
     # The first step is from counts that are halfway to their mean. It also finds the design's rank.
     guess = np.log((rows.y + np.average(rows.y, weights=rows.weights)) / 2)
-    _, errors, weights = fetched(_derivatives(model, guess, targets))
+    _, errors, weights = fetched(_cost_and_derivatives(model, guess, targets))
     within = fit_within(categories, rows.X, guess - rows.offset - errors / weights, weights)
     opening = within.fit
 
     def propose(point: Numbers, memory: tuple) -> Proposal:
         nonlocal within, weights
-        cost, errors, weights = fetched(_derivatives(model, times(point) + rows.offset, targets))
+        cost, errors, weights = fetched(_cost_and_derivatives(model, times(point) + rows.offset, targets))
         if not np.isfinite(cost):
             return Proposal(0 * point, cost, cost, memory)
         within = fit_within(categories, rows.X, -errors / weights, weights, opening.aliased)
@@ -146,7 +149,7 @@ def _newton(model: Model, rows: Rows, categories: Categories) -> _Found:
         return Proposal(step, np.sum(weights * times(step) ** 2), cost, memory)
 
     def attempt(point: Numbers, step: Numbers, _: Proposal) -> Attempt:
-        return _trial(model, times(point) + rows.offset, times(step), targets)
+        return _trial_of_move(model, times(point) + rows.offset, times(step), targets)
 
     def separating(point: Numbers, step: Numbers) -> Array:
         move = times(step)
@@ -156,7 +159,7 @@ def _newton(model: Model, rows: Rows, categories: Categories) -> _Found:
 
     start: Numbers = np.concatenate([opening.theta, within.effects])
     found = minimise(
-        Stepper(propose, attempt, separating), start, (), _MOST_STEPS, default_tolerance(_EPS), 1
+        Stepper(propose, attempt, separating), start, (), MAX_NEWTON_STEPS, default_tolerance(_EPS), 1
     )
     found = fetched(found)
     status = found.status
@@ -177,7 +180,7 @@ def _newton(model: Model, rows: Rows, categories: Categories) -> _Found:
 
 
 @jit
-def _derivatives(model: Model, z: Array, targets: Rows) -> tuple[Array, Array, Array]:
+def _cost_and_derivatives(model: Model, z: Array, targets: Rows) -> tuple[Array, Array, Array]:
     """The cost, and each row's error and curvature. No curvature underflows, so that it can divide."""
     each = z, targets.y, targets.weights
     curvatures = weigh(model.curvature, *each) + np.finfo(float).tiny ** 0.5
@@ -185,7 +188,7 @@ def _derivatives(model: Model, z: Array, targets: Rows) -> tuple[Array, Array, A
 
 
 @jit
-def _trial(model: Model, z: Array, move: Array, targets: Rows) -> Attempt:
+def _trial_of_move(model: Model, z: Array, move: Array, targets: Rows) -> Attempt:
     unit: Numbers = np.float64(1)
     (change, cost), reach = trial_of_rows(model, z, move, targets, unit)
     return Attempt(change, cost, reach)

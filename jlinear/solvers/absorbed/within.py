@@ -39,7 +39,7 @@ def fit_within(
     spreads = np.empty(len(columns))
     for j, column in enumerate(columns):
         np.subtract(X[:, j], X[0, j], out=column)  # A column far from 0 keeps its digits.
-        spreads[j] = _spread(column, weights)
+        spreads[j] = _weighted_sd(column, weights)
         column_effects[j] = projection.effects(column)
         column -= categories.total(column_effects[j])
         column_effects[j, : categories.sizes[0]] += X[0, j]
@@ -83,7 +83,7 @@ def undetermined_direction(
     return slopes, effects - taken - slopes @ within.column_effects
 
 
-def _spread(column: np.ndarray, weights: np.ndarray) -> float:
+def _weighted_sd(column: np.ndarray, weights: np.ndarray) -> float:
     total = weights.sum()
     mean = np.einsum("i,i", weights, column) / total
     return float(np.sqrt(max(np.einsum("i,i,i", weights, column, column) / total - mean**2, 0)))

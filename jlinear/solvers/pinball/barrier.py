@@ -55,7 +55,7 @@ class _Sums(NamedTuple):
     rounding: Array  # Σ curvature · rounding, in which the rows near the plane count most
 
 
-class _Search(NamedTuple):
+class _PathSearch(NamedTuple):
     fraction: Array
     reach: Array  # of the whole step
     going: Array
@@ -63,7 +63,7 @@ class _Search(NamedTuple):
 
 def first_width(source: Source, plane: Plane, level: Array) -> Array:
     """A width at which the plane is not far from the path."""
-    return _first_width(source.total(_spread, plane).sums, level)
+    return _first_width(source.total(_absolute_residuals, plane).sums, level)
 
 
 def follow_path(
@@ -79,18 +79,18 @@ def follow_path(
     `basis` is a factor of the design, whose zero columns mark the aliased coefficients.
     """
     width, enough = widths
-    state = _begin(start, basis, width)
+    state = _begin_descent(start, basis, width)
 
     def iterate(state: Descent) -> Descent:
-        sums = source.total(_expansion, state.plane, state.basis, state.width, level).sums
-        state, step, sure = _propose(state, sums, level, enough)
+        sums = source.total(_rounded_sums, state.plane, state.basis, state.width, level).sums
+        state, step, sure = _path_step(state, sums, level, enough)
 
-        def try_step(search: _Search) -> _Search:
-            found = source.total(_slopes, state.plane, step, search.fraction, state.width, level)
-            return _judge(search, *found)
+        def try_step(search: _PathSearch) -> _PathSearch:
+            found = source.total(_slopes_along, state.plane, step, search.fraction, state.width, level)
+            return _shorten(search, *found)
 
-        search = while_loop(lambda search: search.going, try_step, _begin_search(state))
-        return _advance(state, step, search, sure, max_steps)
+        search = while_loop(lambda search: search.going, try_step, _whole_step(state))
+        return _move_plane(state, step, search, sure, max_steps)
 
     return while_loop(lambda state: state.going, iterate, state)
 
@@ -133,12 +133,12 @@ def _tail(level: Array) -> Array:
     return jnp.minimum(level, 1 - level)
 
 
-def _spread(rows: Rows, plane: Plane) -> Totals:
+def _absolute_residuals(rows: Rows, plane: Plane) -> Totals:
     found = plane.residuals(rows)
     return Totals((jnp.sum(found.weights * jnp.abs(found.values)), found.weights.sum()))
 
 
-def _expansion(rows: Rows, plane: Plane, basis: Array, width: Array, level: Array) -> Totals:
+def _rounded_sums(rows: Rows, plane: Plane, basis: Array, width: Array, level: Array) -> Totals:
     Z, residuals, w, rounding = plane.residuals(rows)
     loss = _Rounded(residuals, width, width + rounding)
     curvatures = w * loss.curvature
@@ -151,7 +151,9 @@ def _expansion(rows: Rows, plane: Plane, basis: Array, width: Array, level: Arra
     return Totals(_Sums(hessian, pull, tangent, landing, curvatures.sum(), jnp.sum(curvatures * rounding)))
 
 
-def _slopes(rows: Rows, plane: Plane, step: Array, fraction: Array, width: Array, level: Array) -> Totals:
+def _slopes_along(
+    rows: Rows, plane: Plane, step: Array, fraction: Array, width: Array, level: Array
+) -> Totals:
     """The cost's slope half way along this fraction of the step and at its end, and the step's reach."""
     Z, residuals, w, rounding = plane.residuals(rows)
     loss = _Rounded(residuals, width, width + rounding)
@@ -169,7 +171,7 @@ def _first_width(spread: tuple[Array, Array], level: Array) -> Array:
 
 
 @jit
-def _begin(plane: Plane, basis: Array, width: Array) -> Descent:
+def _begin_descent(plane: Plane, basis: Array, width: Array) -> Descent:
     cut = jnp.full_like(width, _FIRST_CUT)
     zero = jnp.int32(0)
     status = first_status((jnp.isfinite(width), Status.MAX_STEPS), (True, Status.NON_FINITE))
@@ -178,7 +180,7 @@ def _begin(plane: Plane, basis: Array, width: Array) -> Descent:
 
 
 @jit
-def _propose(state: Descent, sums: _Sums, level: Array, enough: Array) -> tuple[Descent, Array, Array]:
+def _path_step(state: Descent, sums: _Sums, level: Array, enough: Array) -> tuple[Descent, Array, Array]:
     """Newton's step, and from near the path also the path's own move to a narrower width.
 
     The last step goes to the path's end, at width 0. Also returns whether the Hessian's factor is trusted.
@@ -203,23 +205,23 @@ def _propose(state: Descent, sums: _Sums, level: Array, enough: Array) -> tuple[
 
 
 @jit
-def _begin_search(state: Descent) -> _Search:
+def _whole_step(state: Descent) -> _PathSearch:
     one = jnp.ones_like(state.width)
-    return _Search(one, one, state.going)
+    return _PathSearch(one, one, state.going)
 
 
 @jit
-def _judge(search: _Search, slopes: Array, reach: Array) -> _Search:
+def _shorten(search: _PathSearch, slopes: Array, reach: Array) -> _PathSearch:
     """The cost is convex, so its change is at most the mean of the two slopes times the distance."""
     halfway, end = slopes
     whole = (halfway + end < 0) | (search.fraction * reach <= _SHORT)
     half = halfway < 0
     fraction = search.fraction * jnp.where(whole, 1, jnp.where(half, 0.5, 0.25)).astype(reach.dtype)
-    return _Search(fraction, reach, ~whole & ~half & jnp.isfinite(reach))
+    return _PathSearch(fraction, reach, ~whole & ~half & jnp.isfinite(reach))
 
 
 @jit
-def _advance(state: Descent, step: Array, search: _Search, sure: Array, max_steps: int) -> Descent:
+def _move_plane(state: Descent, step: Array, search: _PathSearch, sure: Array, max_steps: int) -> Descent:
     plane = state.plane._replace(point=state.plane.point + search.fraction * step)
     centred = sure & (state.corrections > 0) & (search.reach <= 1)
     steps = state.steps + 1

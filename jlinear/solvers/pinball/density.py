@@ -57,7 +57,7 @@ def hessian(rows: Rows, plane: Plane, half: Array, basis: Array) -> Totals:
 
 def overall(source: Source, plane: Plane, level: Array) -> Array:
     """One density for all the rows. Those on the plane are there by the fit's choice, and do not count."""
-    size = source.total(_weights, plane).sums.size
+    size = source.total(_weight_sums, plane).sums.size
     return _PEAK * share(size, level) / window(source, source, plane, level)
 
 
@@ -75,18 +75,18 @@ def window(fixed: Source, source: Source, plane: Plane, level: Array) -> Array:
     set from the last h makes it shrink each time, until it is right.
     """
     still = jax.lax.stop_gradient(plane)
-    sums = fixed.total(_weights, still).sums
+    sums = fixed.total(_weight_sums, still).sums
     wanted = _wanted(sums, level)
 
     def narrow(state: _Window) -> _Window:
-        return _narrow(state.half, fixed.total(_inside, still, state.half).sums, wanted)
+        return _narrow_window(state.half, fixed.total(_inside, still, state.half).sums, wanted)
 
-    half = while_loop(lambda state: state.going, narrow, _begin(sums)).half
-    wanted = _wanted(source.total(_weights, still).sums, level)
-    return _narrow(half, source.total(_inside, plane, half).sums, wanted).half
+    half = while_loop(lambda state: state.going, narrow, _widest_window(sums)).half
+    wanted = _wanted(source.total(_weight_sums, still).sums, level)
+    return _narrow_window(half, source.total(_inside, plane, half).sums, wanted).half
 
 
-def _weights(rows: Rows, plane: Plane) -> Totals:
+def _weight_sums(rows: Rows, plane: Plane) -> Totals:
     found = plane.residuals(rows)
     w = jnp.where(found.off_plane, found.weights, 0)
     return Totals(_Weights(w.sum(), jnp.sum(w**2), jnp.sum(w * jnp.abs(found.values))))
@@ -106,14 +106,14 @@ def _wanted(sums: _Weights, level: Array) -> Array:
 
 
 @jit
-def _begin(sums: _Weights) -> _Window:
+def _widest_window(sums: _Weights) -> _Window:
     """By Markov's inequality this window is too wide. It is NaN for a fit with no residuals."""
     half = 1.1 * sums.spread / sums.total / (1 - _MOST)
     return _Window(half, half > 0)
 
 
 @jit
-def _narrow(half: Array, sums: tuple[Array, Array], wanted: Array) -> _Window:
+def _narrow_window(half: Array, sums: tuple[Array, Array], wanted: Array) -> _Window:
     weight, squares = sums
     ratio = jnp.sqrt(squares / (weight - wanted))
     return _Window(half * ratio, ratio < 1 - jnp.finfo(half.dtype).eps ** 0.5)

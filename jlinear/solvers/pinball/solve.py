@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import block_diag
 
-from ..._core.blocks import Rows, Source, Table, Totals
+from ..._core.blocks import ArraySource, Rows, Source, Totals
 from ..._core.checks import is_concrete
 from ..._core.compiled import jit
 from ..._core.flow import when
@@ -22,7 +22,7 @@ from ..factor import orthonormalise
 from ..frame import Frame
 from ..least_squares import first_step
 from ..newton import Solution
-from ..problem import Problem
+from ..problem import FitProblem
 from . import density, thinning, vertex
 from .barrier import first_width, follow_path
 from .plane import Plane, finest, grain_of, targets
@@ -32,10 +32,10 @@ Result = TypeVar("Result")
 MAX_STEPS = 500  # A fit takes about 40, and more at a level near 0 or 1, or after a huge outlier.
 
 
-class Start(NamedTuple):
+class SharedStart(NamedTuple):
     """What all the levels share."""
 
-    design: Problem  # least squares on the same rows
+    design: FitProblem  # least squares on the same rows
     plane: Plane
     basis: Array  # the design's factor, which shows its rank
 
@@ -47,14 +47,14 @@ class Minimum(NamedTuple):
     status: Array
 
 
-def start_of(source: Source, frame: Frame) -> Start:
+def start_of(source: Source, frame: Frame) -> SharedStart:
     """The least-squares fit."""
-    design = Problem(source, linear, frame, _no_prior(frame.scale))
+    design = FitProblem(source, linear, frame, _no_prior(frame.scale))
     point, factor = first_step(design)
-    return Start(design, _plane(frame, point, source.total(finest).peaks), factor.basis)
+    return SharedStart(design, _plane(frame, point, source.total(finest).peaks), factor.basis)
 
 
-def minimum_of(start: Start, level: Array, max_steps: int) -> Minimum:
+def minimum_of(start: SharedStart, level: Array, max_steps: int) -> Minimum:
     """The minimum for one level. It has no derivatives, which `vertex.last_move` adds."""
     source = start.design.source
 
@@ -63,14 +63,14 @@ def minimum_of(start: Start, level: Array, max_steps: int) -> Minimum:
         found = follow_path(source, start.plane, start.basis, level, (width, 0.0), max_steps)
         return found.plane, found.steps, found.status
 
-    if isinstance(source, Table) and thinning.suits(source, len(start.basis)):
+    if isinstance(source, ArraySource) and thinning.suits(source, len(start.basis)):
         tried = thinning.by_thinning(source, start.plane, start.basis, level, max_steps)
         thinned = tried.plane, tried.steps, jnp.int32(Status.OK)
         plane, steps, status = when(~tried.solved, on_all_rows, thinned, "all_rows")
     else:
         plane, steps, status = on_all_rows()
     corner = vertex.find_vertex(start.design, start.basis, plane, level, _is_ok(status))
-    return Minimum(corner.plane, corner.basis, steps, _status(status, corner.loose))
+    return Minimum(corner.plane, corner.basis, steps, _final_status(status, corner.loose))
 
 
 def each_level(function: Callable[[Array], Result], model: Quantile, like: Array) -> Result:
@@ -81,38 +81,38 @@ def each_level(function: Callable[[Array], Result], model: Quantile, like: Array
     return _stacked([function(level) for level in levels])
 
 
-def density_factor(start: Start, source: Source, plane: Plane, level: Array) -> Array:
+def density_factor(start: SharedStart, source: Source, plane: Plane, level: Array) -> Array:
     """B such that B Bᵀ is the inverse of the Hessian that the density of y gives."""
     half = density.window(start.design.source, source, plane, level)
     return _factor(start.basis, source.total(density.hessian, plane, half, start.basis).sums)
 
 
-def fit_quantiles(problem: Problem, source: Source, max_steps: int, curvature: bool) -> Solution:
+def fit_quantiles(problem: FitProblem, source: Source, max_steps: int, curvature: bool) -> Solution:
     """The global fit. The problem's rows have no derivatives, and `source` is the same rows with theirs."""
     assert isinstance(problem.model, Quantile)
     start = start_of(problem.source, problem.frame)
 
     def one(level: Array) -> tuple[Minimum, Array, Array, Array]:
         found = minimum_of(start, level, max_steps)
-        move = vertex.last_move(found.basis, *source.total(_equations, found.plane, found.basis).sums)
+        move = vertex.last_move(found.basis, *source.total(_vertex_equations, found.plane, found.basis).sums)
         if not curvature:
             return found, move, jnp.zeros_like(level), start.basis
         plane = found.plane._replace(point=found.plane.point + move)
         return (
             found,
             move,
-            source.total(_cost, plane, level).sums,
+            source.total(_pinball_cost, plane, level).sums,
             density_factor(start, source, plane, level),
         )
 
     return _solution(*each_level(one, problem.model, start.basis))
 
 
-def _equations(rows: Rows, plane: Plane, basis: Array) -> Totals:
+def _vertex_equations(rows: Rows, plane: Plane, basis: Array) -> Totals:
     return Totals(vertex.equations(rows, plane, basis))
 
 
-def _cost(rows: Rows, plane: Plane, level: Array) -> Totals:
+def _pinball_cost(rows: Rows, plane: Plane, level: Array) -> Totals:
     residuals = targets(rows) - times(plane.frame.transform(rows.X), plane.point)
     residuals = jnp.where((rows.weights == 0) & ~jnp.isfinite(residuals), 0, residuals)
     return Totals(jnp.sum(rows.weights * pinball(residuals, level)))
@@ -134,7 +134,7 @@ def _is_ok(status: Array) -> Array:
 
 
 @jit
-def _status(of_path: Array, loose: Array) -> Array:
+def _final_status(of_path: Array, loose: Array) -> Array:
     return first_status((~_is_ok(of_path), of_path), (loose.any(), Status.MAX_STEPS))
 
 
@@ -169,6 +169,6 @@ def _undefined(moves: Array, status: Array) -> Array:
 @_undefined.defjvp
 def _undefined_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     moves, status = primals
-    return _undefined(moves, status), tangents[0] * jnp.where(_is_ok(status), 0, jnp.nan).astype(moves.dtype)[
-        :, None
-    ]
+    zeros = _undefined(moves, status)
+    nan_if_failed = jnp.where(_is_ok(status), 0, jnp.nan).astype(moves.dtype)
+    return zeros, tangents[0] * nan_if_failed[:, None]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._core.blocks import Rows, Table
+from ..._core.blocks import ArraySource, Rows
 from ..._core.compiled import jit
 from ..._core.flow import while_loop
 from ..._core.in_place import InPlace
@@ -28,36 +28,37 @@ _ROUNDS = 4  # the sample's, and three tries
 _MOST_STEPS = 150  # A thinned problem that takes more has probably lost a column.
 _ROUGH = 0.01  # The sample's path is followed to this share of its first width.
 _PROBES = 2048  # rows, which show how wide a band holds the wanted number
+_FILL = 0.9  # The band aims at this share of the room, since the probes are only a sample.
 
 
-class Attempt(NamedTuple):
+class ThinnedFit(NamedTuple):
     plane: Plane
     steps: Array
     solved: Array
 
 
-class _Round(NamedTuple):
-    attempt: Attempt
+class _ThinningRound(NamedTuple):
+    attempt: ThinnedFit
     kept: Rows  # in the solvers' coordinates. The last two are the merged ones.
     sides: Array  # +1 for a merged row that is taken to lie above, −1 for one below, and otherwise 0
     number: Array
     going: Array
 
 
-def suits(table: Table, columns: int) -> bool:
+def suits(source: ArraySource, columns: int) -> bool:
     """Whether the rows lie on one device, and are so many that thinning pays."""
-    return table.mesh is None and table.count >= max(_MANY_ROWS, 3 * _size(table.count, columns))
+    return source.mesh is None and source.count >= max(_MANY_ROWS, 3 * _size(source.count, columns))
 
 
-def by_thinning(table: Table, start: Plane, basis: Array, level: Array, max_steps: int) -> Attempt:
+def by_thinning(source: ArraySource, start: Plane, basis: Array, level: Array, max_steps: int) -> ThinnedFit:
     """The minimum, unless the attempt says that it is not `solved`."""
-    size = _size(table.count, len(basis))
+    size = _size(source.count, len(basis))
 
-    def solve(state: _Round) -> _Round:
-        found = _solve(state, basis, level, min(max_steps, _MOST_STEPS))
-        return _next(state, table.rows, found.plane.point, found.steps, found.status, basis)
+    def solve(state: _ThinningRound) -> _ThinningRound:
+        found = _fit_kept_rows(state, basis, level, min(max_steps, _MOST_STEPS))
+        return _next_round(state, source.rows, found.plane.point, found.steps, found.status, basis)
 
-    return while_loop(lambda state: state.going, solve, _sample(table.rows, start, size)).attempt
+    return while_loop(lambda state: state.going, solve, _sample(source.rows, start, size)).attempt
 
 
 def _size(rows: int, columns: int) -> int:
@@ -65,7 +66,7 @@ def _size(rows: int, columns: int) -> int:
     return int((rows * (columns + 4)) ** (2 / 3))
 
 
-def _whole(rows: Rows) -> Rows:
+def _plain_rows(rows: Rows) -> Rows:
     X = rows.X
     if isinstance(X, InPlace):
         X = X.block(0, len(X), 1)
@@ -77,42 +78,44 @@ def _whole(rows: Rows) -> Rows:
 
 
 @jit(static_argnums=2)
-def _sample(rows: Rows, plane: Plane, size: int) -> _Round:
-    rows = _whole(rows)
+def _sample(rows: Rows, plane: Plane, size: int) -> _ThinningRound:
+    rows = _plain_rows(rows)
     # Steps of the golden ratio fall into no pattern that the rows may have.
     places = (np.arange(size + 2) * (5**0.5 - 1) / 2 % 1 * len(rows.y)).astype(np.int32)
     kept = plane.frame.enter(jax.tree.map(lambda array: gather(array, jnp.asarray(np.sort(places))), rows))
-    attempt = Attempt(plane, jnp.int32(0), jnp.array(False))
-    return _Round(attempt, kept, jnp.zeros_like(rows.y), jnp.int32(0), jnp.array(True))
+    attempt = ThinnedFit(plane, jnp.int32(0), jnp.array(False))
+    return _ThinningRound(attempt, kept, jnp.zeros_like(rows.y), jnp.int32(0), jnp.array(True))
 
 
 @jit
-def _solve(state: _Round, basis: Array, level: Array, max_steps: int) -> Descent:
+def _fit_kept_rows(state: _ThinningRound, basis: Array, level: Array, max_steps: int) -> Descent:
     """The fit to the kept rows. Its steps are too short to wait for Python, so it is one program."""
     plane = state.attempt.plane
     plane = plane._replace(frame=Frame.plain(jnp.ones_like(plane.point), plane.frame.unit))
     count = len(state.kept.y)
     near = state.kept._replace(weights=state.kept.weights.at[-2:].set(0))
-    width = first_width(Table(near, count), plane, level)
+    width = first_width(ArraySource(near, count), plane, level)
     enough = jnp.where(state.number == 0, _ROUGH * width, 0)
-    return follow_path(Table(state.kept, count), plane, basis, level, (width, enough), max_steps)
+    return follow_path(ArraySource(state.kept, count), plane, basis, level, (width, enough), max_steps)
 
 
 @jit
-def _next(state: _Round, rows: Rows, point: Array, steps: Array, status: Array, basis: Array) -> _Round:
+def _next_round(
+    state: _ThinningRound, rows: Rows, point: Array, steps: Array, status: Array, basis: Array
+) -> _ThinningRound:
     """Judge a fit against all the rows, and thin them about it."""
     plane = state.attempt.plane._replace(point=point)
-    rows = _whole(rows)
+    rows = _plain_rows(rows)
     Z, residuals, w, rounding = plane.residuals(rows)
     found = status == Status.OK.value
     solved = found & (state.number > 0) & jnp.all(state.sides * residuals >= -rounding)
 
     # The fit is less sure at a row of high leverage, so such a row counts as nearer.
-    reach = jnp.linalg.norm(matmul(Z, basis), axis=1)
-    distances = jnp.where((w > 0) & (reach > 0), jnp.abs(residuals) / reach, jnp.inf)
+    root_leverage = jnp.linalg.norm(matmul(Z, basis), axis=1)
+    distances = jnp.where((w > 0) & (root_leverage > 0), jnp.abs(residuals) / root_leverage, jnp.inf)
     size = len(state.kept.y) - 2
     probes = jnp.sort(distances[:: max(1, len(w) // _PROBES) | 1])
-    index, count = where_set((distances <= probes[int(0.9 * len(probes) * size / len(w))]) & (w > 0))
+    index, count = where_set((distances <= probes[int(_FILL * len(probes) * size / len(w))]) & (w > 0))
     index = jnp.where(jnp.arange(size, dtype=jnp.int32) < count, index[:size], len(w))
     sides = jnp.where(residuals > 0, jnp.sign(w), -jnp.sign(w)).at[index].set(0, mode="drop")
 
@@ -124,5 +127,7 @@ def _next(state: _Round, rows: Rows, point: Array, steps: Array, status: Array, 
     near = Rows(gather(Z, index), gather(y, index), jnp.where(index < len(w), gather(w, index), 0))
     kept = jax.tree.map(lambda *parts: jnp.concatenate(parts), near, merged)
 
-    attempt = Attempt(plane, state.attempt.steps + steps, solved)
-    return _Round(attempt, kept, sides, state.number + 1, found & ~solved & (state.number + 1 < _ROUNDS))
+    attempt = ThinnedFit(plane, state.attempt.steps + steps, solved)
+    return _ThinningRound(
+        attempt, kept, sides, state.number + 1, found & ~solved & (state.number + 1 < _ROUNDS)
+    )

@@ -6,21 +6,22 @@ on which they lie, so a small change to one of them, or to any weight, does not 
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ..._core import small
-from ..._core.blocks import Rows, Totals
+from ..._core.blocks import Rows, Source, Totals
 from ..._core.compiled import jit
 from ..._core.flow import when, while_loop
 from ..._core.kernels import times
 from ..._core.precision import matmul
+from ..._core.types import PyTree
 from ...models import chain_rule
 from ..factor import factorise, kept, solve
-from ..problem import Problem
+from ..problem import FitProblem
 from .plane import ROUNDINGS, Plane, targets
 
 
@@ -44,12 +45,12 @@ class _Line(NamedTuple):
 class _OnPlane:
     """A source's rows, with a weight of 1 for those on the plane and of 0 for the others."""
 
-    source: Any
+    source: Source
     plane: Plane
 
     count = 1  # They are solved as a small problem is, to the last digit.
 
-    def total(self, measure: Callable[..., Totals], *args: Any) -> Totals:
+    def total(self, measure: Callable[..., Totals], *args: PyTree) -> Totals:
         return self.source.total(_of_those_on_plane, jax.tree_util.Partial(measure), self.plane, args)
 
 
@@ -58,7 +59,7 @@ def _of_those_on_plane(rows: Rows, measure: Callable[..., Totals], plane: Plane,
     return measure(rows._replace(weights=weights), *args)
 
 
-def find_vertex(design: Problem, basis: Array, plane: Plane, level: Array, going: Array) -> Vertex:
+def find_vertex(design: FitProblem, basis: Array, plane: Plane, level: Array, going: Array) -> Vertex:
     """From a minimum, go to one that is a vertex. `design` is least squares on the rows, with this factor.
 
     Where the minimum is not unique, as for the median of an even count, the plane sinks until it meets a row.
@@ -70,16 +71,16 @@ def find_vertex(design: Problem, basis: Array, plane: Plane, level: Array, going
     def step(state: Vertex) -> Vertex:
         held = _OnPlane(source, state.plane)
         factor = factorise(dataclasses.replace(design, source=held), None, fresh)  # type: ignore[arg-type]
-        state = _measure(state, factor.basis, basis)
+        state = _with_factor(state, factor.basis, basis)
 
         def slide() -> Vertex:
             first = _first_of(state.loose, state.basis)
             direction = _free_direction(state.basis, first, held.total(_gram_times, plane, first).sums)
-            return _slide(state, direction, *source.total(_line, state.plane, direction, level))
+            return _slide(state, direction, *source.total(_sums_along, state.plane, direction, level))
 
         return when(state.going, slide, state, "slide")
 
-    return while_loop(lambda state: state.going, step, _begin(plane, basis, going))
+    return while_loop(lambda state: state.going, step, _begin_vertex(plane, basis, going))
 
 
 def equations(rows: Rows, plane: Plane, basis: Array) -> tuple[Array, Array]:
@@ -102,7 +103,7 @@ def _gram_times(rows: Rows, plane: Plane, vector: Array) -> Totals:
     return Totals(chain_rule.gradient(Z, times(Z, vector)))
 
 
-def _line(rows: Rows, plane: Plane, direction: Array, level: Array) -> Totals:
+def _sums_along(rows: Rows, plane: Plane, direction: Array, level: Array) -> Totals:
     """Its peaks are 1 over the distance to the nearest row, ahead and behind."""
     found = plane.residuals(rows)
     move = jnp.where(found.off_plane, times(found.Z, direction), 0)
@@ -118,12 +119,12 @@ def _unmixed(basis: Array) -> Array:
 
 
 @jit
-def _begin(plane: Plane, basis: Array, going: Array) -> Vertex:
+def _begin_vertex(plane: Plane, basis: Array, going: Array) -> Vertex:
     return Vertex(plane, 0 * basis, kept(basis), jnp.int32(0), going)
 
 
 @jit
-def _measure(state: Vertex, factor: Array, design: Array) -> Vertex:
+def _with_factor(state: Vertex, factor: Array, design: Array) -> Vertex:
     """Each move adds a row, unless rounding takes one off the plane again."""
     loose = kept(design) & ~kept(factor)
     return state._replace(basis=factor, loose=loose, going=loose.any() & (state.moves < 3 * len(loose)))

@@ -12,8 +12,9 @@ import jax
 import numpy as np
 
 from ..._core import sparse
-from ..._core.precision import Numbers, namespace, product
+from ..._core.precision import namespace, product
 from ..._core.sparse import Matrix
+from ..._core.types import Numbers
 
 
 @functools.partial(
@@ -22,7 +23,7 @@ from ..._core.sparse import Matrix
     meta_fields=["intercept", "width"],
 )
 @dataclasses.dataclass(frozen=True)
-class Design:
+class DesignOperator:
     """Points are flat, with θ's columns end to end. Rows are the last axis of z."""
 
     X: Matrix
@@ -80,22 +81,22 @@ class Design:
         moved = point[..., 0] - sign * product(point[..., 1:], self.origin + self.mean)
         return namespace(point).concatenate([moved[..., None], point[..., 1:]], axis=-1).ravel()
 
-    def only(self, columns: np.ndarray) -> "Design":
+    def only(self, columns: np.ndarray) -> "DesignOperator":
         """A concrete design with only these columns."""
         parts = {name: getattr(self, name)[columns] for name in ("origin", "mean", "squares", "spread")}
         return dataclasses.replace(self, X=self.X[:, columns], **parts)
 
-    def by_columns(self) -> "Design":
+    def by_columns(self) -> "DesignOperator":
         """A concrete design, stored so that `only` is quick."""
         if sparse.is_sparse(self.X):
             return dataclasses.replace(self, X=self.X.tocsc())
         return dataclasses.replace(self, X=np.asfortranarray(self.X))
 
-    def uncentred(self) -> "Design":
+    def uncentred(self) -> "DesignOperator":
         """The design with no mean taken off."""
         return dataclasses.replace(self, mean=0 * self.mean)
 
-    def absolute(self) -> "Design":
+    def absolute(self) -> "DesignOperator":
         """An uncentred design with the size of each entry."""
         return dataclasses.replace(self, X=sparse.with_entries(self.X, abs(sparse.entries(self.X))))
 
@@ -105,7 +106,7 @@ class Design:
         return columns[None]
 
 
-def design_of(X: Matrix, weights: Numbers, intercept: bool, width: int | None) -> Design:
+def design_of(X: Matrix, weights: Numbers, intercept: bool, width: int | None) -> DesignOperator:
     """Measure the columns. No derivative passes through what is measured, since θ does not depend on it."""
     xp = namespace(X, weights)
     origin = xp.zeros(X.shape[1], weights.dtype)
@@ -122,7 +123,7 @@ def design_of(X: Matrix, weights: Numbers, intercept: bool, width: int | None) -
     # The difference loses the digits of a column that hardly varies.
     least = np.finfo(weights.dtype).eps ** 0.5 * squares
     spread = xp.maximum(squares - weights.sum() * mean**2, least)
-    return Design(X, origin, mean, squares, spread, intercept, width)
+    return DesignOperator(X, origin, mean, squares, spread, intercept, width)
 
 
 def _remote_origins(X: Numbers) -> Numbers:

@@ -8,19 +8,20 @@ squares, and for the other models it is exact in the limit, where the gap is rea
 
 import numpy as np
 
-from ..._core.precision import Numbers, namespace
+from ..._core.precision import namespace
+from ..._core.types import Numbers
 from ..quadratic import dot
-from .task import Derivatives, Task
+from .problem import Derivatives, ProductProblem
 
 
-def duality_gap(task: Task, point: Numbers, gradient: Numbers, at: Derivatives) -> Numbers:
+def duality_gap(problem: ProductProblem, point: Numbers, gradient: Numbers, at: Derivatives) -> Numbers:
     """`gradient` is that of the cost plus the prior's Gaussian part."""
     xp = namespace(point, gradient)
-    corners = task.prior.corners()
+    corners = problem.prior.corners()
     away = point - corners.mean
     # Each coefficient has this much of the Gaussian part to itself. The rest counts as a part of the cost.
-    ridge = task.prior.precision * float(np.linalg.eigvalsh(task.model.coupling())[0])
-    sums = xp.where(task.intercepts(), 0, gradient - ridge * away)
+    ridge = problem.prior.precision * float(np.linalg.eigvalsh(problem.model.coupling())[0])
+    sums = xp.where(problem.intercepts(), 0, gradient - ridge * away)
 
     # Where nothing else stops a coefficient, the dual point must keep its sum within l1.
     endless = (ridge == 0) & xp.isinf(xp.where(sums < 0, corners.upper, corners.lower))
@@ -34,6 +35,6 @@ def duality_gap(task: Task, point: Numbers, gradient: Numbers, at: Derivatives) 
     of_coefficients = -dot(sums + ridge * (away + move / 2), move) - corners.change(point, move)
 
     of_rows = xp.where(scale < 1, (1 - scale) ** 2 * at.working / 2, 0)
-    if task.design.intercept:  # The dual point's entries must add up to 0.
+    if problem.design.intercept:  # The dual point's entries must add up to 0.
         of_rows += xp.sum(at.errors.sum(axis=-1) ** 2 / at.curvatures.sum(axis=-1)) / 2
     return of_coefficients + of_rows

@@ -1,7 +1,6 @@
 """A whole fit by products: its input, its status, and its derivatives by the implicit function theorem."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,20 +12,21 @@ from ..._core.blocks import Rows
 from ..._core.checks import is_concrete
 from ..._core.compiled import jit
 from ..._core.flow import fetched, scan, when
-from ..._core.precision import Numbers, check_digits, namespace, rounded
+from ..._core.precision import check_digits, namespace, rounded
 from ..._core.status import Status, first_status, is_usable
-from ...models.chain_rule import shielded, weigh
+from ..._core.types import Numbers, PyTree
+from ...models.chain_rule import OfRow, shielded, weigh
 from ...models.model import Model
 from ...models.priors import Prior
-from ..optimum import Fit, Plan
+from ..optimum import Fit, FitPlan
 from ..quadratic import Linear, conjugate_gradients
 from .design import design_of
+from .problem import ProductProblem
 from .steps import descend
-from .task import Task
 
 
 def fit_by_products(
-    plan: Plan, rows: Rows, prior: Prior, start: Any, intercept: bool, strengths: Any = None
+    plan: FitPlan, rows: Rows, prior: Prior, start: Numbers, intercept: bool, strengths: Numbers = None
 ) -> tuple[Fit, Array | None]:
     """The fit and any recorded path. With `strengths` there is a fit for each, which starts from the last.
 
@@ -45,20 +45,20 @@ def fit_by_products(
     if is_concrete(rows, settings) and platforms.current(*jax.tree.leaves(rows)).name == "cpu":
         rows = Rows(*(_on_host(array, dtype) for array in rows))
         with np.errstate(all="ignore"):
-            return _fit(plan, intercept, rows, *fetched(settings))
+            return _fit_each_strength(plan, intercept, rows, *fetched(settings))
     rows = Rows(*(None if array is None else rounded(array, dtype) for array in rows))
     return _compiled_fit(plan, intercept, rows, *settings)
 
 
-def _on_host(array: Any, dtype: np.dtype) -> Any:
+def _on_host(array: Numbers, dtype: np.dtype) -> Numbers:
     if sparse.is_sparse(array):
         array = sparse.to_scipy(array)
         return sparse.with_entries(array, array.data.astype(dtype, copy=False))
     return jax.tree.map(lambda array: np.asarray(array, dtype), array)
 
 
-def _fit(
-    plan: Plan, intercept: bool, rows: Rows, prior: Prior, start: Numbers, strengths: Numbers
+def _fit_each_strength(
+    plan: FitPlan, intercept: bool, rows: Rows, prior: Prior, start: Numbers, strengths: Numbers
 ) -> tuple[Fit, Array | None]:
     xp = namespace(rows)
     model = plan.model
@@ -66,39 +66,41 @@ def _fit(
     if xp is np and prior.has_corners:
         design = design.by_columns()
     prior = jax.tree.map(lambda part: xp.tile(part, model.outputs), prior)
-    task = Task(model, design, rows._replace(X=None), prior)
+    problem = ProductProblem(model, design, rows._replace(X=None), prior)
     first = prior.mean
     if start is not None:
         first = design.theta(start.T.ravel(), -1)
 
     if strengths is None:
-        return _from(plan, task, first)[1]
+        return _fit_from(plan, problem, first)[1]
 
     def at_strength(last: Numbers, strength: Numbers) -> tuple[Numbers, tuple[Fit, Array | None]]:
-        point, found = _from(plan, task._replace(prior=prior.stronger(strength)), last)
+        point, found = _fit_from(plan, problem._replace(prior=prior.stronger(strength)), last)
         return xp.where(found[0].status == Status.OK.value, point, first), found
 
     return scan(at_strength, first, strengths)[1]
 
 
-_compiled_fit = jit(_fit, static_argnums=(0, 1))
+_compiled_fit = jit(_fit_each_strength, static_argnums=(0, 1))
 
 
-def _from(plan: Plan, task: Task, start: Numbers) -> tuple[Numbers, tuple[Fit, Array | None]]:
+def _fit_from(
+    plan: FitPlan, problem: ProductProblem, start: Numbers
+) -> tuple[Numbers, tuple[Fit, Array | None]]:
     """The best point from one start, with its fit and path in terms of θ."""
-    xp = namespace(task)
+    xp = namespace(problem)
     if xp is np:
         solve = _optimum
     else:
-        solve = _implicit
-    found, path = solve(plan, task, start)
+        solve = _differentiable_optimum
+    found, path = solve(plan, problem, start)
     point = found.theta
 
     def shown(point: Numbers) -> Numbers:
-        return task.model.shaped(task.design.theta(point))
+        return problem.model.shaped(problem.design.theta(point))
 
     fit = found._replace(theta=shown(point), separating=shown(found.separating))
-    fit = fit._replace(aliased=task.model.shaped(found.aliased))
+    fit = fit._replace(aliased=problem.model.shaped(found.aliased))
     if path is not None:
         path = scan(lambda _, point: (None, shown(point)), None, path)[1]
     if not plan.curvature:
@@ -106,22 +108,26 @@ def _from(plan: Plan, task: Task, start: Numbers) -> tuple[Numbers, tuple[Fit, A
     return point, (fit, path)
 
 
-def _optimum(plan: Plan, task: Task, start: Numbers) -> tuple[Fit, Array | None]:
+def _optimum(plan: FitPlan, problem: ProductProblem, start: Numbers) -> tuple[Fit, Array | None]:
     """The fit, with the flat point for θ."""
-    xp = namespace(task)
-    corners = task.prior.corners()
-    fault = fetched(_fault(task.model, task.targets, task.design.squares.sum(), task.prior.precision[0]))
+    xp = namespace(problem)
+    corners = problem.prior.corners()
+    fault = fetched(
+        _input_status(
+            problem.model, problem.targets, problem.design.squares.sum(), problem.prior.precision[0]
+        )
+    )
     start = xp.where(fault == Status.OK.value, corners.clip(start), np.nan)
     path = None
     if plan.record_path:
         path = xp.tile(start, (plan.max_steps + 1, 1))
     tolerance = plan.tolerance or float(np.finfo(start.dtype).eps)
-    found = fetched(descend(task, start, plan.max_steps, tolerance, path)._replace(memory=None))
+    found = fetched(descend(problem, start, plan.max_steps, tolerance, path)._replace(memory=None))
 
     point = corners.clip(found.point)  # A step that ends on a bound may pass it by a rounding.
-    settled = found.status == Status.OK.value
-    undetermined, verdict = _undetermined(task, point, settled)
-    status = xp.where(settled, verdict, found.status)
+    converged = found.status == Status.OK.value
+    undetermined, verdict = _undetermined(problem, point, converged)
+    status = xp.where(converged, verdict, found.status)
     status = xp.where(fault == Status.OK.value, status, fault)
     failed = (fault != Status.OK.value) | (status == Status.NON_FINITE.value)
     point = xp.where(failed, np.nan, point)
@@ -129,7 +135,7 @@ def _optimum(plan: Plan, task: Task, start: Numbers) -> tuple[Fit, Array | None]
 
 
 @jit
-def _fault(model: Model, targets: Rows, squares: Array, precision: Array) -> Array:
+def _input_status(model: Model, targets: Rows, squares: Array, precision: Array) -> Array:
     """The status of the input. NaN in X has reached the sum of its `squares`."""
     _, y, weights, offset = targets
     total = squares + jnp.sum(0 * y + weights)
@@ -142,21 +148,21 @@ def _fault(model: Model, targets: Rows, squares: Array, precision: Array) -> Arr
     )
 
 
-def _undetermined(task: Task, point: Numbers, settled: Numbers) -> tuple[Numbers, Numbers]:
+def _undetermined(problem: ProductProblem, point: Numbers, converged: Numbers) -> tuple[Numbers, Numbers]:
     """Which coefficients could move with no rise in the objective, and the status that follows.
 
     A random vector is multiplied by the Hessian, and the product is solved for. What does not come back lies
     where the Hessian is singular, or not positive. A convex cost needs that only where no penalty bears.
     """
-    xp = namespace(task)
-    corners = task.prior.corners()
+    xp = namespace(problem)
+    corners = problem.prior.corners()
     face = ~corners.holds(point)
-    if task.model.convex:
-        face &= (task.prior.precision == 0) & (corners.l1 == 0)
+    if problem.model.convex:
+        face &= (problem.prior.precision == 0) & (corners.l1 == 0)
 
     def probe() -> tuple[Numbers, Numbers]:
-        at = task.derivatives(point)
-        quadratic = task.quadratic(at, true=not task.model.convex)
+        at = problem.derivatives(point)
+        quadratic = problem.quadratic(at, true=not problem.model.convex)
         units = xp.sqrt(quadratic.weights)
         noise = np.random.default_rng(0).standard_normal(len(point)).astype(point.dtype)
         vector = xp.where(face, units * noise, 0)
@@ -168,39 +174,43 @@ def _undetermined(task: Task, point: Numbers, settled: Numbers) -> tuple[Numbers
         return lost & ~at.concave, xp.where(lost.any(), status, np.int32(Status.OK))
 
     sound = xp.zeros_like(face), np.int32(Status.OK)
-    return when(settled & xp.any(face & ~task.intercepts()), probe, sound, "probe")
+    return when(converged & xp.any(face & ~problem.intercepts()), probe, sound, "probe")
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _implicit(plan: Plan, task: Task, start: Array) -> tuple[Fit, Array | None]:
-    return _optimum(plan, task, start)
+def _differentiable_optimum(plan: FitPlan, problem: ProductProblem, start: Array) -> tuple[Fit, Array | None]:
+    return _optimum(plan, problem, start)
 
 
-@_implicit.defjvp
-def _implicit_jvp(plan: Plan, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+@_differentiable_optimum.defjvp
+def _optimum_jvp(plan: FitPlan, primals: tuple, tangents: tuple) -> tuple[PyTree, PyTree]:
     """H dφ = −∂g/∂data · d data, as in `optimum`, but solved by conjugate gradients."""
     if plan.record_path:
         raise NotImplementedError("only the optimum has derivatives, and its path has none; drop record_path")
-    outputs = _implicit(plan, *primals)
+    outputs = _differentiable_optimum(plan, *primals)
     fit = outputs[0]
     point = fit.theta
-    task = primals[0]
-    task_change = tangents[0]  # The optimum does not move with the start.
-    fixed_task, fixed_point = jax.lax.stop_gradient((task, point))
-    free = ~fixed_task.prior.corners().holds(fixed_point)
-    quadratic = fixed_task.quadratic(fixed_task.derivatives(fixed_point))
+    problem = primals[0]
+    problem_change = tangents[0]  # The optimum does not move with the start.
+    fixed_problem, fixed_point = jax.lax.stop_gradient((problem, point))
+    free = ~fixed_problem.prior.corners().holds(fixed_point)
+    quadratic = fixed_problem.quadratic(fixed_problem.derivatives(fixed_point))
 
-    def of_rows(function: Any, point: Array, task: Task) -> Array:
-        each = shielded(task.model.loss, task.margins(point), task.targets.y, task.targets.weights)
+    def of_rows(function: OfRow, point: Array, problem: ProductProblem) -> Array:
+        each = shielded(
+            problem.model.loss, problem.margins(point), problem.targets.y, problem.targets.weights
+        )
         return weigh(function, *each)
 
-    def gradient(point: Array, task: Task) -> Array:
-        corners = task.prior.corners()
-        pull = task.pull(point) + corners.l1 * jnp.sign(point - corners.mean)
-        return jnp.where(free, task.design.transposed(of_rows(task.model.error, point, task)) + pull, 0)
+    def gradient(point: Array, problem: ProductProblem) -> Array:
+        corners = problem.prior.corners()
+        pull = problem.pull(point) + corners.l1 * jnp.sign(point - corners.mean)
+        return jnp.where(
+            free, problem.design.transposed(of_rows(problem.model.error, point, problem)) + pull, 0
+        )
 
     def hessian_times(vector: Array) -> Array:
-        return jax.jvp(lambda point: gradient(point, task), (point,), (jnp.where(free, vector, 0),))[1]
+        return jax.jvp(lambda point: gradient(point, problem), (point,), (jnp.where(free, vector, 0),))[1]
 
     def solve(times: Linear, vector: Array) -> Array:
         vector = jnp.where(free, vector, 0)
@@ -209,12 +219,16 @@ def _implicit_jvp(plan: Plan, primals: tuple, tangents: tuple) -> tuple[Any, Any
         return jnp.where(found.finished, found.step, jnp.nan)
 
     # A coefficient that is held at a corner of the prior moves with that corner.
-    corner = jax.jvp(lambda prior: prior.corners().corner(point), (task.prior,), (task_change.prior,))[1]
+    corner = jax.jvp(lambda prior: prior.corners().corner(point), (problem.prior,), (problem_change.prior,))[
+        1
+    ]
     held = jnp.where(free, 0, corner)
-    push = jax.jvp(gradient, (point, task), (held, task_change))[1]
+    push = jax.jvp(gradient, (point, problem), (held, problem_change))[1]
     change = held - jax.lax.custom_linear_solve(hessian_times, push, solve, symmetric=True)
     change *= jnp.where(is_usable(fit.status), 1, plan.no_minimum)
-    losses = jax.jvp(functools.partial(of_rows, task.model.loss), (point, task), (change, task_change))[1]
+    losses = jax.jvp(
+        functools.partial(of_rows, problem.model.loss), (point, problem), (change, problem_change)
+    )[1]
 
     zeros = jax.tree.map(lambda leaf: jax.custom_derivatives.zero_from_primal(leaf), outputs)
     return outputs, (zeros[0]._replace(theta=change, cost=losses.sum()), None)

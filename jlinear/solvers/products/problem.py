@@ -11,12 +11,13 @@ from jax import Array
 from ..._core.blocks import Rows
 from ..._core.compiled import jit
 from ..._core.flow import fetched
-from ..._core.precision import Numbers, namespace, product
+from ..._core.precision import namespace, product
+from ..._core.types import Numbers
 from ...models.chain_rule import map_curvatures, weigh
 from ...models.model import Model
 from ...models.priors import Prior
 from ..quadratic import Quadratic, dot
-from .design import Design
+from .design import DesignOperator
 
 
 class Derivatives(NamedTuple):
@@ -32,9 +33,9 @@ class Derivatives(NamedTuple):
     magnitude: Numbers  # of the terms of the gradient, squared, in the units of the cost
 
 
-class Task(NamedTuple):
+class ProductProblem(NamedTuple):
     model: Model
-    design: Design
+    design: DesignOperator
     targets: Rows  # with weights, and no X
     prior: Prior  # with an entry for each coefficient of the flat point
 
@@ -45,7 +46,7 @@ class Task(NamedTuple):
         return z + self.targets.offset
 
     def derivatives(self, point: Numbers) -> Derivatives:
-        return fetched(_derivatives(self.model, self.margins(point), self.targets))
+        return fetched(_row_derivatives(self.model, self.margins(point), self.targets))
 
     def precision_times(self, vector: Numbers) -> Numbers:
         """The Hessian of the prior's Gaussian part times a vector."""
@@ -80,8 +81,8 @@ class Task(NamedTuple):
         # A column of zeros has no curvature, but its coefficient must still go to its corner.
         return Quadratic(times, 1 / xp.where(diagonal > 0, diagonal, 1))
 
-    def only(self, columns: np.ndarray) -> tuple["Task", np.ndarray]:
-        """A concrete task with only the columns that are marked, and which coefficients those are."""
+    def only(self, columns: np.ndarray) -> tuple["ProductProblem", np.ndarray]:
+        """A concrete problem with only the columns that are marked, and which coefficients those are."""
         kept = self.design.each_coefficient(columns, True)
         prior = jax.tree.map(lambda part: part[kept], self.prior)
         return self._replace(design=self.design.only(np.flatnonzero(columns)), prior=prior), kept
@@ -92,7 +93,7 @@ class Task(NamedTuple):
 
 
 @jit
-def _derivatives(model: Model, z: Array, targets: Rows) -> Derivatives:
+def _row_derivatives(model: Model, z: Array, targets: Rows) -> Derivatives:
     y = targets.y
     w = targets.weights
     errors = weigh(model.error, z, y, w)
