@@ -70,9 +70,6 @@ def smooths_over_data(
             alone = clone(model).set_params(tau=model.tau_, span=model.span_).fit(X, y[response], weights)
             alone._for_band = model._for_band  # The picture's band is then the table's.
             model = alone
-        if args.exposure is not None:
-            y = (y / np.exp(model._offset)[:, None]).add_suffix(f" per {args.exposure}")
-            response = y.columns[0]
         if has_axes and len(kinds) == 1:
             plot.smooth(model, X, y[response], band=args.band or "auto", ax=ax, **band)
         elif surface:

@@ -14,8 +14,9 @@ from .._core.checks import check_choice
 from .._core.labels import check_indexes
 from .._core.status import FitWarning
 from .._core.types import ColumnLike, TableLike
+from ..models.poisson import poisson
 from ..models.quantile import Quantile
-from .columns import as_fitted, check_length, read_columns, read_predictors, read_target
+from .columns import Variable, as_fitted, check_length, read_columns, read_predictors, read_target
 from .drawing import PLAIN, axes, dot_size, dots, label_axes, legend, over_grid
 
 _CURVE_POINTS = 4096
@@ -59,7 +60,7 @@ def smooth(
         if hasattr(model, "predict_interval") and not levels and not getattr(model, "_penalised", False):
             band = "confidence"
     (x,) = read_predictors(model, X, 1, shown)
-    target = read_target(model, y, X)
+    target = _observed(model, y, X)
     level = interval.pop("level", 0.95)
     corrected = bool(interval.get("correct_bias"))
     column = interval.get("derivative")
@@ -159,7 +160,7 @@ def surface(
     across, up = read_predictors(model, X, 2, shown)
     target = None
     if y is not None:
-        target = read_target(model, y, X)
+        target = _observed(model, y, X)
     few = slice(None, None, -(-len(up.values) // _MOST_COLOURED_ROWS))
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         at_rows = _response(model, np.c_[across.values, up.values][few])
@@ -226,7 +227,7 @@ def decision_boundary(
     if len(getattr(model, "classes_", ())) != 2:
         raise ValueError("model must be a fitted classifier of two classes")
     across, up = read_predictors(model, X, 2, shown)
-    target = read_target(model, y, X)
+    target = _observed(model, y, X)
     graded = hasattr(model, "predict_proba")
 
     def score(points: np.ndarray) -> np.ndarray:
@@ -265,7 +266,7 @@ def residuals(
         >>> ax = jl.plot.residuals(jl.LinearRegression().fit(X, y), X, y)
     """
     check_indexes(X=X, y=y, against=against)
-    target = read_target(model, y, X)
+    target = _observed(model, y, X)
     fitted = _predict(model, X)
     if against is None:
         (x,) = read_columns("against", fitted, 1, ["fit"])
@@ -328,6 +329,20 @@ def _levels(model: BaseEstimator) -> list[str]:
     if isinstance(fitted, Quantile) and fitted.outputs > 1:
         return fitted.entries
     return []
+
+
+def _observed(model: BaseEstimator, y: ColumnLike, X: TableLike) -> Variable:
+    """y on the scale of the fit that is drawn. A local fit with exposures is drawn as a rate."""
+    target = read_target(model, y, X)
+    offset = getattr(model, "_offset", None)
+    if offset is None:
+        return target
+    if model._model != poisson:
+        raise ValueError("a local fit with an offset can be drawn beside its rows only for jl.poisson")
+    if not np.array_equal(target.values, np.ravel(model._y)):
+        raise ValueError("only the fitted rows have exposures, so pass the fit's X and y, in the same order")
+    rates = target.values / np.exp(offset)
+    return target._replace(name=f"{target.name} per unit of exposure", values=rates, shown=rates)
 
 
 def _without_offset(model: BaseEstimator) -> dict[str, float]:

@@ -80,3 +80,18 @@ def test_training_curves_and_the_descent_path(ax):
     assert_allclose(jl.plot.descent_path(jl.J_l, run, X, Y, ax=ax).lines[0].get_xydata(), run.path)
     with pytest.raises(ValueError, match="record_path=True"):
         jl.plot.descent_path(jl.J_l, run._replace(path=None), X, Y, ax=ax)
+
+
+def test_counts_with_exposures_are_drawn_as_rates():
+    rng = np.random.default_rng(0)
+    years = rng.uniform(1, 10, 100)
+    counts = rng.poisson(2 * years)
+    model = jl.LocalRegression(tau=1.0, model=jl.poisson).fit(LINE, counts, offset=np.log(years))
+
+    ax = jl.plot.smooth(model, LINE, counts, band=None, ax=Figure().subplots())
+    assert_allclose(ax.lines[0].get_ydata(), counts / years)
+    assert ax.get_ylabel() == "y per unit of exposure"
+    ax = jl.plot.residuals(model, LINE, counts, ax=Figure().subplots())
+    assert_allclose(ax.lines[1].get_ydata(), counts / years - model.predict(LINE, offset=0))
+    with pytest.raises(ValueError, match="only the fitted rows have exposures"):
+        jl.plot.smooth(model, LINE[::-1], counts[::-1])
