@@ -35,7 +35,7 @@ class SparseRows:
             matrix = sparse.to_scipy(matrix).tocsr()
             # A spare entry, which no row owns, gives even a matrix of zeros something to index.
             values = rounded(np.append(matrix.data, matrix.dtype.type(0)), dtype)
-            columns = jnp.asarray(np.append(matrix.indices, 0), np.int32)
+            columns = jnp.asarray(np.pad(matrix.indices, (0, 1)), np.int32)
             longest = max(1, int(np.diff(matrix.indptr).max()))
             return cls(values, columns, jnp.asarray(matrix.indptr, np.int32), matrix.shape, longest)
         count, width = matrix.shape

@@ -162,9 +162,12 @@ def _seen(queries: Queries, pairs: Pairs, m: int) -> tuple[Array, Array | float]
         seen &= rows_of(pairs.mask)
     if pairs.bias is None:
         return seen, 0.0
-    bias = rows_of(pairs.bias).astype(queries.vector.dtype)
-    bias = jnp.where(jnp.isnan(bias), jnp.inf, bias)
+    bias = rows_of(pairs.bias)
     # A mask is often written as a bias of −∞, or of the float type's least number.
+    if jnp.issubdtype(bias.dtype, jnp.floating):
+        seen &= bias != jnp.finfo(bias.dtype).min
+    bias = bias.astype(queries.vector.dtype)
+    bias = jnp.where(jnp.isnan(bias), jnp.inf, bias)
     return seen & (bias > -_largest_input(bias.dtype)), bias
 
 

@@ -1,6 +1,6 @@
 """The arrays of a call to `lwr`: checked, in one float type, and with an axis for everything."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,9 @@ from .._core.types import ColumnLike, PyTree, TableLike
 from ..models.linear import linear
 from ..models.model import Model
 from ..solvers.inputs import check_model, read_model
-from .batches import take
 from .geometry import Points, Queries
 from .problem import response_level
-from .settings import Settings, check_ridge, check_tau, column_scales
-from .smoother import Smoother
-
-_BLUR = 1e-3  # bandwidths by which narrowing may move a row
-_PROBES = 64  # rows on which that is measured
+from .settings import check_ridge, check_tau
 
 
 class Data(NamedTuple):
@@ -146,7 +141,7 @@ def with_offset(data: Data, offset: ColumnLike) -> Data:
 
 def origin_of(rows: Numbers, dtype: np.dtype) -> Numbers:
     """What to subtract from columns so that narrowing keeps their variation, or None if nothing."""
-    if isinstance(rows, jax.Array) and rows.dtype.kind == "i":
+    if isinstance(rows, jax.Array) and rows.dtype.kind in "iu":
         return response_level(rows.min(axis=0), rows.max(axis=0)).astype(dtype)
     if not isinstance(rows, np.ndarray) or (np.can_cast(rows.dtype, dtype) and rows.dtype.kind == "f"):
         return None
@@ -156,21 +151,29 @@ def origin_of(rows: Numbers, dtype: np.dtype) -> Numbers:
     return None
 
 
-def shift(array: Numbers, origin: Any, dtype: np.dtype) -> Numbers:
+def shift(array: Numbers, origin: Numbers, dtype: np.dtype) -> Numbers:
     """An array less an origin, in the working type. Host data and integers are shifted before they narrow."""
     if array is None:
         return None
-    if isinstance(array, jax.Array) and array.dtype.kind == "i" and origin is not None:
+    if origin is None:
+        return array.astype(dtype, copy=False)
+    if isinstance(array, jax.Array) and array.dtype.kind in "iu":
         whole = jnp.asarray(origin).astype(array.dtype)[None, :]
+        distance = (jnp.maximum(array, whole) - jnp.minimum(array, whole)).astype(dtype)
         # The second term is zero, unless the origin is no whole number of this type.
-        return (array - whole).astype(dtype) + (whole.astype(dtype) - origin[None, :])
-    if not isinstance(array, np.ndarray) or isinstance(origin, jax.Array):
-        if origin is None:
-            return array.astype(dtype)
+        return jnp.where(array < whole, -distance, distance) + (whole.astype(dtype) - origin[None, :])
+    if isinstance(array, jax.Array):
         return array.astype(dtype) - origin[None, :]
-    if origin is not None:  # The long double holds every int64, such as a time in nanoseconds.
-        array = array.astype(float if array.dtype.kind == "f" else np.longdouble) - origin
-    return array.astype(dtype, copy=False)
+
+    if array.dtype.kind == "f":
+        array = array.astype(float)
+    else:  # The long double holds every int64, such as a time in nanoseconds.
+        array = array.astype(np.longdouble)
+    if isinstance(origin, jax.Array):  # What narrowing takes from the array is added back after the shift.
+        narrowed = array.astype(dtype)
+        # Without the barrier, XLA would add the two constants first.
+        return jax.lax.optimization_barrier(narrowed - origin[None, :]) + (array - narrowed).astype(dtype)
+    return (array - origin).astype(dtype, copy=False)
 
 
 def convert(data: Data, queries: Points, dtype: np.dtype) -> tuple[Data, Points]:
@@ -198,33 +201,6 @@ def check_asked(
     given = x, tau, radius, check_ridge(ridge)
     x, tau, radius, ridge = jax.tree.map(lambda array: array.astype(dtype, copy=False), given)
     return Asked(Queries(*points, radius), x), Smoothing(tau, ridge)
-
-
-def is_blurred(data: Data, given: Numbers, asked: Asked, tau: Numbers | None, settings: Settings) -> bool:
-    """Whether narrowing the rows' coordinates is known to move them by a noticeable part of a bandwidth."""
-    points = data.points
-    own_radii = asked.queries.radius
-    if given.dtype.itemsize <= points.at.dtype.itemsize or not isinstance(given, np.ndarray):
-        return False
-    known = points, data.weights, tau, own_radii
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(known)):
-        return False
-    points, weights, tau, own_radii = to_host(known)
-    if weights is None:
-        weights = np.ones(len(given), points.at.dtype)
-    every = slice(None, None, len(given) // _PROBES + 1)
-    with jax.core.eval_context():
-        scales = column_scales(points.at, weights, settings.scale)
-        smoother = Smoother.of(points, settings, scales, tau).unmasked()
-        sample = smoother.locate(take(points, every))
-    radius: Numbers = 1
-    if tau is None:
-        radius = sample.radius
-    elif own_radii is not None:
-        radius = own_radii.min(axis=0)
-    exact = shift(given[every], origin_of(given, points.at.dtype), np.dtype(float))
-    moved = np.abs(exact - sample.at) > _BLUR * radius * smoother.geometry.tau
-    return bool(np.any(moved & (radius > 0)))
 
 
 def to_host(tree: PyTree) -> Numbers:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -21,7 +22,7 @@ from .._core.types import TableLike
 from ..models.model import Model
 from ..solvers.inputs import check_takes_prior
 from ..solvers.kinks import refuse_kink
-from . import inputs
+from . import blur, inputs
 from .geometry import Points
 from .guarded import fit_data, fit_guarded, is_tame
 from .kernels import Kernel, find_kernel
@@ -201,7 +202,16 @@ def _fit_arrays(
         data = data._replace(number=np.arange(rows, dtype=np.int32))
         asked = asked._replace(queries=asked.queries._replace(number=data.number))
 
-    if inputs.is_blurred(data, given.points.at, asked, smoothing.tau, settings):
+    blurred = blur.judge(given.points.at, points.at, data, asked, smoothing, settings)
+    if isinstance(blurred.needs_float64, jax.core.Tracer):  # The status is then INVALID_INPUT.
+        assert smoothing.tau is not None
+        smoothing = smoothing._replace(tau=jnp.where(jnp.logical_or(*blurred), jnp.nan, smoothing.tau))
+    elif blurred.queries_came_rounded:
+        raise ValueError(
+            f"the queries are {dtype}, which rounds them by over 1% of the bandwidth; subtract one origin "
+            "from X and the queries before JAX sees them, or turn on jax_enable_x64"
+        )
+    elif blurred.needs_float64:
         if not on_host:
             raise ValueError(f"{dtype} would round X by over 0.1% of the bandwidth; turn on jax_enable_x64")
         with jax.enable_x64(True):

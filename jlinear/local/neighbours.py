@@ -63,7 +63,7 @@ def _on_a_line(queries: tuple[Array, Array | None], rows: Array, m: Array, k: Ar
 
     def radius(k: Array) -> Array:
         middles = jnp.where(places + k < m, x / 2 + gather(x, places + k) / 2, jnp.inf)
-        first = jnp.searchsorted(middles, at).astype(jnp.int32)
+        first = _count_below(middles, at)
         # The middles are rounded, so the windows on either side are tried too.
         starts = (jnp.clip(first + step, 0, m - k) for step in (-1, 0, 1))
         radii = [jnp.maximum(at - gather(x, start), gather(x, start + k - 1) - at) for start in starts]
@@ -74,6 +74,18 @@ def _on_a_line(queries: tuple[Array, Array | None], rows: Array, m: Array, k: Ar
         return found
     # If the row that a query leaves out is among the k nearest, one more is taken.
     return jnp.where(jnp.abs(gather(rows, own) - at) <= found, radius(jnp.minimum(k + 1, m)), found)
+
+
+def _count_below(ordered: Array, values: Array) -> Array:
+    """`jnp.searchsorted`, which a newer JAX makes a primitive that the interpreter cannot run."""
+
+    def try_stride(count: Array, stride: Array) -> tuple[Array, None]:
+        further = count + stride
+        passed = (further <= len(ordered)) & (gather(ordered, further - 1) < values)
+        return jnp.where(passed, further, count), None
+
+    strides = 2 ** np.arange(len(ordered).bit_length(), dtype=np.int32)[::-1]
+    return jax.lax.scan(try_stride, jnp.zeros(len(values), jnp.int32), jnp.asarray(strides))[0]
 
 
 def _by_selection(rows: np.ndarray, queries: np.ndarray, metric: np.ndarray, k: int) -> np.ndarray:

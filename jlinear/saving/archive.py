@@ -28,12 +28,13 @@ def save(estimator: Saved, path: FilePath) -> None:
 
     What only code can describe is refused: your own model or kernel, and a formula that calls your functions.
 
-    >>> import tempfile, jlinear as jl
-    >>> fitted = jl.LinearRegression().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0])
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     jl.save(fitted, f"{folder}/line.jlinear")
-    ...     print(jl.load(f"{folder}/line.jlinear").predict([[3.0]]))
-    [7.]
+    Examples:
+        >>> import tempfile
+        >>> fitted = jl.LinearRegression().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jl.save(fitted, f"{folder}/line.jlinear")
+        ...     print(jl.load(f"{folder}/line.jlinear").predict([[3.0]]))
+        [7.]
     """
     if not _is_saved(estimator):
         raise ValueError(f"save takes a fitted jlinear estimator, and then a path, but it got {estimator!r}")
@@ -43,8 +44,14 @@ def save(estimator: Saved, path: FilePath) -> None:
 def load(path: FilePath) -> Saved:
     """The estimator in a file from `save` or from `--save`. No code in the file is run.
 
-    A file from `jlinear smooth --by site` gives a dictionary, with keys such as "site = north". See `save`
-    for an example.
+    A file from `jlinear smooth --by site` gives a dictionary, with keys such as "site = north".
+
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jl.save(jl.LocalRegression(tau=2.0).fit([[0.0], [1.0]], [1.0, 3.0]), f"{folder}/fit.jlinear")
+        ...     print(jl.load(f"{folder}/fit.jlinear").tau_)
+        2.0
     """
     return read(path)[0]
 

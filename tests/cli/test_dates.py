@@ -101,7 +101,7 @@ def test_hac_errors_follow_the_dates(cli, rows):
 def test_any_kind_of_predictor_is_drawn(cli, rows, x):
     done = cli(f"smooth in.csv --x {x} --y y --tau 60 --plot p.svg", rows.to_csv(index=False))
     assert done.code == 0, done.err
-    assert ("2020" in Path("p.svg").read_text().partition("</metadata>")[2]) == x.startswith("day")
+    assert ("2020" in Path("p.svg").read_text().partition("</metadata>")[2]) == ("day" in x)
 
 
 @pytest.mark.parametrize("model", ["--target level --x x", "--formula level~x"])

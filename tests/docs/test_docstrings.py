@@ -23,6 +23,8 @@ SHAPE = re.compile(r"\((\w+( [+−] 1)?,( [\w +−.]+,?)*)\)")
 TAKE_NO_ARRAYS = {
     "FitWarning",
     "compare",
+    "load",
+    "save",
     "plot.bandwidth_curve",
     "plot.coefficients",
     "plot.training_curves",

@@ -20,9 +20,9 @@ WEIGHTS = np.arange(60) % 3 + 1.0
 @pytest.mark.parametrize("class_weight", ["balanced", {"yes": 3}])
 def test_class_weights_are_scikit_learns(class_weight):
     ours = jl.LogisticRegression(class_weight=class_weight).fit(X, LABELS)
-    theirs = linear_model.LogisticRegression(
-        C=np.inf, class_weight=class_weight, solver="newton-cg", tol=1e-12
-    )
+    theirs = linear_model.LogisticRegression(class_weight=class_weight, solver="newton-cg", tol=1e-12)
+    # scikit-learn 1.10 renames the penalty.
+    theirs.set_params(**{"alpha": 0} if "alpha" in theirs.get_params() else {"C": np.inf})
     assert_allclose(ours.coef_, theirs.fit(X, LABELS).coef_, atol=1e-8)
     assert ours.summary().data["errors"] == "HC3"
 

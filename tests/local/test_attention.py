@@ -317,3 +317,13 @@ def test_bad_arguments_are_named(change, message):
     given = {"query": np.ones((2, 5, 2, 4)), "key": np.ones((2, 6, 2, 4)), "value": np.ones((2, 6, 2, 4))}
     with pytest.raises(ValueError, match=message):
         jl.local_attention(**given | change)
+
+
+@pytest.mark.slow
+def test_the_least_float16_bias_hides_a_key():
+    query, key, value = np.random.default_rng(0).normal(size=(3, 1, 4, 1, 2)).astype(np.float32)
+    bias = np.zeros((1, 1, 4, 4), np.float16)
+    bias[..., 0, :] = np.finfo(np.float16).min
+    output = jl.local_attention(query, key, value, bias)
+    assert not output[0, 0].any()
+    assert output[0, 1:].all()

@@ -39,7 +39,6 @@ def numbers(x, _):
         x**-2,
         jnp.maximum(x, x.T),
         jnp.clip(x, -1, 2),
-        [jnp.searchsorted(np.arange(-2, 3, dtype=x.dtype), x.ravel(), side) for side in ("left", "right")],
     )
 
 

@@ -120,31 +120,12 @@ def _shift(function: np.ufunc, kind: str) -> Rule:
     return rule
 
 
-def _total_order(compare: Callable) -> Rule:
-    """A comparison in which −0 is below 0, and NaN has a place, as in a sort."""
-
-    def rule(a: ShapedArray, _: ShapedArray) -> Callable:
-        if a.dtype.kind != "f":
-            return compare
-        bits = np.iinfo(f"i{a.dtype.itemsize}")
-
-        def rank(x: Numbers) -> Numbers:
-            word = np.asarray(x).view(bits.dtype)
-            return np.where(word < 0, word ^ bits.max, word)
-
-        return lambda x, y: compare(rank(x), rank(y))
-
-    return rule
-
-
 # Their operands broadcast against each other.
 ELEMENTWISE: dict[str, Rule] = {
     **{name: _plain(getattr(operator, name)) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
     **{name: _plain(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{name: _plain(getattr(np, name)) for name in ("sqrt", "square", "log", "log1p", "expm1", "tanh")},
     **{name: _plain(getattr(np, name)) for name in ("sign", "floor", "ceil", "sin", "cos")},
-    "lt_to": _total_order(operator.lt),
-    "le_to": _total_order(operator.le),
     "add_any": _plain(operator.add),
     "and": _plain(operator.and_),
     "or": _plain(operator.or_),
