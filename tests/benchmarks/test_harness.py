@@ -146,6 +146,7 @@ def test_peak_memory_sees_an_array_that_is_already_freed():
     assert 90 < peak() < 130
 
 
+@pytest.mark.slow
 def test_a_fresh_process_answers_or_is_stopped():
     assert measure.in_fresh_process(os.getpid, device="cpu") != os.getpid()
     with pytest.raises(measure.Failed, match="out of time"):

@@ -15,6 +15,7 @@ import jlinear as jl
 from tests.local import textbook
 
 
+@pytest.mark.slow
 def test_smooth_keeps_the_rows_in_order_and_adds_the_fit(cli, rows):
     done = cli(
         "smooth in.csv --x x --y y --tau 0.2 --output out.csv --plot out.png", rows.to_csv(index=False)
@@ -26,6 +27,7 @@ def test_smooth_keeps_the_rows_in_order_and_adds_the_fit(cli, rows):
     assert imread("out.png").std() > 0
 
 
+@pytest.mark.slow
 def test_smooth_chooses_tau_and_gives_bands(cli, rows):
     line = "smooth in.csv --x x --y y --band prediction --level 0.8 --add slope status --curve curve.svg"
     done, model = cli(line, rows.to_csv(index=False)), jl.LocalRegression().fit(rows[["x"]], rows.y)
@@ -151,6 +153,7 @@ def test_gradcheck_spells_its_own_options_as_flags_and_leaves_other_words_alone(
     assert "--hessian needs a real theta; for a complex one pass --order 2" in done.err
 
 
+@pytest.mark.slow
 def test_help_and_import_load_nothing_heavy():
     def loaded(code):
         program = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); {code}"
@@ -163,6 +166,7 @@ def test_help_and_import_load_nothing_heavy():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "tiled", "tree"])
 def test_smooth_takes_each_method_and_a_date_draws_no_warning(cli, rows, method):
     line = f"smooth in.csv --x day --y y --tau 40 --kernel triangular --method {method}"
@@ -176,6 +180,7 @@ def test_smooth_takes_each_method_and_a_date_draws_no_warning(cli, rows, method)
     assert "separable kernel" in cli(line.replace(method, "grid")).err
 
 
+@pytest.mark.slow
 def test_poisson_probit_and_softmax(cli, rows):
     rows = rows.assign(n=(3 * rows.y.abs()).round(), years=2 + rows.x, ill=1 * (rows.sick == "yes"))
     expected = smf.poisson("n ~ y", rows, exposure=rows.years).fit(disp=0).predict()

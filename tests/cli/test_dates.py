@@ -20,6 +20,7 @@ def estimates(done):
     return [row["estimate"] for row in json.loads(done.out)["coefficients"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fitted", [NAIVE, ZONED])
 @pytest.mark.parametrize("new", [NAIVE, ZONED])
 @pytest.mark.parametrize("parquet", [False, True])
@@ -73,6 +74,7 @@ def test_huge_whole_numbers_keep_their_steps(cli):
     assert "subtract" not in done.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", ["s", "ns"])
 def test_python_and_the_command_line_agree_on_dates_and_categories(cli, rows, unit):
     X = rows[["day", "group"]].astype({"day": f"datetime64[{unit}]"})
@@ -97,6 +99,7 @@ def test_hac_errors_follow_the_dates(cli, rows):
     assert_allclose([row["stderr"] for row in found["coefficients"]], expected.bse)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x", ["day", "day x", "group", "x --coordinates x day"])
 def test_any_kind_of_predictor_is_drawn(cli, rows, x):
     done = cli(f"smooth in.csv --x {x} --y y --tau 60 --plot p.svg", rows.to_csv(index=False))
@@ -104,6 +107,7 @@ def test_any_kind_of_predictor_is_drawn(cli, rows, x):
     assert ("2020" in Path("p.svg").read_text().partition("</metadata>")[2]) == ("day" in x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["--target level --x x", "--formula level~x"])
 def test_ordered_classes_keep_their_order(cli, rows, model):
     level = pd.Categorical.from_codes(1 * (rows["sick"] == "yes"), ["low", "high"], ordered=True)

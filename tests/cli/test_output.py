@@ -82,6 +82,7 @@ def test_sigterm_during_a_write_leaves_nothing(cli, monkeypatch):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.slow
 def test_the_oldest_compiled_code_goes_when_there_is_over_200_mb(tmp_path):
     folder = tmp_path / "jlinear"
     folder.mkdir()

@@ -109,6 +109,7 @@ def refusal(done):
     return done.err.splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_gives_the_clean_result(cli, form):
     days = (TABLE.day - TABLE.day[0]).dt.days
@@ -140,6 +141,7 @@ SUMMED = line_of([1, 2, 3, 4, 5, 15], [2, 4, 6, 8, 10, 30])
 NINES = line_of([0, 1, 2, -999], [0, 1, 2, -999])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "flags", "slope"),
     [
@@ -219,6 +221,7 @@ def test_a_columns_name_tells_the_code_page(cli, name, encoding):
     assert estimates(cli(f"{FIT} --x {name}", text))[name] == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_a_header_may_be_numbers(cli):
     assert estimates(cli("fit in.csv --target 2020 --json", "2019,2020\n1,2\n2,4\n4,8\n"))[
         "2019"
@@ -287,6 +290,7 @@ def test_codes_that_are_one_number_stay_apart(cli):
     assert list(found.values()) == pytest.approx([1, 4, 8.5])
 
 
+@pytest.mark.slow
 def test_a_dot_in_an_interaction_stands_for_the_other_columns(cli, rows):
     text = rows[["y", "x", "group"]].to_csv(index=False)
     dotted, named = (

@@ -39,6 +39,7 @@ def test_new_rows_find_their_groups(cli, rows, tmp_path):
     assert "site = 7: in.csv has no such rows" in done.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "options", "columns"),
     [
@@ -67,6 +68,7 @@ def test_the_bands_flags(cli, rows, flags, options, columns):
     )
 
 
+@pytest.mark.slow
 def test_a_formula_with_clusters_effects_and_a_test(cli, rows):
     rows = rows.assign(firm=np.arange(100) % 40)
     line = (
@@ -122,6 +124,7 @@ def test_mistakes_are_named(cli, rows, line, message):
     assert done.code == 2 and message in done.err
 
 
+@pytest.mark.slow
 def test_formulas_with_no_predictor_an_offset_or_a_worked_out_class(cli, rows):
     rows = rows.assign(n=(3 * rows["y"].abs()).round(), t=2 + rows["x"], up=1 * (rows["y"] > 0))
 

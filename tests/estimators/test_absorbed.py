@@ -60,6 +60,7 @@ def test_the_summary_has_fixests_measures_of_fit():
     assert_allclose(measures, [0.762941312709, 0.485415770531, 0.730243562738])
 
 
+@pytest.mark.slow
 def test_a_poisson_fit_is_that_with_indicators():
     offset = np.log(PANEL["w"])
     model = jl.GeneralizedLinearRegression(formula="count ~ x + z | county + year", errors="classical")

@@ -69,6 +69,7 @@ def test_dates_in_any_form_predict_alike(form):
         assert_allclose(model.predict(queries), least_squares(STEPS, A, B), atol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS[1:], ids=repr)
 def test_every_estimator_reads_dates_and_categories(estimator):
     expected = fitted(estimator, beside(STEPS))(beside(STEPS))

@@ -21,6 +21,7 @@ def line(x):
     return np.polyval(np.polyfit(x, Y, 1), x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["m8", "M8"])
 def test_several_responses_are_scored_in_any_unit(kind):
     y = np.c_[60 * T, 7 * T + 5].astype(f"{kind}[s]")

@@ -43,6 +43,7 @@ def test_the_fit_and_new_rows_are_statsmodels(frame, formula):
     assert_allclose(model.score(frame), 1 - peer.ssr / peer.centered_tss)
 
 
+@pytest.mark.slow
 def test_every_global_estimator_takes_one(frame):
     X, y = pd.DataFrame({"a": frame["age"] / 10, "b": frame["sex"] == "m"}), frame["rich"]
     for estimator, response in [
@@ -64,6 +65,7 @@ def test_every_global_estimator_takes_one(frame):
     )
 
 
+@pytest.mark.slow
 def test_effects_and_tests_go_by_the_frames_columns(frame):
     model = jl.LinearRegression(formula="wage ~ C(region) + age * tenure + log(age)").fit(frame)
     theta = {row["name"]: row["estimate"] for row in model.summary().data["coefficients"]}
@@ -207,6 +209,7 @@ def test_the_effect_of_a_logarithm_over_many_decades():
     assert_allclose(model.marginal_effects(frame)["estimate"], np.mean(model.coef_ / w), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("empty", [("f", 1), ("m", 3)])
 @pytest.mark.parametrize("estimator", [jl.LinearRegression, jl.GeneralizedLinearRegression])
 def test_what_an_empty_cell_leaves_open_is_nan(frame, estimator, empty):
@@ -233,6 +236,7 @@ def test_bands_are_nan_off_the_line_of_collinear_columns(frame):
         assert_allclose(found[:, :1], expected)
 
 
+@pytest.mark.slow
 def test_the_intercept_alone(frame):
     model = jl.LinearRegression(formula="wage ~ 1", errors="classical").fit(frame)
     peer = smf.ols("wage ~ 1", frame).fit()
@@ -253,6 +257,7 @@ def test_the_intercept_alone(frame):
     assert "intercept" in odds.summary()
 
 
+@pytest.mark.slow
 def test_an_offset_is_read_from_the_rows_at_hand(frame):
     model = jl.GeneralizedLinearRegression(formula="region ~ age + offset(log(tenure))").fit(frame)
     peer = smf.poisson("region ~ age", frame, offset=np.log(frame["tenure"])).fit(disp=0, tol=1e-12)
@@ -267,6 +272,7 @@ def test_an_offset_is_read_from_the_rows_at_hand(frame):
         )
 
 
+@pytest.mark.slow
 def test_a_response_of_text_or_of_categories(frame):
     frame = frame.assign(one=1.0 * (frame["rich"] == "yes"))
     for estimator, options in (

@@ -13,6 +13,7 @@ import jlinear as jl
 from tests.problems import problem
 
 
+@pytest.mark.slow
 def test_many_classes_beside_close_dates():
     X, y, _ = problem("softmax")
     ticks, names = np.round(1000 * X[:, 1]), np.array(["ash", "elm", "oak"])[y.astype(int)]
@@ -67,6 +68,7 @@ def test_a_users_model_is_stored_and_warns():
     assert "not known to be a likelihood" in model.summary()
 
 
+@pytest.mark.slow
 def test_what_many_classes_cannot_have():
     X, y, _ = problem("softmax")
     with pytest.raises(ValueError, match="firth=True is for two classes"):

@@ -99,6 +99,7 @@ WORDS = np.where(HIGH, "high", "low")
 ORDERED = pd.Series(pd.Categorical(WORDS, ["low", "high"], ordered=True))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:MAX_STEPS")
 @pytest.mark.parametrize(
     "estimator",
@@ -141,6 +142,7 @@ def test_the_summary_names_the_class():
         assert model.coef_.item() < 0
 
 
+@pytest.mark.slow
 def test_three_ordered_classes_are_scored_as_their_codes_are():
     y = pd.qcut(Y, 3, ["low", "mid", "high"])
     model = jl.LogisticRegression().fit(X, y)

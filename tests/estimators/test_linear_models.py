@@ -82,6 +82,7 @@ def test_pipelines_searches_and_many_classes():
     assert_array_equal(many.predict(X), np.argmax(expected, axis=0))
 
 
+@pytest.mark.slow
 def test_the_summary_names_the_columns_and_says_what_is_undefined():
     frame = pd.DataFrame(X, columns=NAMES).assign(mass=lambda f: 2 * f.age)
     with pytest.warns(jl.FitWarning, match="earlier columns explain 'mass'"):
@@ -94,6 +95,7 @@ def test_the_summary_names_the_columns_and_says_what_is_undefined():
     assert "nan" not in exact + summary
 
 
+@pytest.mark.slow
 def test_the_separation_warning_names_the_column_and_the_remedy():
     frame = pd.DataFrame(X, columns=NAMES).assign(age=(LABELS == "yes") & (X[:, 0] > 0.5))
     with pytest.warns(jl.FitWarning, match="separation of the classes by 'age' leaves .* firth=True"):
@@ -102,6 +104,7 @@ def test_the_separation_warning_names_the_column_and_the_remedy():
     assert np.isfinite(jl.LogisticRegression(firth=True).fit(frame, LABELS).stderr_).all()
 
 
+@pytest.mark.slow
 def test_offsets_posterior_probabilities_and_decisions():
     model = jl.LogisticRegression().fit(X, LABELS, offset=W)
     theta = newton("logistic", DESIGN, LABELS == "yes", offset=W)
@@ -139,12 +142,14 @@ def test_the_perceptron_carries_on_from_chunk_to_chunk():
     assert_allclose([*model.intercept_, *model.coef_[0]], expected.theta / 2)
 
 
+@pytest.mark.slow
 def test_float32_stays_float32():
     model = jl.LinearRegression().fit(X.astype("float32"), Y.astype("float32"))
     assert model.coef_.dtype == model.stderr_.dtype == np.float32
     assert_allclose(model.coef_, newton("linear", DESIGN, Y)[1:], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_pure_functions_load_no_heavy_library():
     code = "import sys, jlinear as jl; jl.fit, jl.lwr, jl.infer, jl.check_gradient; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

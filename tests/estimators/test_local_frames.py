@@ -68,6 +68,7 @@ def test_a_bare_number_counts_days(unit):
     assert_allclose(model.predict(frame("day")), textbook.values(T, Y, T, tau=7), atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"span": 0.4}, {"span": "auto"}, {}, pytest.param({"tau": "each"}, marks=pytest.mark.slow)],
@@ -99,6 +100,7 @@ def test_a_category_can_be_a_coordinate():
     assert_allclose(model.predict(rows), expected, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -125,6 +127,7 @@ def test_the_indicators_of_a_category_share_one_tau():
         jl.LocalRegression([0.2, 0.5, 0.7]).fit(frame("x", "town"), Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [jl.LocalRegression, jl.LocalLogisticRegression])
 def test_theta_is_about_the_users_origin(estimator):
     ticks = 1_700_000_000 * 10**9 + 1000 * np.arange(90)

@@ -18,6 +18,7 @@ X = DESIGN[:, 1:]
 LABELS = problem("logistic")[1]
 
 
+@pytest.mark.slow
 def test_each_column_of_a_multiclass_decision_function_ranks_its_class():
     X, y = load_wine(return_X_y=True)
     X = (X[:, :3] - X[:, :3].mean(axis=0)) / X[:, :3].std(axis=0)
@@ -58,6 +59,7 @@ def test_selectors_work_on_numbers_and_explain_categories(selector):
         selector(jl.LinearRegression()).fit(frame, Y).transform(frame)
 
 
+@pytest.mark.slow
 def test_selectors_do_not_favour_the_first_class():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 2))

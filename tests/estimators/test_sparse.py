@@ -20,6 +20,7 @@ Y = DENSE[:, :5].sum(axis=1) + rng.normal(size=400) * (1 + abs(DENSE[:, 0]))
 WIDE = sparse.random_array((300, 20_000), density=1e-3, rng=0, format="csr")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "y"),
     [

@@ -18,6 +18,7 @@ LABELS = problem("logistic")[1]
 L = jl.LinearRegression
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:MAX_STEPS")
 @pytest.mark.parametrize(
     ("estimator", "bad"),

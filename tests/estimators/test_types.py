@@ -32,6 +32,7 @@ def answers(estimator, X, y, weights):
     return model.decision_function(X) if is_classifier(model) else model.predict(X)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:MAX_STEPS")
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_any_byte_order_and_float_type_fits(estimator):
@@ -88,6 +89,7 @@ def test_narrowing_that_would_ruin_the_data_is_refused():
         jl.fit(jl.linear, [(SINGLE, Y.astype(np.float32)), (X, 1e9 + Y)])
 
 
+@pytest.mark.slow
 def test_a_memory_map_is_an_array_unless_it_is_too_large(tmp_path, monkeypatch):
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")

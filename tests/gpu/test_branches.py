@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("as_on_a_gpu")
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
 def test_a_short_stream_takes_little_memory():
     X, y, _ = problem("linear", rows=1000)
     tracemalloc.start()

@@ -18,6 +18,7 @@ from jlinear.selftest import devices
 from jlinear.solvers import fit
 
 
+@pytest.mark.slow
 def test_the_perceptron_leaves_the_card_and_its_result_returns(monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((50, 3))
@@ -39,6 +40,7 @@ def test_the_perceptron_leaves_the_card_and_its_result_returns(monkeypatch):
     assert_array_equal(found.theta, expected.theta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["selftest", pytest.param("bench", marks=pytest.mark.slow)])
 def test_a_plugin_that_does_not_load_is_a_failure_with_its_cause(command, tmp_path):
     (tmp_path / "broken_plugin.py").write_text(

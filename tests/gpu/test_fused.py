@@ -24,6 +24,7 @@ def exact(*arrays, **options):
     return jl.lwr(*(array.astype(float) for array in arrays), method="exact", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -55,6 +56,7 @@ def test_the_kernel_gives_the_lectures_values(as_on_a_gpu):
     )
 
 
+@pytest.mark.slow
 def test_the_kernel_itself_gives_the_answers(as_on_a_gpu, monkeypatch):
     """One whose sums were all doubted would pass the other tests, by the exact method's work."""
     monkeypatch.setattr("jlinear.local.engine._add_exact", lambda *given: given[-1])

@@ -15,6 +15,7 @@ def faulty(x):
     return scaled(right_sine(x), {"gain": x})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "f",
     [
@@ -88,6 +89,7 @@ def logarithm(x):
     return jnp.log(x) + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("f", "name", "remedy"),
     [
@@ -117,6 +119,7 @@ def straight_through(x):
     return x + jax.lax.stop_gradient(jnp.round(16 * x) / 16 - x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("f", [frozen, pytest.param(straight_through, marks=slow)])
 def test_a_stop_gradient_is_named(f):
     report = jl.check_gradient(f, X)

@@ -19,6 +19,7 @@ def test_every_planted_fault_fails_and_every_right_gradient_passes(checker):
     assert {c.name: checker(c) for c in cases} == {c.name: "fail" if c.faulty else "pass" for c in cases}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1, 1e8])
 def test_the_size_of_the_data_does_not_matter(scale):
     data = np.ones(1), scale * 1e-4 * np.arange(1.0, 5)[:, None], scale * 1e-4 * np.array([2.0, 3, 7, 8])
@@ -47,6 +48,7 @@ def right(theta, X, y):
     return jl.logistic.gradient(theta, X, y) + 3 * theta
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gradient", "words"),
     [
@@ -64,6 +66,7 @@ def test_a_failure_names_the_likely_slip(gradient, words):
     assert "Reverse mode disagrees" not in str(report)
 
 
+@pytest.mark.slow
 def test_a_pytree_fault_is_placed_and_drawn():
     def f(p):
         return jnp.sum(jnp.tanh(p["<w>"]) ** 2) + jax.lax.stop_gradient(p["b"][1]) * p["b"][0]
@@ -76,11 +79,13 @@ def test_a_pytree_fault_is_placed_and_drawn():
     assert_allclose(remainder[-3:] / steps[-3:], 1)
 
 
+@pytest.mark.slow
 def test_a_wrong_hessian_fails():
     report = jl.check_gradient(ridge, THETA, *DATA, gradient=right, hessian=jl.logistic.hessian)
     assert (report.verdict, report.hessian.findings[0].wrong) == ("fail", ("the hand Hessian",))
 
 
+@pytest.mark.slow
 def test_a_kink_gives_its_one_sided_slopes():
     data = np.zeros(2), jl.add_intercept([1.0, 2, 4]), np.array([0.0, 0, 1])
     report = jl.assert_gradient(jl.J_p, *data, gradient=jl.perceptron.gradient)
@@ -90,6 +95,7 @@ def test_a_kink_gives_its_one_sided_slopes():
     assert (report.verdict, report.consistent, bool(report)) == ("kink", False, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("f", "verdict"),
     [
@@ -145,6 +151,7 @@ def test_bad_input_is_named(f, options, message):
         jl.check_gradient(f, THETA, **options)
 
 
+@pytest.mark.slow
 def test_a_wrong_hessian_beside_a_right_gradient_is_named():
     values = {"gradient": np.cos(THETA), "hessian": np.diag(np.sin(THETA))}
     report = jl.check_gradient(sines, THETA, **values)
@@ -156,6 +163,7 @@ def sines(theta):
     return jnp.sin(theta).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "slip"), [("float64", 1e-4), ("float32", 1e-2)])
 def test_a_gradient_may_be_an_array(dtype, slip):
     theta = THETA.astype(dtype)
@@ -185,6 +193,7 @@ def test_a_numpy_function_is_checked_against_its_hand_derivations():
     assert jl.check_gradient(f, THETA, gradient=np.sinh).verdict == "fail"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [159, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_the_faulty_leaf_of_a_large_pytree_is_named(size):
     wrong = jax.custom_vjp(jnp.sin)

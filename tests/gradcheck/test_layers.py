@@ -16,6 +16,7 @@ CALLS = itertools.count(1)
 slow = pytest.mark.slow
 
 
+@pytest.mark.slow
 def test_outputs_may_be_a_pytree_and_any_argument_may_vary():
     def f(key, x, state):
         kept = jax.random.bernoulli(key, 0.5, x.shape) | state["on"]
@@ -53,6 +54,7 @@ def test_a_hand_vjp_and_jvp_are_checked_even_for_numpy_code():
     assert (report.findings[0].wrong, report.findings[0].path[0]) == (("the hand JVP",), "x")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("f", "right", "wrong"),
     [
@@ -111,6 +113,7 @@ def badly_batched():
     return product
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backward", "words"),
     [

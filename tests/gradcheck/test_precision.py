@@ -12,6 +12,7 @@ slow = pytest.mark.slow
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_a_function_is_checked_on_the_draws_of_its_own_type():
     with jax.enable_x64(False):
         x = jnp.linspace(-1, 1, 12)
@@ -31,6 +32,7 @@ def test_a_function_that_changes_between_calls_is_reported():
     assert not report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "slip"), [("bfloat16", 0.08), pytest.param("float16", 0.01, marks=slow)])
 def test_a_half_precision_rule_is_judged_at_its_own_precision(dtype, slip):
     def third(factor):

@@ -29,6 +29,7 @@ def infer(model, y, design=X, **options):
     return jl.infer(model, design, y, intercept=True, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "y", "expected"),
     [
@@ -66,6 +67,7 @@ def test_the_degrees_of_freedom_are_bell_and_mccaffreys_for_noise_that_rises_wit
         assert_allclose(df, values.sum() ** 2 / np.sum(values**2), rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_every_derived_result_uses_the_errors_in_force():
     model = jl.LinearRegression().fit(X, UNEVEN)
     data = model.summary().data
@@ -108,6 +110,7 @@ def test_a_row_that_fits_itself_spoils_no_error():
     assert fit.stderr[4] > 0.9 * fit.sigma
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("errors", ["auto", "HC1", "HC3", "cluster", "CR1", "HAC"])
 @pytest.mark.parametrize(
     ("model", "y"), [(jl.logistic, LABELS), (jl.poisson, COUNTS)], ids=["labels", "counts"]
@@ -127,6 +130,7 @@ def test_equal_survey_weights_are_as_none():
     assert_allclose(model.fit(X, LABELS, np.full(240, 2000.5)).stderr_, expected)
 
 
+@pytest.mark.slow
 def test_a_frequency_table_has_the_errors_of_its_rows():
     table = simulations.frequency_table(np.random.default_rng(0))
     rows = np.repeat(np.arange(len(table["y"])), table["weights"].astype(int))
@@ -182,6 +186,7 @@ def test_small_data_may_change_after_fit_and_a_pickle_holds_the_errors():
     assert_allclose(pickle.loads(pickle.dumps(model)).stderr_, infer(jl.linear, UNEVEN).stderr)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", [None, np.s_[:, 2], np.s_[1, 0]], ids=["nothing", "a column", "a cell"])
 def test_large_data_are_not_copied_so_a_change_is_refused(changed):
     design, y = np.tile(X, (200, 1)), np.tile(UNEVEN, 200)

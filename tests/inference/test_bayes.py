@@ -77,6 +77,7 @@ def test_the_predictive_spread_includes_the_intercept():
     assert_allclose(std, [15.662826992860644, 0.5303300858899106, 0.7288689868556626], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_flat_prior_gives_the_classical_intervals():
     X, y, w = problem("linear")
     classical = jl.infer(jl.linear, X, y, weights=w, errors="classical").predict_interval(
@@ -85,6 +86,7 @@ def test_a_flat_prior_gives_the_classical_intervals():
     assert_allclose(jl.posterior(jl.linear, X, y, weights=w).predict(X).interval(), classical)
 
 
+@pytest.mark.slow
 def test_the_strength_maximises_the_marginal_likelihood():
     X, y, _ = problem("linear")
     X = X[:, 1:] + 100

@@ -43,6 +43,7 @@ def ours(name, **options):
     return (jl.LinearRegression if name == "linear" else jl.LogisticRegression)(**options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("errors", KINDS)
 @pytest.mark.parametrize("name", PEERS)
 def test_every_smooth_model_has_statsmodels_errors(name, errors):
@@ -129,6 +130,7 @@ def test_bad_groups_and_lags_are_named(options, groups, message):
         ours("linear", **options).fit(X[:, 1:], y, groups=groups)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("errors", ["cluster", "CR1"])
 def test_a_groups_own_effect_has_no_clustered_error(errors):
     model = ours("linear", errors=errors).fit(np.eye(40)[GROUPS, 1:], np.arange(ROWS) % 7, groups=GROUPS)
@@ -136,6 +138,7 @@ def test_a_groups_own_effect_has_no_clustered_error(errors):
     assert "rests on one cluster" in model.summary()
 
 
+@pytest.mark.slow
 def test_a_bootstrap_of_groups_sees_the_noise_that_they_share():
     X, y, _ = problem("linear", rows=ROWS)
     y = y + 3 * np.random.default_rng(0).normal(size=40)[GROUPS]
@@ -147,6 +150,7 @@ def test_a_bootstrap_of_groups_sees_the_noise_that_they_share():
         model.bootstrap(X[:, 1:], y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["logistic", "poisson", "probit", "softmax"])
 def test_marginal_effects_and_intervals_for_the_mean(name):
     X, y, _ = problem(name, rows=ROWS)
@@ -168,6 +172,7 @@ def test_marginal_effects_and_intervals_for_the_mean(name):
     assert_allclose(np.log(upper / (1 - upper)).ravel(), log_odds(flat) + half, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["linear", "logistic"])
 def test_joint_tests_and_any_function_of_theta(name):
     X, y, _ = problem(name, rows=ROWS)
@@ -195,6 +200,7 @@ def test_joint_tests_and_any_function_of_theta(name):
         model.joint_test("x9")
 
 
+@pytest.mark.slow
 def test_a_category_changes_from_its_first_level_and_an_aliased_column_has_no_effect():
     X, y, _ = problem("logistic", rows=ROWS)
     frame = pd.DataFrame({"x": X[:, 1], "town": np.array(["a", "b", "c"])[GROUPS % 3]})

@@ -9,6 +9,7 @@ P = np.array([0.05, 0.15, 0.25, 0.5, 0.95])
 MISS_COSTS_FOUR = [[0, 1], [4, 0]]
 
 
+@pytest.mark.slow
 def test_equal_losses_give_direct_prediction():
     decision = jl.decide(P)
     assert_array_equal(decision.action, P >= 0.5)
@@ -25,6 +26,7 @@ def test_rejection_takes_the_doubtful_rows():
     assert_allclose(decision.risk, [0.05, 0.15, 0.25, 0.25, 0.05])
 
 
+@pytest.mark.slow
 def test_any_number_of_classes_and_actions():
     rng = np.random.default_rng(0)
     p, loss = rng.dirichlet(np.ones(3), 20), rng.random((3, 4))
@@ -32,6 +34,7 @@ def test_any_number_of_classes_and_actions():
     assert_array_equal(jl.decide(p, loss).action, np.argmin(risks, axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_transforms(dtype):
     def risk(p):

@@ -38,6 +38,7 @@ def test_least_squares_has_the_jackknife_with_bell_and_mccaffreys_degrees_of_fre
         assert_allclose(df, values.sum() ** 2 / np.sum(values**2), rtol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["logistic", "softmax"])
 def test_other_models_are_one_step_from_the_jackknife(name):
     X, y, _ = problem(name, rows=ROWS)
@@ -55,6 +56,7 @@ def test_equal_clusters_give_the_t_test_of_their_means():
     assert_allclose(found.coefficient_df, 5)
 
 
+@pytest.mark.slow
 def test_hundreds_of_clusters_are_close_to_their_refits():
     X, y, w = problem("linear", rows=1200)
     groups = np.arange(1200) // 3

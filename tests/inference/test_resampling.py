@@ -60,6 +60,7 @@ def test_many_responses_with_their_own_weights(model):
     assert_allclose(fits.theta, expected, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_cross_validation():
     X, y, w = problem("logistic")
     found = jl.cross_validate(KEY, jl.logistic, X, y, weights=w, folds=7)
@@ -91,6 +92,7 @@ def test_memory_does_not_grow_with_the_replicates():
     assert jax.jit(compiled).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 3e8
 
 
+@pytest.mark.slow
 def test_bad_input_is_named():
     X, y, _ = problem("linear")
     for call, message in [

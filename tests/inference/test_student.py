@@ -25,6 +25,7 @@ def test_critical_values_match_scipy(dtype, rtol, level):
     )
 
 
+@pytest.mark.slow
 def test_derivatives_are_the_density():
     df = jnp.asarray(DF)
     slope = jax.jacfwd(critical_value)(0.9, df)

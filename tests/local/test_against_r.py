@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -19,6 +20,7 @@ def recorded(reference, kind):
         yield file.name, case, pd.read_csv(reference / "r" / case["data"])
 
 
+@pytest.mark.slow
 def test_loess(reference):
     for name, case, table in recorded(reference, "loess"):
         settings, expected = case["settings"], case["outputs"]

@@ -52,6 +52,7 @@ def assert_near(found, expected, share):
     assert_allclose(np.asarray(found, float), expected, rtol=0, atol=share * np.abs(expected).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", [platforms.CPU, pytest.param(CRAMPED, marks=pytest.mark.slow)])
 def test_every_option_and_its_gradient(platform):
     T, S = 70, 75
@@ -83,6 +84,7 @@ def test_every_option_and_its_gradient(platform):
     assert_allclose(found, np.sum(slope_along(oracle, given, moves) * cotangent), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_degree_0_is_jaxs_attention():
     given = draw((2, 9, 4, 8), (2, 12, 2, 8), (2, 12, 2, 8), (1, 4, 9, 12), dtype=np.float32)
     options = {
@@ -141,6 +143,7 @@ def hard(kind):
     return [array.astype(np.float32) for array in (query, key, value)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "ridge"),
     [
@@ -181,6 +184,7 @@ MASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ridge", [1, 1e-5])
 @pytest.mark.parametrize("name", MASKS)
 def test_a_hidden_row_changes_no_bit_of_an_output_or_a_gradient(name, ridge):

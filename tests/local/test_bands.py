@@ -27,6 +27,7 @@ def centre_and_half(band):
     return (band[0] + band[1]) / 2, (band[1] - band[0]) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("degree", "slope"), [(1, False), (2, False), (2, True)])
 def test_the_correction_is_nprobusts_at_the_edges_too(degree, slope):
     (X, y), at = draw(rows=2000), AT[::10]
@@ -41,6 +42,7 @@ def test_the_correction_is_nprobusts_at_the_edges_too(degree, slope):
     assert_allclose(half / 1.96, expected[:, 7], rtol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "tiled", pytest.param("grid", marks=pytest.mark.slow)])
 def test_a_slopes_band_is_the_textbooks_with_weights_and_two_predictors(method):
     X, y, queries = textbook.sample(300, 2)
@@ -71,6 +73,7 @@ def test_the_fast_methods_give_the_same_corrected_slopes(options):
     assert_allclose(fast, direct, rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("d", "least", "most"), [(1, 0.94, 0.965), (2, 0.945, 0.99)])
 def test_a_simultaneous_band_holds_its_share_of_smoothed_noise(d, least, most):
     X, y, queries = textbook.sample(500, d, 400)
@@ -84,6 +87,7 @@ def test_a_simultaneous_band_holds_its_share_of_smoothed_noise(d, least, most):
     assert least < np.mean((np.abs(noise) <= (half / stderr)[:, None]).all(axis=0)) < most
 
 
+@pytest.mark.slow
 def test_a_simultaneous_band_covers_the_range_whatever_the_queries_and_the_rows_order():
     X, y = draw()
     whole = jl.LocalRegression(0.05).fit(X, y).predict_interval(AT, simultaneous=True)
@@ -136,6 +140,7 @@ def test_the_band_around_a_local_mean_is_a_parabolas_too():
     assert_allclose(mean, line)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the best .* is the largest")
 @pytest.mark.parametrize("options", [{}, {"span": "auto"}], ids=str)
 def test_a_band_allows_for_a_bump_that_the_criterion_smooths_away(options):
@@ -154,6 +159,7 @@ def test_a_band_has_no_ends_where_the_neighbours_leave_the_curve_open():
     assert np.isinf([lower, upper]).tolist() == [[True, False]] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["confidence", "prediction"])
 def test_copies_of_the_rows_narrow_no_band(kind):
     X, y = draw()
@@ -164,6 +170,7 @@ def test_copies_of_the_rows_narrow_no_band(kind):
     assert_allclose(centre_and_half(thrice), centre_and_half(once), rtol=0.03)
 
 
+@pytest.mark.slow
 def test_copies_of_labels_narrow_no_band():
     X, y = labels()
     once, twice = (
@@ -173,6 +180,7 @@ def test_copies_of_labels_narrow_no_band():
     assert_allclose(twice, once, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_labels_that_repeat_by_chance_all_count():
     X, y = labels()
     X = X.round(1)
@@ -188,6 +196,7 @@ def labels(seed=0, rows=500):
     return X, rng.random(rows) < expit(1.5 * np.sin(6 * X[:, 0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("degree", [1, 2])
 def test_a_local_logistic_band_is_the_sandwich_of_a_weighted_glm(degree):
     (X, y), at, counts = labels(), AT[::10], np.random.default_rng(0).integers(1, 4, 500)
@@ -205,12 +214,14 @@ def test_a_local_logistic_band_is_the_sandwich_of_a_weighted_glm(degree):
         assert_allclose(found, expit(theta[0] + stats.norm.ppf([0.025, 0.975]) * stderr), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_neighbourhood_of_one_class_bounds_no_probability():
     model = jl.LocalLogisticRegression(0.1, kernel="tricube").fit(X := labels()[0], X[:, 0] > 0.5)
     with pytest.warns(jl.FitWarning, match="ONE_CLASS"):
         assert np.ravel(model.predict_interval([[0.1]])).tolist() == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "options"),
     [

@@ -35,6 +35,7 @@ def test_the_error_is_near_the_best_in_hindsight_and_the_bands_cover(rho, most):
     assert 0.88 <= np.mean(covered) <= 0.98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"span": "auto"}], ids=str)
 def test_the_default_criterion_notices_correlated_noise(options):
     misled = jl.LocalRegression(criterion="loo", **options).fit(X, series(0.8))
@@ -51,6 +52,7 @@ def test_the_nile_needs_no_option():
     assert_allclose(model.predict_interval(years), told.predict_interval(years, correct_bias=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("curve", "noise"),
     [
@@ -68,6 +70,7 @@ def test_no_shape_passes_for_correlated_noise(curve, noise):
     assert jl.LocalRegression().fit(x, y).curve_.criterion == "loo"
 
 
+@pytest.mark.slow
 def test_each_response_gets_the_band_that_it_would_alone():
     ys = np.c_[series(0), series(0.8)]
     both = jl.LocalRegression(0.04).fit(X, ys).predict_interval(X[::40])

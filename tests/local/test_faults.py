@@ -94,6 +94,7 @@ def test_lowess_removes_one_huge_y(huge):
     assert_allclose(jl.lowess(x, 2 * x, frac=0.3), 2 * x, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", ["trimmed", "std"])
 def test_weightless_rows_do_not_move_the_scale(scale):
     X, y, queries = textbook.sample(55, 2)

@@ -43,6 +43,7 @@ def fitted():
     return jl.LocalRegression(TAU, model=jl.poisson).fit(X, y, offset=offset)
 
 
+@pytest.mark.slow
 def test_counts_with_an_offset(fitted):
     expected = np.exp(log_rates(*claims()))
     assert_allclose(fitted.predict(AT, offset=0), expected, rtol=1e-8)
@@ -114,6 +115,7 @@ def test_bad_input_is_refused(options, arguments, message):
         jl.LocalRegression(TAU, **options).fit(X, y, **arguments)
 
 
+@pytest.mark.slow
 def test_a_summary_says_how_the_fit_was_made():
     nile = pd.read_csv("docs/data/nile.csv")
     model = jl.LocalRegression().fit(nile[["year"]], nile["volume"])
@@ -125,6 +127,7 @@ def test_a_summary_says_how_the_fit_was_made():
     assert "was given" in jl.LocalRegression(span=0.5).fit(nile[["year"]], nile["volume"]).summary()
 
 
+@pytest.mark.slow
 def test_the_jump_at_a_cutoff_is_rdrobusts():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, 2000)

@@ -36,6 +36,7 @@ def test_a_users_kernel_gets_a_fast_method_unasked(weight, description):
     assert pairs < 0.05 * len(X) ** 2  # More than half of the pairs have weight.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "tau", "kernel"),
     [
@@ -80,6 +81,7 @@ def learned(shape, xp=jnp):
     return weight
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", pytest.param("tiled", marks=pytest.mark.slow)])
 def test_a_kernel_with_traced_parameters_has_their_gradient(method):
     shape = {"rate": np.float64(1.5), "inner": np.array([0.5, 2.0])}

@@ -92,6 +92,7 @@ def test_a_layer_has_the_refits_gradient_even_where_a_query_sees_no_row(options)
         assert_allclose(np.sum(gradient * move), textbook.derivative(moved, 1e-7), rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -147,6 +148,7 @@ def test_causal_noise_is_pooled_over_the_past(leave_out):
     assert_allclose(fit.noise[2 + leave_out :], pooled[: 48 - leave_out], rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_where_weights_underflow_the_gradient_in_tau_is_0():
     x, y = np.float32([0, 0, 1, 1, 2, 3, 3, 4]), np.float32([1, 2, 0, 3, 5, 4, 7, 6])
 

@@ -16,11 +16,13 @@ def as_in_the_lecture(X, y, queries):
     return lecture.lwr(jl.add_intercept(X), y, jl.add_intercept(queries), TAU)
 
 
+@pytest.mark.slow
 def test_the_lecture_is_weighted_least_squares():
     X, y, queries = textbook.sample(300, 2)
     assert_allclose(as_in_the_lecture(X, y, queries), textbook.values(X, y, queries, tau=TAU), atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "direct", "exact", "tiled", pytest.param("grid", marks=slow)])
 def test_each_method_gives_the_lectures_values(method):
     X, y, queries = textbook.sample(300, 2)
@@ -28,6 +30,7 @@ def test_each_method_gives_the_lectures_values(method):
     assert_allclose(found.value, as_in_the_lecture(X, y, queries), atol=1e-11)
 
 
+@pytest.mark.slow
 def test_the_tree_gives_the_lectures_theta_for_its_own_weights():
     X, y, queries = textbook.sample(300, 1, queries=5)
     found = jl.lwr(X, y, queries, tau=TAU, kernel="tricube", method="tree")

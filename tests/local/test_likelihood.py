@@ -78,6 +78,7 @@ def test_bad_options_are_named(change, message):
         jl.lwr(**{"X": X, "y": Y, "queries": QUERIES, "tau": 0.3, "model": jl.poisson} | change)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "status"), [(-0.9, jl.Status.ONE_CLASS), (0.0, jl.Status.SEPARATED)], ids=["one class", "apart"]
 )

@@ -13,6 +13,7 @@ CHECKED = slice(0, 160)
 COUNTING = {"grid": work.GAUSSIAN, "tree": work.TRICUBE}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("d", "degree"), [(1, 1), (2, 2)])
 def test_the_direct_method_on_hard_data(kind, d, degree):
@@ -41,6 +42,7 @@ def test_a_trace_refuses_rows_that_float32_would_blur():
         jax.jit(lambda y: jl.lwr(X, y, queries, tau=tau).value)(y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "options"), [("grid", {"tau": 0.1}), ("tree", {"span": 0.3})], ids=str)
 def test_each_fast_method_does_the_work_and_passes_on_the_rest(method, options):
     X, y, queries, _, _ = hard("gapped", 4000, 1, 4000)

@@ -17,6 +17,7 @@ NEIGHBOURHOODS = pytest.mark.parametrize("options", [{"tau": 0.4}, {"span": 0.5}
 X, Y, QUERIES = textbook.sample(100, 2)
 
 
+@pytest.mark.slow
 @NEIGHBOURHOODS
 @pytest.mark.parametrize("degree", [0, 1, 2])
 @given(SEEDS)
@@ -28,6 +29,7 @@ def test_a_polynomial_of_the_fits_degree_is_reproduced(options, degree, seed):
     assert_allclose(fit.value, textbook.design(queries, degree) @ theta, atol=1e-11)
 
 
+@pytest.mark.slow
 @NEIGHBOURHOODS
 @given(SEEDS, st.integers(-30, 30))
 def test_order_batching_and_units_change_nothing(options, seed, exponent):
@@ -151,6 +153,7 @@ def test_bad_input_is_named(change, message):
         jl.lwr(**{"X": X, "y": Y, "queries": QUERIES, "tau": 0.4} | change)
 
 
+@pytest.mark.slow
 def test_under_jit_bad_values_get_a_status_and_spoil_no_other_query():
     traced = jax.jit(lambda y, queries, tau: jl.lwr(X, y, queries, tau=tau))
     fit = traced(Y, jnp.asarray(QUERIES).at[0, 0].set(jnp.nan), 0.4)

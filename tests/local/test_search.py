@@ -32,6 +32,7 @@ def test_one_far_row_does_not_move_the_range():
     assert jl.LocalRegression().fit(X, y).tau_ == pytest.approx(alone, rel=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"span": "auto"}], ids=str)
 def test_the_choice_is_the_same_in_any_unit(options):
     X, y, _ = textbook.sample(100, 2)
@@ -48,6 +49,7 @@ def test_a_chosen_tau_can_be_given_again():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decimals", [1, 15])
 def test_copies_of_rows_do_not_change_the_choice(decimals):
     X, y, _ = textbook.sample(100, 1)

@@ -35,6 +35,7 @@ def operators(X, place, options, **more):
     return np.array(list(rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["normal", "skewed", "one huge row", "regional"])
 @pytest.mark.parametrize(("method", "axes"), [("grid", 2), pytest.param("tree", 1, marks=slow)])
 def test_a_fast_method_sums_the_products(method, axes, kind):

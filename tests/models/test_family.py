@@ -26,6 +26,7 @@ def outside(name, **options):
     return X, y, peer(y, sm.add_constant(X)).fit(method="newton", tol=1e-13, disp=0, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_statsmodels_data_sets(name):
     X, y, expected = outside(name)
@@ -51,6 +52,7 @@ def test_robust_errors(name):
     assert_allclose(found.covariance, expected.cov_params(), rtol=1e-7, atol=1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_closed_forms_are_autodiffs(name):
     model, data = getattr(jl, name), problem(name)
@@ -66,6 +68,7 @@ def test_the_closed_forms_are_autodiffs(name):
             assert_allclose(found, expected, rtol=1e-10, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_probit_tails_keep_their_digits():
     z = np.array([-1e8, -1e3, -40, -20, -7.01, -6.99, -4, -1, 0, 2, 8, 30])
     with mpmath.workdps(400):
@@ -77,6 +80,7 @@ def test_the_probit_tails_keep_their_digits():
     assert_allclose(np.transpose(found), np.array(expected, float)[:, [0, 1, 2, 1, 2]], rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("z", [[600.0, 550.0], [-600.0, -40.0], [40.0, 0.0]])
 @pytest.mark.parametrize("y", [0, 1])
 def test_the_softmax_tails_keep_their_digits(z, y):
@@ -89,6 +93,7 @@ def test_the_softmax_tails_keep_their_digits(z, y):
     assert_allclose(found, np.array(expected, float), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_ridge_singles_out_no_class():
     X, y, _ = problem("softmax")
 
@@ -106,6 +111,7 @@ def test_a_ridge_singles_out_no_class():
     assert_allclose(jl.softmax.hypothesis(theta, X), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("apart", [0, 1, 2])
 def test_one_separated_class_is_found(apart):
     X, y, _ = problem("softmax")
@@ -128,6 +134,7 @@ def test_the_unit_of_a_rate_moves_only_the_intercept(size):
     assert_allclose(scaled.theta, plain.theta + np.log([size, 1, 1, 1]), rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "message"),
     [

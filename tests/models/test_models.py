@@ -14,6 +14,7 @@ from tests.problems import differences, problem
 MODELS = [jl.linear, jl.logistic, jl.perceptron]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 @given(seed=st.integers(0, 999), size=st.sampled_from([0.0, 0.1, 1.0, 30.0]))
 def test_autodiff_the_closed_forms_and_differences_agree(model, seed, size):
@@ -27,6 +28,7 @@ def test_autodiff_the_closed_forms_and_differences_agree(model, seed, size):
         assert_allclose(differences(lambda t: model.gradient(t, *data), theta), hessian, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("z", [-700.0, -40.0, -20.0, 0.0, 20.0, 40.0, 700.0])
 @pytest.mark.parametrize("y", [0.0, 1.0])
 def test_the_logistic_tails_keep_their_digits(z, y):
@@ -39,6 +41,7 @@ def test_the_logistic_tails_keep_their_digits(z, y):
         assert_allclose([cost(*data), slope(*data)[0], bend(*data)[0, 0]], expected, rtol=1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "theta", "expected", "rtol"),
     [("float32", 1, 1.6489228911534795e-06, 1e-4), ("float64", 2, 3.398683404233271e-15, 1e-10)],
@@ -50,6 +53,7 @@ def test_confidently_wrong_rows_keep_their_curvature(dtype, theta, expected, rto
     assert_allclose(hessian, [[expected]], rtol=rtol)
 
 
+@pytest.mark.slow
 def test_huge_margins_give_a_finite_cost():
     data = np.array([0.0, 1]), jl.add_intercept([-900.0, -1, 0, 2, 800]), np.array([1.0, 0, 1, 1, 0])
     assert_allclose(-jl.J_c(*data), 1701.133336879121, rtol=1e-12)

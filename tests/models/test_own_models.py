@@ -185,6 +185,7 @@ def test_a_start_and_a_path():
     assert_allclose(found.theta, theta)
 
 
+@pytest.mark.slow
 def test_a_wrong_closed_form_is_found_in_one_call():
     X, y, _ = problem("poisson")
     right = dataclasses.replace(COUNTS, error=lambda z, y: jnp.exp(z) - y, curvature=lambda z: jnp.exp(z))
@@ -199,6 +200,7 @@ def test_a_loss_that_has_changed_is_compiled_again():
         assert_allclose(jl.fit(model, np.ones((3, 1)), [1.0, 2, 3]).theta, 2 + shift)
 
 
+@pytest.mark.slow
 def test_every_model_pickles():
     ours = [
         jl.linear,

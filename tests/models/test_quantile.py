@@ -52,6 +52,7 @@ def hard_cases():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", hard_cases())
 def test_the_cost_is_that_of_the_linear_program(case):
     X, y, weights = hard_cases()[case]
@@ -232,6 +233,7 @@ def local_program(x, y, query, level, weights, degree=1):
     return program(np.vander(x - query, degree + 1, True), y, level, weights)
 
 
+@pytest.mark.slow
 def test_a_local_fit_is_the_program_with_the_kernels_weights_and_does_not_cross():
     _, y, x = data()
     queries = np.linspace(-0.2, 3.2, 12)

@@ -71,6 +71,7 @@ def test_residuals(ax):
     assert_allclose(ax.lines[1].get_data(), [fitted, Y - fitted])
 
 
+@pytest.mark.slow
 def test_training_curves_and_the_descent_path(ax):
     run = jl.train(jl.J_l, jnp.zeros(2), X, Y, optimizer=optax.sgd(0.01), epochs=9, record_path=True)
     assert_allclose(

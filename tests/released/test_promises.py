@@ -57,6 +57,7 @@ def answer(model, member, queries):
     return found(queries)
 
 
+@pytest.mark.slow
 def test_every_pickle_opens_and_answers_as_before(releases):
     for folder in releases:
         answers = json.loads((folder / "answers.json").read_text())

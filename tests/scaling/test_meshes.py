@@ -25,6 +25,7 @@ def split(mesh, *arrays):
     return jax.device_put(arrays, NamedSharding(mesh, P(mesh.axis_names)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [jl.linear, jl.logistic], ids=repr)
 def test_uneven_shards_give_the_one_device_fit(model, mesh):
     X, y, _ = problem(model.name, rows=61)

@@ -11,6 +11,7 @@ def chunks(*arrays, cuts=(1, 1, 30)):
     return list(zip(*(np.split(array, cuts) for array in arrays), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [jl.linear, jl.logistic], ids=repr)
 def test_chunks_and_mapped_files_give_the_fit_in_memory(model, tmp_path, capsys):
     X, y, w = problem(model.name, rows=140_000)
@@ -29,6 +30,7 @@ def test_a_long_float32_stream_loses_no_more_than_a_short_one():
         assert_allclose(jl.fit(jl.linear, [(X, y)] * repeats).theta, expected, rtol=3e-7)
 
 
+@pytest.mark.slow
 def test_lwr_from_chunks_and_mapped_files(tmp_path):
     X, y, queries = textbook.sample(540_000, 1, 8)  # too many rows to be read in one piece
     X, queries, weights = X[:, 0] + 1e6, np.append(queries, 2.5) + 1e6, 1 + y**2

@@ -38,6 +38,7 @@ def test_the_nist_sets(name, reference, table):
     assert digits(model.summary().data["r_squared"], certified["r2"]) >= 9
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999), st.floats(0, 11))
 def test_ill_conditioned_designs_are_solved_exactly(seed, closeness):
     X, y, _ = problem("linear", seed)
@@ -47,6 +48,7 @@ def test_ill_conditioned_designs_are_solved_exactly(seed, closeness):
     assert_allclose(result.theta, exact(X, y), rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("closeness", [0, 7])
 def test_many_rows(closeness):
     X, y, _ = problem("linear", rows=20_001)
@@ -85,6 +87,7 @@ def test_a_wide_design_is_interpolated():
     assert_allclose(X @ result.theta, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weightless", [0, 5])
 def test_a_very_wide_design_keeps_the_first_independent_columns(weightless):
     rng = np.random.default_rng(0)
@@ -104,6 +107,7 @@ def test_a_very_wide_design_keeps_the_first_independent_columns(weightless):
         jl.fit(jl.linear, X, y, weights=w, intercept=True, curvature=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("order", "skip"), [("C", 0), ("C", 3), ("F", 5)])
 def test_a_large_matrix_is_read_where_it_lies(order, skip):
     rng = np.random.default_rng(0)
@@ -132,6 +136,7 @@ def test_ridge_and_lasso_agree_with_scikit_learn(ridge, l1):
     assert (ours.coef_ == 0).any() == (l1 > 30)
 
 
+@pytest.mark.slow
 def test_the_logistic_lasso_meets_its_optimality_conditions():
     X, y, _ = problem("logistic")
     theta = np.asarray(jl.fit(jl.logistic, X, y, prior=jl.Prior(l1=5.0)).theta)
@@ -157,6 +162,7 @@ BAD_VALUES = [
 TRACED = jax.jit(jl.fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [jl.logistic, jl.perceptron], ids=repr)
 @pytest.mark.parametrize(("change", "message", "status"), BAD_VALUES)
 def test_bad_values_raise_or_under_jit_get_a_status(model, change, message, status):

@@ -32,6 +32,7 @@ def test_each_fit_under_vmap_agrees_with_a_linear_program_on_separation():
     assert np.asarray(fits.status).tolist() == np.where(expected, jl.Status.SEPARATED, 0).tolist()
 
 
+@pytest.mark.slow
 def test_a_large_finite_effect_is_not_flagged():
     x = np.append(np.linspace(-1, 1, 58), [-1e-4, 1e-4])
     X, y = np.column_stack([np.ones(60), x]), np.append(x[:58] > 0, [1.0, 0.0])

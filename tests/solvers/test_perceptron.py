@@ -37,6 +37,7 @@ def test_it_stops_only_on_a_clean_pass():
         jl.Perceptron(max_epochs=77).fit(X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_any_order_keeps_the_mistake_bound(seed):
     X = problem("perceptron", seed)[0]

@@ -40,6 +40,7 @@ def assert_same_fit(model, X, y, **options):
     assert np.array_equal(ours.theta == 0, dense.theta == 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", [None, jl.Prior(2.0), jl.Prior(l1=3.0), NET], ids=range(4))
 @pytest.mark.parametrize("model", [jl.linear, jl.logistic], ids=repr)
 def test_a_sparse_fit_is_the_dense_one(model, prior):
@@ -53,6 +54,7 @@ def test_other_models_too(model, prior):
     assert_same_fit(model, X.tocoo(), TARGETS[model], prior=prior, intercept=model is jl.softmax)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", [DENSE, X], ids=["dense", "sparse"])
 def test_bounds_agree_with_scipy(design):
     y = TARGETS[jl.linear]
@@ -71,6 +73,7 @@ def test_bounds_with_nothing_between_are_refused(prior):
         jl.fit(jl.linear, X, LABELS, prior=prior)
 
 
+@pytest.mark.slow
 def test_a_wide_lasso_path_agrees_with_scikit_learn_and_keeps_its_tolerance():
     rng = np.random.default_rng(1)
     X = rng.normal(size=(40, 300)) + rng.normal(size=(40, 1))
@@ -112,6 +115,7 @@ def test_memory_follows_the_stored_entries_beyond_the_limit_on_columns():
         jl.fit(jl.logistic, X, y, prior=jl.Prior(1.0), curvature=True)
 
 
+@pytest.mark.slow
 def test_what_the_data_do_not_determine_is_reported():
     twice = sparse.hstack([X, X[:, [2]] - X[:, [5]]])
     fit = jl.fit(jl.logistic, twice, LABELS, intercept=True)
@@ -159,6 +163,7 @@ def test_a_fit_shows_its_steps_when_asked(capsys):
     assert "steps" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("convert", [sparse.csc_matrix, BCOO.fromdense, BCSR.fromdense])
 def test_the_costs_take_a_sparse_matrix(convert):
     theta = np.linspace(-1, 1, COLUMNS)

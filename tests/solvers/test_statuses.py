@@ -35,6 +35,7 @@ def test_many_statuses_are_counted():
     assert fit.explain() == f"1 of 3 queries are NO_NEIGHBOURS: {jl.Status.NO_NEIGHBOURS.message}"
 
 
+@pytest.mark.slow
 def test_a_run_that_stops_early_blames_its_epochs():
     run = jl.train(jl.J_l, np.zeros(2), X, y, optimizer=optax.sgd(1e-3), epochs=2, tolerance=1e-6)
     assert "status=MAX_STEPS," in repr(run)

@@ -31,12 +31,14 @@ def ridge(theta, X, y):
     return jl.J_l(theta, X, y) + STRENGTH * jnp.sum(theta**2)
 
 
+@pytest.mark.slow
 def test_train_sees_a_changed_global(monkeypatch):
     first = one_step(ridge)
     monkeypatch.setitem(globals(), "STRENGTH", 100.0)
     assert_allclose(one_step(ridge), first - 200 * RATE)
 
 
+@pytest.mark.slow
 def test_train_sees_an_array_written_in_place_a_new_function_and_a_derivative_rule():
     now = types.SimpleNamespace(weights=np.ones(len(Y)), shape=jnp.square, slope=1.0)
     clipped = jax.custom_jvp(lambda theta: theta)
@@ -54,6 +56,7 @@ def test_train_sees_an_array_written_in_place_a_new_function_and_a_derivative_ru
     assert_allclose(one_step(cost), by_hand(cost))
 
 
+@pytest.mark.slow
 def test_train_sees_an_attribute_that_only_a_batch_reads():
     @dataclasses.dataclass
     class Cost:
@@ -68,6 +71,7 @@ def test_train_sees_an_attribute_that_only_a_batch_reads():
     assert_allclose(one_step(cost, batch_size=30), 1)
 
 
+@pytest.mark.slow
 def test_train_sees_a_changed_schedule():
     rates = [1e-3]
     optimizer = optax.sgd(lambda count: rates[-1])
@@ -76,6 +80,7 @@ def test_train_sees_a_changed_schedule():
     assert_allclose(one_step(jl.J_l, optimizer), by_hand(jl.J_l, 2e-3))
 
 
+@pytest.mark.slow
 def test_nothing_is_compiled_when_nothing_changed(caplog):
     key = jax.random.key(0)
 
@@ -91,6 +96,7 @@ def test_nothing_is_compiled_when_nothing_changed(caplog):
     assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
 
 
+@pytest.mark.slow
 def test_intervals_and_effects_follow_a_changed_h():
     unit = [1.0]
     model = jl.Model("squares", lambda z: unit[0] * z, lambda z, y: (z - y) ** 2 / 2)
@@ -103,6 +109,7 @@ def test_intervals_and_effects_follow_a_changed_h():
         assert_allclose(estimator.marginal_effects(X[:, 1:])["estimate"], 10 * effects)
 
 
+@pytest.mark.slow
 def test_a_model_sees_a_constant_inside_a_nested_program():
     shift = np.zeros(2)
 
@@ -115,6 +122,7 @@ def test_a_model_sees_a_constant_inside_a_nested_program():
     assert_allclose(jl.fit(model, X, Y).theta[0], first + 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("describe", [lambda weight: weight, jl.Kernel], ids=["function", "Kernel"])
 def test_a_kernel_is_seen_to_change_between_any_two_distances(describe):
     spike = [0.0]
@@ -125,6 +133,7 @@ def test_a_kernel_is_seen_to_change_between_any_two_distances(describe):
         assert_allclose(found, np.average(y, weights=np.exp(-(x**2)) + np.array([0, spike[0], 0])))
 
 
+@pytest.mark.slow
 def test_the_checker_and_the_delta_method_see_a_change():
     power = [2]
 

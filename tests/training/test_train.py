@@ -31,6 +31,7 @@ def lectures_rule(h, X, y, rate, epochs, size):
     return theta
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "h", "y", "size"),
     [
@@ -48,6 +49,7 @@ def test_sgd_is_the_lectures_update(model, h, y, size):
     assert (result.status, result.steps) == (jl.Status.OK, 4 * -(-23 // (size or 23)))
 
 
+@pytest.mark.slow
 def test_an_epoch_of_many_batches_runs_in_pieces_to_the_same_answer():
     X_long, y_long = np.tile(X, (91, 1)), np.tile(Y, 91)
     result = jl.train(jl.J_l, ZERO, X_long, y_long, optimizer=SGD, epochs=2, batch_size=2)
@@ -55,6 +57,7 @@ def test_an_epoch_of_many_batches_runs_in_pieces_to_the_same_answer():
     assert result.history.shape == (3,)
 
 
+@pytest.mark.slow
 def test_shuffled_batches_use_each_row_once_an_epoch():
     def visits(theta, rows, _):
         return -jnp.sum(theta[rows])
@@ -65,6 +68,7 @@ def test_shuffled_batches_use_each_row_once_an_epoch():
     assert_array_equal(result.theta, np.full(23, 3.0))
 
 
+@pytest.mark.slow
 def test_a_key_fixes_the_run_and_a_state_resumes_it():
     adam = optax.adam(0.05)
 
@@ -79,6 +83,7 @@ def test_a_key_fixes_the_run_and_a_state_resumes_it():
     assert not np.allclose(run(key=jax.random.key(1), epochs=6).theta, whole.theta, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_lbfgs_minimises_a_weighted_cost_over_a_pytree():
     def cost(theta, X, y, weights):
         return jnp.mean(weights * (X @ theta["slopes"] + theta["intercept"] - y) ** 2)
@@ -108,6 +113,7 @@ def test_the_tolerance_is_met_where_a_gradient_starts_at_zero():
     assert to_tolerance(X, Y, BEST).steps == 1
 
 
+@pytest.mark.slow
 def test_the_perceptron_stops_only_without_mistakes():
     X, y = np.c_[np.ones(8), np.arange(10, 18)], np.repeat([0, 1], 4)
     result = jl.train(
@@ -117,6 +123,7 @@ def test_the_perceptron_stops_only_without_mistakes():
     assert result.status == jl.Status.OK
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epochs", [8, 3000])
 def test_divergence_is_a_status_before_and_after_overflow(epochs):
     result = jl.train(jl.J_l, ZERO, 4 * X, Y, optimizer=SGD, epochs=epochs)
@@ -154,6 +161,7 @@ def test_a_run_is_differentiable_in_its_rate(dtype):
     assert_allclose([reverse, forward], exact, rtol=300 * np.finfo(dtype).eps)
 
 
+@pytest.mark.slow
 def test_bad_values_under_jit_get_a_status_and_the_loop_lowers_for_cuda():
     run = jax.jit(lambda X, w: jl.train(jl.J_l, ZERO, X, Y, weights=w, optimizer=SGD, epochs=2).status)
     ones = np.ones(23)
@@ -216,6 +224,7 @@ def shifted(theta, X, y):
     return jl.J_l(theta, X["design"], y) + X["constant"].mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constant", [0, 1e3, 1e9, -1e3, -np.sum((X @ BEST - Y) ** 2) / 2])
 def test_a_constant_in_the_cost_does_not_change_the_status(constant):
     def status(theta, design):
@@ -245,6 +254,7 @@ def test_other_costs_have_their_status_under_jit(cost, rate, status):
     assert run(X).status == status
 
 
+@pytest.mark.slow
 def test_driving_a_likelihood_down_is_reported():
     with pytest.warns(jl.FitWarning, match=r"jl\.logistic\.cost"):
         result = jl.train(lambda *a: jl.J_c(*a) / 23, ZERO, X, LABELS, optimizer=SGD, epochs=3)
@@ -283,6 +293,7 @@ def test_optimizers_that_want_more_than_a_gradient(optimizer, start, extras):
         assert_allclose(result.theta, by_optax(optimizer, start, **extras), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_float64_settings_train_float32_data_and_aux_comes_back():
     def cost(theta, X, y):
         errors = X[0] * theta[0] + X[1] @ theta[1:] - y
@@ -302,6 +313,7 @@ def test_float64_settings_train_float32_data_and_aux_comes_back():
     assert_allclose(result.aux["errors"], X @ expected - Y, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapped", [lambda *a: jl.J_c(*a) / 23, lambda *a: jl.J_c(*a) + 5])
 def test_a_likelihood_that_starts_far_from_the_boundary_is_reported(wrapped):
     rows, labels = np.array([[1.0], [-1.0]]), np.array([0.0, 1.0])

@@ -72,6 +72,7 @@ def test_gradients_through_a_sharded_run_agree(make_mesh):
     assert_allclose(slope(make_mesh()), slope(None), atol=1e-15)
 
 
+@pytest.mark.slow
 def test_a_bad_row_is_named_on_a_mesh():
     with pytest.raises(ValueError, match="y holds NaN or infinity, first in row 402"):
         run(X, np.r_[Y[:-1], np.nan], mesh=auto(), **MINIBATCH)

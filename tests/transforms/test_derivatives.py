@@ -22,6 +22,7 @@ def check_each_argument(f, oracle, args, rtol=1e-6):
         assert_allclose([np.vdot(gradients[name], move), forward(moves)], expected, rtol=rtol, err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [jl.linear, jl.logistic], ids=repr)
 def test_a_fit_has_derivatives_in_every_argument(model):
     X, y, w = problem(model.name)
@@ -74,6 +75,7 @@ def test_the_lasso_moves_only_its_active_coefficients():
     assert_allclose(jacobian, differences(theta, [30.0, 0.01]), atol=1e-8)
 
 
+@pytest.mark.slow
 def test_equal_singular_values_give_no_nan():
     X, y = jl.add_intercept([[-1.0, -1], [-1, 1], [1, -1], [1, 1]]), np.array([1.0, 2, 4, 9])
     gradient = jax.grad(lambda w: jl.fit(jl.linear, X, y, weights=w).theta[1])(np.ones(4))

@@ -105,6 +105,7 @@ def loops(x, i):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("function", [numbers, whole_numbers, reductions, indexing, algebra, loops])
 def test_each_rule_gives_what_xla_does(function, dtype):

@@ -65,6 +65,7 @@ def check(name, transforms, dtype):
     assert_allclose(found, expected, rtol=2e-3 if dtype == "float32" else 2e-5, err_msg=str(transforms))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", CHEAP)
 def test_the_formulas(name, dtype):
@@ -72,10 +73,12 @@ def test_the_formulas(name, dtype):
         check(name, transforms, dtype)
 
 
+@pytest.mark.slow
 def test_lwr_in_float32():
     check("lwr", ("jit", "vmap", "grad"), "float32")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["train", "fit linear", "fit logistic", "lwr", "bootstrap"])
 def test_the_hot_paths_lower_for_cuda_with_full_precision_products(name):
     traced = jax.jit(bound(name, "float32")).trace(jnp.float32(1))

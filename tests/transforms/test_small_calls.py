@@ -32,6 +32,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [*list(CALLS)[:1], *(pytest.param(n, marks=pytest.mark.slow) for n in list(CALLS)[1:])]
 )
@@ -48,6 +49,7 @@ def test_interpreted_and_compiled_calls_agree(name):
         assert "steps" in str(path) or np.allclose(a, b, rtol=1e-8, atol=1e-10, equal_nan=True), path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [2**14, 2**14 + 1], ids=["interpreted", "compiled"])
 def test_both_sides_of_the_size_limit(rows):
     X, y, weights = problem("linear", rows=rows)
@@ -88,11 +90,13 @@ print(len(compiled))
 """
 
 
+@pytest.mark.slow
 def test_small_first_calls_compile_nothing():
     done = subprocess.run([sys.executable, "-c", FIRST_CALLS], capture_output=True, text=True)
     assert done.stdout.split("\n")[:2] == ["[]", "1"], done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_first_use_inside_jit_is_traced_once():
     program = """
 import jax, jlinear as jl
