@@ -15,11 +15,11 @@ from . import platforms, twofold
 from .checks import is_concrete
 from .compiled import jit, place
 from .in_place import ALIGNMENT, InPlace
-from .precision import Numbers, check_digits, rounded
+from .precision import check_digits, rounded
 from .sharding import AnyMesh, map_shards, reduce_shards
 from .threads import for_each, in_threads, thread_count
 from .twofold import Twofold
-from .types import PyTree
+from .types import Numbers, PyTree
 
 # Up to this many entries, host data are padded to a few row counts, so that compiled code is reused.
 _PADDED_ENTRIES = 2**16

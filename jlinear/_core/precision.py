@@ -11,8 +11,7 @@ import scipy.special
 from jax import Array
 
 from .sparse import is_sparse, to_jax, with_entries
-from .types import Numbers as Numbers
-from .types import PyTree as PyTree
+from .types import Numbers, PyTree
 
 # A column's range must span this many steps of the float type.
 _LEAST_STEPS = 1e3

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.precision import Numbers
+from .._core.types import Numbers
 from .definitions import Contender, Trial
 from .local_problem import LocalProblem
 

@@ -17,8 +17,9 @@ from jax.typing import ArrayLike
 
 from .._core import platforms
 from .._core.checks import as_array, check_choice, check_switch
-from .._core.precision import Numbers, working_dtype
+from .._core.precision import working_dtype
 from .._core.pure import pure
+from .._core.types import Numbers
 from .heads import Keys, Pairs, Queries, Visibility, attend
 
 

@@ -12,10 +12,10 @@ from jax import Array
 from .._core.checks import is_concrete
 from .._core.compiled import jit, place
 from .._core.flow import fetched, named_loop
-from .._core.precision import Numbers
 from .._core.sorting import gather, where_set
 from .._core.sweep import WHOLE, entries, sweep, zeros
 from .._core.threads import in_threads
+from .._core.types import Numbers
 
 Tree = TypeVar("Tree")
 Shared = TypeVar("Shared")

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from .._core.precision import Numbers
 from .._core.status import Status
+from .._core.types import Numbers
 from .batches import take
 from .choice import Columns, Request
 from .geometry import Points, Queries

@@ -16,9 +16,9 @@ from .._core import flow, platforms
 from .._core.checks import is_concrete
 from .._core.compiled import jit
 from .._core.flow import fetched
-from .._core.precision import Numbers
-from .._core.reductions import any_of
+from .._core.fusions import any_of
 from .._core.sweep import zeros
+from .._core.types import Numbers
 from . import apart
 from .batches import Order, empty_totals, in_batches, power_of_two, take
 from .choice import Strategy

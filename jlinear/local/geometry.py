@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.precision import Numbers
+from .._core.types import Numbers
 from . import polynomial
 from .distances import plain_distances
 from .kernels import Kernel

@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array
 
 from .._core.compiled import jit
-from .._core.precision import Numbers
-from .._core.reductions import any_of
+from .._core.fusions import any_of
 from .._core.sharding import AnyMesh, map_shards, reduce_shards
 from .._core.status import Status, first_status
+from .._core.types import Numbers
 from .geometry import Queries, sees
 from .inputs import Asked, Data, Smoothing
 from .kernels import Kernel

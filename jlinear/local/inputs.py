@@ -9,8 +9,8 @@ import numpy as np
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_finite, check_rows, check_weights
 from .._core.labels import check_indexes, check_labels, column_labels, row_labels
-from .._core.precision import Numbers, namespace, narrow, working_dtype
-from .._core.types import ColumnLike, PyTree, TableLike
+from .._core.precision import namespace, narrow, working_dtype
+from .._core.types import ColumnLike, Numbers, PyTree, TableLike
 from ..models.linear import linear
 from ..models.model import Model
 from ..solvers.inputs import check_model, read_model

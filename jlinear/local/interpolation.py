@@ -17,9 +17,9 @@ from numpy.polynomial.chebyshev import chebpts1, chebvander
 from .._core import flow
 from .._core.compiled import jit
 from .._core.flow import fetched
-from .._core.precision import Numbers
 from .._core.sorting import order_of
 from .._core.status import Status
+from .._core.types import Numbers
 from . import polynomial
 from .batches import Order, in_batches, power_of_two, split, take
 from .geometry import Geometry, Queries

@@ -17,7 +17,7 @@ from .._core.checks import check_choice, positive_number
 from .._core.compiled import jit
 from .._core.exponential import exp2
 from .._core.fingerprint import fingerprint, trace
-from .._core.precision import Numbers
+from .._core.types import Numbers
 
 _WEIGHTLESS = 1e-6  # at the edge of the support
 _NOT_ENTRYWISE = "kernel must act on each entry of an array of distances, and keep its shape"

@@ -13,8 +13,8 @@ from .._core import flow, platforms
 from .._core.checks import is_concrete
 from .._core.compiled import jit, place
 from .._core.flow import fetched
-from .._core.precision import Numbers
-from .._core.reductions import extremes
+from .._core.fusions import extremes
+from .._core.types import Numbers
 from ..models.model import Model
 from ..solvers.frame import unit_of
 from . import interpolation

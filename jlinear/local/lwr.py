@@ -14,11 +14,11 @@ from .._core import platforms
 from .._core.blocks import Rows
 from .._core.checks import as_array, check_choice, is_concrete
 from .._core.labels import check_indexes
-from .._core.precision import Numbers, working_dtype
+from .._core.precision import working_dtype
 from .._core.pure import pure
 from .._core.sharding import AnyMesh, find_mesh
 from .._core.streams import is_stream
-from .._core.types import TableLike
+from .._core.types import Numbers, TableLike
 from ..models.model import Model
 from ..solvers.inputs import check_takes_prior
 from ..solvers.kinks import refuse_kink

@@ -10,8 +10,8 @@ from jax import Array
 from .._core import platforms
 from .._core.checks import is_concrete
 from .._core.compiled import jit
-from .._core.precision import Numbers
 from .._core.sorting import gather, order_of
+from .._core.types import Numbers
 from .batches import Order, empty_totals, for_each_row, in_batches, padded, power_of_two
 from .distances import plain_distances
 from .geometry import Geometry, Queries

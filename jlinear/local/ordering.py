@@ -7,8 +7,8 @@ from jax import Array
 
 from .._core.compiled import jit
 from .._core.flow import named_loop
-from .._core.precision import Numbers
 from .._core.sorting import gather, order_of, order_of_keys, where_set
+from .._core.types import Numbers
 from .batches import Order, Tree
 
 _FAN = 4  # parts into which each level cuts a group

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from .._core.compiled import jit
-from .._core.precision import Numbers
-from .._core.reductions import extremes
+from .._core.fusions import extremes
+from .._core.types import Numbers
 from .apart import find_heavy_rows
 from .batches import take
 from .geometry import Geometry, Sample

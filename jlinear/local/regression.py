@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.precision import Numbers
 from .._core.results import explanation, names_status
 from .._core.status import Status
+from .._core.types import Numbers
 from . import polynomial
 from .batches import for_each_row
 from .geometry import Points, Queries

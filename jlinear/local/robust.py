@@ -13,8 +13,8 @@ from jax import Array
 
 from .._core import flow
 from .._core.checks import is_concrete
-from .._core.precision import Numbers
 from .._core.status import Status
+from .._core.types import Numbers
 from .batches import for_each_row, over_all_rows
 from .smoother import Smoother
 from .solve import Polynomials

@@ -11,8 +11,7 @@ from jax import Array
 
 from .._core.checks import BOOLEANS, as_array, check_choice, check_count, positive_number
 from .._core.limits import check_memory
-from .._core.precision import Numbers
-from .._core.types import TableLike
+from .._core.types import Numbers, TableLike
 from ..models.model import Model
 from .batches import over_all_rows
 from .kernels import Kernel, find_kernel

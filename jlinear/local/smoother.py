@@ -10,7 +10,7 @@ from jax import Array
 
 from .._core.checks import is_concrete
 from .._core.compiled import place
-from .._core.precision import Numbers
+from .._core.types import Numbers
 from .apart import HEAVY_ROWS
 from .batches import over_all_rows, padded, take
 from .choice import Columns, Request

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core import small
-from .._core.precision import Numbers, matmul
+from .._core.precision import matmul
 from .._core.status import Status, first_status
+from .._core.types import Numbers
 from . import polynomial
 from .geometry import Geometry, Queries, Sample
 from .methods.method import Moments

@@ -12,7 +12,7 @@ from jax import Array
 from .._core import platforms
 from .._core.compiled import jit
 from .._core.flow import named_loop
-from .._core.reductions import extremes
+from .._core.fusions import extremes
 from .._core.sorting import gather
 from .batches import Order, Tree, power_of_two, split, take
 from .geometry import Geometry, Sample

@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array
 
 from .._core.compiled import jit
-from .._core.precision import Numbers, matmul, namespace
+from .._core.precision import matmul, namespace
 from .._core.status import Status
+from .._core.types import Numbers
 from . import polynomial
 from .batches import for_each_row, over_all_rows, padded, split
 from .geometry import Geometry, Queries, Sample

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from .._core import small
 from .._core.checks import as_array, is_concrete
 from .._core.compiled import jit
-from .._core.kernels import times
+from .._core.fusions import times
 from .._core.precision import matmul, namespace, working_dtype
 from .._core.types import Numbers
 from .corners import Corners

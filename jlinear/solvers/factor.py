@@ -17,7 +17,7 @@ from jax import Array
 from .._core import small
 from .._core.compiled import jit
 from .._core.flow import when, while_loop
-from .._core.kernels import is_interpreted, times
+from .._core.fusions import is_interpreted, times
 from .._core.platforms import if_serial
 from .._core.precision import matmul
 from .._core.status import Status, first_status

@@ -14,7 +14,7 @@ from jax import Array
 from .._core import twofold
 from .._core.blocks import ArraySource, Rows, Source, Totals
 from .._core.compiled import jit
-from .._core.kernels import reduce_rows
+from .._core.fusions import reduce_rows
 from .._core.status import Status, first_status
 from .._core.twofold import Twofold
 from ..models.chain_rule import with_intercept

@@ -12,7 +12,7 @@ from jax import Array
 
 from .._core import small
 from .._core.blocks import Rows, Source, Totals, sum_blocks
-from .._core.kernels import reduce_rows, together
+from .._core.fusions import reduce_rows, together
 from .._core.precision import matmul
 from .._core.types import PyTree
 from ..models import chain_rule

@@ -10,9 +10,10 @@ from jax import Array
 
 from .._core.checks import as_array, as_matrix
 from .._core.labels import check_indexes, unmasked
-from .._core.precision import Numbers, PyTree, namespace, narrow, rounded, working_dtype
+from .._core.precision import namespace, narrow, rounded, working_dtype
 from .._core.sparse import is_sparse
 from .._core.sparse_rows import SparseRows
+from .._core.types import Numbers, PyTree
 from .descent import Data
 
 _AXES = 1, 2, 3, 4, 5  # how many an array of rows may have

@@ -13,9 +13,9 @@ from jax import Array
 from jax.sharding import NamedSharding
 
 from .._core.fingerprint import fingerprint, trace
-from .._core.precision import Numbers, PyTree
 from .._core.sparse_rows import SparseRows
 from .._core.status import Status, first_status
+from .._core.types import Numbers, PyTree
 from ..models.linear import J_l
 from ..models.logistic import J_c
 from ..models.model import Model

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from .._core.precision import PyTree
+from .._core.types import PyTree
 from ..models.logistic import J_c
 from .descent import Inputs, Plan, Point, all_rows, cost_of, evaluate, spread
 

@@ -9,7 +9,7 @@ import optax
 from jax import Array
 
 from .._core.fingerprint import Trace, trace
-from .._core.precision import Numbers, PyTree
+from .._core.types import Numbers, PyTree
 
 # An optimizer cannot be asked which keywords it needs, and some refuse the others, so each set is tried.
 _KEYWORDS = (

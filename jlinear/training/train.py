@@ -19,11 +19,12 @@ from tqdm import tqdm
 
 from .._core.checks import as_array, check_count, check_finite, check_weights, is_concrete
 from .._core.limits import check_memory
-from .._core.precision import PyTree, working_dtype
+from .._core.precision import working_dtype
 from .._core.results import explanation, names_status
 from .._core.sharding import AnyMesh, find_mesh, shard
 from .._core.sparse_rows import SparseRows
 from .._core.status import Status, first_status, warn
+from .._core.types import PyTree
 from . import descent, divergence
 from .data import named_arrays, prepare
 from .descent import Inputs, Plan, Point, TrainState

@@ -10,8 +10,9 @@ from jax import Array
 
 from ..._core import flow, platforms
 from ..._core.checks import is_concrete
-from ..._core.precision import Numbers, matmul
+from ..._core.precision import matmul
 from ..._core.status import Status
+from ..._core.types import Numbers
 from ..batches import power_of_two
 from ..geometry import Geometry, Queries, Sample
 from ..kernels import safe_sqrt

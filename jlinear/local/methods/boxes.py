@@ -14,7 +14,7 @@ from jax import Array
 
 from ..._core import platforms
 from ..._core.flow import named_loop
-from ..._core.reductions import extremes
+from ..._core.fusions import extremes
 from ..._core.sorting import gather, group_keys
 from ..._core.sweep import entries
 from ..batches import take

@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 
 from ..._core.compiled import jit
+from ..._core.fusions import extremes
 from ..._core.precision import clipped
-from ..._core.reductions import extremes
 from .. import polynomial
 from ..batches import split, take
 from ..geometry import Geometry, Queries, Sample, sees

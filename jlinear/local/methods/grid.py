@@ -24,9 +24,10 @@ from numpy.polynomial import chebyshev
 
 from ..._core import platforms
 from ..._core.compiled import jit
-from ..._core.precision import Numbers, matmul
+from ..._core.precision import matmul
 from ..._core.sorting import gather, group_keys
 from ..._core.sweep import WHOLE, At, sweep
+from ..._core.types import Numbers
 from .. import polynomial
 from ..batches import Order
 from ..geometry import Geometry, Queries, Sample

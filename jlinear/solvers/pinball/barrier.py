@@ -17,7 +17,7 @@ from jax import Array
 from ..._core.blocks import Rows, Source, Totals
 from ..._core.compiled import jit
 from ..._core.flow import while_loop
-from ..._core.kernels import times
+from ..._core.fusions import times
 from ..._core.precision import matmul
 from ..._core.status import Status, first_status
 from ...models import chain_rule

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..._core.blocks import Rows, Totals
-from ..._core.kernels import times
+from ..._core.fusions import times
 from ..frame import Frame
 
 # A residual is lost in rounding if it is within so many ε of the terms that make it.

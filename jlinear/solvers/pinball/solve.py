@@ -12,7 +12,7 @@ from ..._core.blocks import ArraySource, Rows, Source, Totals
 from ..._core.checks import is_concrete
 from ..._core.compiled import jit
 from ..._core.flow import when
-from ..._core.kernels import times
+from ..._core.fusions import times
 from ..._core.precision import matmul
 from ..._core.status import Status, first_status
 from ...models.linear import linear

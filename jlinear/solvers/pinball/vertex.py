@@ -16,7 +16,7 @@ from ..._core import small
 from ..._core.blocks import Rows, Source, Totals
 from ..._core.compiled import jit
 from ..._core.flow import when, while_loop
-from ..._core.kernels import times
+from ..._core.fusions import times
 from ..._core.precision import matmul
 from ..._core.types import PyTree
 from ...models import chain_rule
