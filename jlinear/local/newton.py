@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core import blocks, small
-from .._core.blocks import Rows, Totals
+from .._core.blocks import ArraySource, Rows, Totals
 from .._core.precision import matmul
 from .._core.status import Status, first_status, is_usable
 from ..models import chain_rule
@@ -94,6 +94,15 @@ class _Neighbours:
         )
         return blocks.finish(running, like)
 
+    def weighed(self) -> "_Neighbours | ArraySource":
+        """The same source for a solver of many passes. Few rows get their weights once, and not in each."""
+        rows, _, tiles = self.source
+        if tiles is not None:
+            return self
+        return ArraySource(
+            _weighted_rows(self.geometry, rows, self.query, self.heaviest, self.centre), self.count
+        )
+
     def add_up(self, term: Callable[..., Result], *args: object) -> Result:
         """The sum of `term(rows, *args)`. Unlike `total`, it has derivatives in reverse mode."""
         weighted = functools.partial(_of_weighted_rows, term)
@@ -128,7 +137,7 @@ def fit_query(
     model = likelihood.model
     errors = likelihood.options.errors
     if isinstance(model, Quantile):
-        fixed = jax.lax.stop_gradient(near)
+        fixed = jax.lax.stop_gradient(near).weighed()
         frame = _frame(likelihood, near)
         coefficients, status = fit_quantiles(model, fixed, near.add_up, frame, to_query, errors)  # type: ignore[arg-type]
     else:

@@ -72,6 +72,8 @@ def smooth(
     sites = np.unique(x.values)
     every = math.ceil(len(sites) / _CURVE_POINTS)
     grid = np.union1d(sites[::every], np.linspace(sites[0], sites[-1], _EVEN_STEPS))
+    if isinstance(getattr(model, "_model", None), Quantile):  # Each point may be a linear program.
+        grid = np.linspace(sites[0], sites[-1], _EVEN_STEPS // 2)
     curve, limits = _curve_and_limits(model, grid, level, band, corrected or is_slope, interval)
 
     ax = axes(ax)

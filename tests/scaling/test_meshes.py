@@ -33,6 +33,13 @@ def test_uneven_shards_give_the_one_device_fit(model, mesh):
 
 
 @pytest.mark.slow
+def test_a_quantile_on_shards_is_the_one_device_fit(mesh):
+    X, y, w = problem("linear", rows=61)
+    alone = jl.fit(jl.quantile(0.7), X, y, weights=w).theta
+    assert_allclose(jl.fit(jl.quantile(0.7), X, y, weights=w, mesh=mesh).theta, alone, rtol=1e-11)
+
+
+@pytest.mark.slow
 def test_gradients_through_a_sharded_fit(mesh):
     X, y, w = problem("linear", rows=61)
     with jax.set_mesh(mesh):

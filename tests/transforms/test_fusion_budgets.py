@@ -46,6 +46,7 @@ BUDGETS = {
     "logistic, gradient": (gradient(fitted(jl.logistic)), DESIGN, 110),
     "logistic with a prior": (fitted(jl.logistic, prior=jl.Prior(1.0), intercept=True), DESIGN, 99),
     "poisson": (fitted(jl.poisson), DESIGN, 86),
+    "quantile, gradient": (gradient(fitted(jl.quantile(0.9))), DESIGN, 205),
 }
 
 

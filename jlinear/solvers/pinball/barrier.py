@@ -22,7 +22,7 @@ from ..._core.precision import matmul
 from ..._core.status import Status, first_status
 from ...models import chain_rule
 from ..factor import orthonormalise
-from .plane import ROUNDINGS, Plane
+from .plane import ROUNDINGS, Plane, along
 
 # What the width is multiplied by at a time: at first, and at the least where the path has become straight.
 _FIRST_CUT = 0.1
@@ -157,7 +157,7 @@ def _slopes_along(
     """The cost's slope half way along this fraction of the step and at its end, and the step's reach."""
     Z, residuals, w, rounding = plane.residuals(rows)
     loss = _Rounded(residuals, width, width + rounding)
-    move = times(Z, step)
+    move = along(Z, step)
     halfway = loss._replace(residuals=residuals - fraction / 2 * move).slope(level)
     end = loss._replace(residuals=residuals - fraction * move).slope(level)
     return Totals(-matmul(jnp.stack([halfway, end]), w * move), jnp.max(jnp.abs(move) / loss.span))

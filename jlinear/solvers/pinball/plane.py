@@ -1,5 +1,6 @@
 """A fit as a plane among the rows: which lie above it, which below, and which on it to within rounding."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from ..frame import Frame
 
 # A residual is lost in rounding if it is within so many ε of the terms that make it.
 ROUNDINGS = 16
+_FEW_COLUMNS = 4
 
 
 class Residuals(NamedTuple):
@@ -42,9 +44,16 @@ class Plane(NamedTuple):
     def residuals(self, rows: Rows) -> Residuals:
         entered = self.frame.enter(rows)
         y = targets(entered)
-        terms = jnp.abs(y) + times(jnp.abs(entered.X), jnp.abs(self.point)) + self.grain
+        terms = jnp.abs(y) + along(jnp.abs(entered.X), jnp.abs(self.point)) + self.grain
         rounding = ROUNDINGS * jnp.finfo(y.dtype).eps * terms
-        return Residuals(entered.X, y - times(entered.X, self.point), rows.weights, rounding)
+        return Residuals(entered.X, y - along(entered.X, self.point), rows.weights, rounding)
+
+
+def along(Z: Array, vector: Array) -> Array:
+    """Z times a vector. A local fit has few columns, and a CPU is slow at summing over so short an axis."""
+    if len(vector) > _FEW_COLUMNS:
+        return times(Z, vector)
+    return functools.reduce(jnp.add, [Z[:, j] * vector[j] for j in range(len(vector))])
 
 
 def targets(rows: Rows) -> Array:

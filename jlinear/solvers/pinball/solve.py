@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.linalg import block_diag
 
@@ -118,9 +119,8 @@ def _pinball_cost(rows: Rows, plane: Plane, level: Array) -> Totals:
     return Totals(jnp.sum(rows.weights * pinball(residuals, level)))
 
 
-@jit
 def _no_prior(like: Array) -> NoPrior:
-    return NoPrior(jnp.zeros_like(like, shape=2 * like.shape), jnp.zeros_like(like))
+    return NoPrior(np.zeros(2 * like.shape, like.dtype), np.zeros(like.shape, like.dtype))
 
 
 @jit
