@@ -118,10 +118,10 @@ def quantile(level: float | Sequence[float]) -> Quantile:
         level: A number between 0 and 1, or k of them in rising order. z then has k entries and θ has shape
             (n, k). The model's h sorts them, so that predictions do not cross.
 
-    >>> import jlinear as jl
-    >>> y = np.array([3.0, 1.0, 2.0, 100.0, 4.0])
-    >>> print(jl.fit(jl.quantile(0.5), np.ones((5, 1)), y).theta)
-    [3.]
+    Examples:
+        >>> y = np.array([3.0, 1.0, 2.0, 100.0, 4.0])
+        >>> print(jl.fit(jl.quantile(0.5), np.ones((5, 1)), y).theta)
+        [3.]
     """
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(level)):
         raise ValueError("level is part of the model, so it cannot be traced; for several, pass a list")
