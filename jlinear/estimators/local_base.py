@@ -13,7 +13,7 @@ from .._core.types import TableLike
 from ..local import selection
 from ..local.bands import undetermined
 from ..local.copies import Copies, find_copies
-from ..local.criteria import CRITERIA, Trial
+from ..local.criteria import CRITERIA, Scorer
 from ..local.generalized import LocalModel, Working
 from ..local.geometry import Points
 from ..local.regression import LocalFit, Regression
@@ -142,7 +142,7 @@ class LocalEstimator(Estimator):
         columns = [encoding.columns[j] for j in encoding.sources[distances.measured[distances.axes]]]
         return time_metric(columns, at, self._weights)
 
-    def _choose(self, name: str, choose: Callable[[Trial], selection.Choice]) -> None:
+    def _choose(self, name: str, choose: Callable[[Scorer], selection.Choice]) -> None:
         """Set `tau_` or `span_` by the criterion, which sees one of each row's copies."""
         setattr(self, f"{name}_", 1.0)
         smoother = self._smoother()
@@ -159,7 +159,7 @@ class LocalEstimator(Estimator):
                 if noise and name == "tau":  # A series has one predictor.
                     choose = selection.choose_tau
                 layout = distances.owners, not len(distances.coordinates)
-                choice = choose(Trial.of(smoother, scale, y, weights, criterion, noise, *layout))
+                choice = choose(Scorer.of(smoother, scale, y, weights, criterion, noise, *layout))
                 value = choice.value
                 if name == "tau" and self._metric is not None:
                     value = value * self._metric

@@ -8,7 +8,7 @@ from .._core import small
 from . import polynomial
 from .batches import take
 from .geometry import Geometry, Queries, Sample
-from .solve import TOLERANCE, Equations, Estimate, normal_equations
+from .solve import TOLERANCE, Equations, RoughEquations, normal_equations
 
 HEAVY_ROWS = 8  # Up to this many rows may far outweigh the others at little cost in speed.
 _DOMINANT = 8  # times the weight of all the light rows
@@ -25,7 +25,9 @@ def find_heavy_rows(weights: Array) -> tuple[Array, Array]:
     return top[:-1], jnp.maximum(1.001 * take(weights, top[-1]), least)
 
 
-def without_own_row(geometry: Geometry, queries: Queries, estimate: Estimate, own: Sample) -> Estimate:
+def without_own_row(
+    geometry: Geometry, queries: Queries, estimate: RoughEquations, own: Sample
+) -> RoughEquations:
     """Take each query's own row out of its sums."""
     equations, error, centre, unit = estimate
     alone = jax.tree.map(lambda leaf: leaf[:, None], own._replace(weights=own.light, number=None))
@@ -44,7 +46,9 @@ def without_own_row(geometry: Geometry, queries: Queries, estimate: Estimate, ow
     return estimate._replace(equations=rest, error=jnp.where(leaks[None, None], jnp.inf, error))
 
 
-def with_heavy_rows(geometry: Geometry, queries: Queries, estimate: Estimate, heavy: Sample) -> Estimate:
+def with_heavy_rows(
+    geometry: Geometry, queries: Queries, estimate: RoughEquations, heavy: Sample
+) -> RoughEquations:
     """Add the heavy rows. One that outweighs the rest becomes the centre, where it swamps no other term."""
     light, error, centre, unit = estimate
     if centre is None:
@@ -64,7 +68,7 @@ def with_heavy_rows(geometry: Geometry, queries: Queries, estimate: Estimate, he
     added = _equations_of(geometry, heavy, queries, moved, unit, None)
     sizes = small.diagonal(jnp.concatenate([added.gram[:, :, None], added.squared], axis=2))
     error = 2 * small.product(shift**2, error) + jnp.finfo(unit.dtype).eps * jnp.abs(sizes)
-    return Estimate(jax.tree.map(jnp.add, light, added), jax.lax.stop_gradient(error), moved, unit)
+    return RoughEquations(jax.tree.map(jnp.add, light, added), jax.lax.stop_gradient(error), moved, unit)
 
 
 def _equations_of(

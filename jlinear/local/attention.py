@@ -20,7 +20,7 @@ from .._core.checks import as_array, check_choice, check_switch
 from .._core.precision import working_dtype
 from .._core.pure import pure
 from .._core.types import Numbers
-from .heads import Keys, Pairs, Queries, Visibility, attend
+from .heads import BiasAndMask, HeadQueries, Keys, Visibility, attend
 
 
 class _Reach(NamedTuple):
@@ -138,7 +138,7 @@ def _layer(
     value: Array,
     scale: Array,
     ridge: Array,
-    pairs: Pairs,
+    pairs: BiasAndMask,
     reach: _Reach,
 ) -> tuple[Array, ...]:
     """Give each key head the queries of all the heads that share it, attend, and restore the axes."""
@@ -163,7 +163,7 @@ def _layer(
         return jnp.broadcast_to(array, (batch, length, heads))[..., None]
 
     sequence, position, head = jnp.indices((batch, length, heads), jnp.int32)
-    queries = Queries(
+    queries = HeadQueries(
         query,
         for_all(scale.astype(dtype)),
         for_all(ridge.astype(dtype)),
@@ -244,8 +244,8 @@ def _for_each_query(name: str, given: ArrayLike, shape: tuple[int, ...], least: 
     return array
 
 
-def _check_pairs(bias: ArrayLike | None, mask: ArrayLike | None, shape: tuple[int, ...]) -> Pairs:
-    pairs = Pairs(None, None)
+def _check_pairs(bias: ArrayLike | None, mask: ArrayLike | None, shape: tuple[int, ...]) -> BiasAndMask:
+    pairs = BiasAndMask(None, None)
     axes = "batch, heads, queries, keys"
     if bias is not None:
         array = _broadcastable("bias", bias, shape, axes)

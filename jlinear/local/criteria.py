@@ -78,7 +78,7 @@ def _judge(
     return Score(log, leverage.mean(), losses)
 
 
-class Trial(NamedTuple):
+class Scorer(NamedTuple):
     """The rows on which candidates are scored."""
 
     points: Points
@@ -103,7 +103,7 @@ class Trial(NamedTuple):
         noise: Sequence[Series],
         owners: np.ndarray,
         in_predictors: bool,
-    ) -> "Trial":
+    ) -> "Scorer":
         """The rows that have weight, or a seeded sample of them, in float64."""
         rows = np.flatnonzero(weights)
         settings = whole.settings

@@ -30,7 +30,7 @@ from .methods.method import Method, Moments, Prepare
 from .ordering import find_twins
 from .problem import Problem
 from .solve import DOUBTFUL, Polynomials, from_moments, solve_if_trusted
-from .sources import InMemory, Source
+from .sources import InMemory, RowSource
 from .tiles import Tiles, make_tiles
 
 _THREAD_PAIRS = 2**21  # On fewer, threads would spend their time waiting for Python.
@@ -73,7 +73,7 @@ def _prepare(
     return varying.prepare(prepare, geometry, rows, queries, wanted)
 
 
-def trusted_batch(shared: tuple[Source, Problem], batch: Queries, real: Array) -> Polynomials:
+def trusted_batch(shared: tuple[RowSource, Problem], batch: Queries, real: Array) -> Polynomials:
     """A method's sums for one batch of queries, and the solves that they can be trusted for."""
     source, problem = shared
     own = None
@@ -93,7 +93,7 @@ def _solve_batch(problem: Problem, batch: Queries, moments: Moments, own: Sample
     return problem.addend(solve_if_trusted(geometry, batch, estimate))
 
 
-def exact_batch(shared: tuple[Source, Problem], batch: Queries, real: Array) -> Polynomials:
+def exact_batch(shared: tuple[RowSource, Problem], batch: Queries, real: Array) -> Polynomials:
     """The exact fit of each query in one batch."""
     source, problem = shared
     fit_one = functools.partial(fit_exactly, source, problem.geometry)

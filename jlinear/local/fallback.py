@@ -21,7 +21,7 @@ from . import polynomial
 from .geometry import Geometry, Queries, Sample
 from .neighbourhood import Heaviest, find_heaviest, relative_weights, sum_nearby
 from .solve import Equations, Polynomials, normal_equations, solve, with_ridge
-from .sources import Source
+from .sources import RowSource
 
 _PASSES = 2
 _SAFE_PIVOT = 256  # roundings. A term with a smaller pivot is not subtracted from the later ones.
@@ -35,7 +35,7 @@ class _Pass(NamedTuple):
     floor: Array  # (terms,) the pivots that rounding alone could make
 
 
-def fit_exactly(source: Source, geometry: Geometry, query: Queries, real: Array) -> Polynomials:
+def fit_exactly(source: RowSource, geometry: Geometry, query: Queries, real: Array) -> Polynomials:
     """Solve XᵀWX θ = XᵀWy. The result is θ about x, so that its constant term is θᵀx."""
     heaviest = find_heaviest(source, geometry, query, real)
     equations, basis, floor = _orthogonal_equations(source, geometry, query, heaviest)
@@ -61,7 +61,7 @@ def _sums(geometry: Geometry, rows: Sample, query: Queries, heaviest: Heaviest, 
 
 
 def _equations(
-    source: Source, geometry: Geometry, query: Queries, heaviest: Heaviest, basis: Array
+    source: RowSource, geometry: Geometry, query: Queries, heaviest: Heaviest, basis: Array
 ) -> Equations:
     equations = sum_nearby(source, _sums, geometry, query, heaviest, basis)
     bandwidth = geometry.bandwidth(query) / geometry.unit(query)
@@ -70,7 +70,7 @@ def _equations(
 
 
 @jax.custom_jvp
-def _orthogonal_equations(source: Source, geometry: Geometry, query: Queries, heaviest: Heaviest) -> _Pass:
+def _orthogonal_equations(source: RowSource, geometry: Geometry, query: Queries, heaviest: Heaviest) -> _Pass:
     """Both passes are steps of one loop, so that the sum is compiled once."""
     eps = jnp.finfo(query.x.dtype).eps
     identity = jnp.eye(geometry.terms, dtype=query.x.dtype)
@@ -95,7 +95,7 @@ def _with_fixed_basis(primals: tuple, tangents: tuple) -> tuple[_Pass, _Pass]:
     found = _orthogonal_equations(*primals)
     basis = jax.lax.stop_gradient(found.basis)
 
-    def equations(source: Source, geometry: Geometry, query: Queries, heaviest: Heaviest) -> Equations:
+    def equations(source: RowSource, geometry: Geometry, query: Queries, heaviest: Heaviest) -> Equations:
         return _equations(source, geometry, query, heaviest, basis)
 
     _, change = jax.jvp(equations, primals, tangents)

@@ -15,7 +15,7 @@ from .problem import bounds, normalise
 from .solve import Polynomials
 
 
-class _Call(NamedTuple):
+class _FitCall(NamedTuple):
     request: Request
     geometry: Geometry
     rows: Sample
@@ -24,17 +24,17 @@ class _Call(NamedTuple):
 
 def fit_traced(request: Request, geometry: Geometry, rows: Sample, queries: Queries) -> Polynomials:
     """The fit at each query, under a transform. The method is chosen once the final shapes are known."""
-    return _foldable(_Call(request, geometry, rows, queries))
+    return _foldable(_FitCall(request, geometry, rows, queries))
 
 
-def _strategy(call: _Call, members: int = 1) -> Strategy:
+def _strategy(call: _FitCall, members: int = 1) -> Strategy:
     """The strategy, if this many members' columns are fitted together. A mapped axis may come first."""
     rows = call.rows
     columns = Columns(members * rows.y.shape[-1], members * rows.noise.shape[-1])
     return call.request.strategy(call.geometry, len(rows.x), columns, call.queries, traced=True)
 
 
-def _fit(call: _Call) -> Polynomials:
+def _fit_whole(call: _FitCall) -> Polynomials:
     strategy = _strategy(call)
     problem, rows = normalise(call.geometry, call.rows, call.request.weighted and strategy.keeps_heavy_apart)
     if not strategy.sorts:
@@ -45,7 +45,7 @@ def _fit(call: _Call) -> Polynomials:
     return fit._replace(status=jnp.where(has_weight, fit.status, Status.NO_NEIGHBOURS.value))
 
 
-def _fold(size: int, mapped: _Call, call: _Call) -> tuple[Polynomials, Polynomials] | None:
+def _fold(size: int, mapped: _FitCall, call: _FitCall) -> tuple[Polynomials, Polynomials] | None:
     """Fold a mapped axis into the queries or the columns, if nothing else has it."""
     in_queries = _any(mapped.queries)
     in_columns = _any((mapped.rows.y, mapped.rows.noise))
@@ -70,7 +70,7 @@ def _for_each_member(size: int, is_mapped: bool, leaf: Array) -> Array:
     return jnp.broadcast_to(leaf, (size, *leaf.shape))
 
 
-def _fold_queries(size: int, mapped: _Call, call: _Call) -> tuple[Polynomials, Polynomials]:
+def _fold_queries(size: int, mapped: _FitCall, call: _FitCall) -> tuple[Polynomials, Polynomials]:
     def fold(is_mapped: bool, leaf: Array) -> Array:
         return jax.lax.collapse(_for_each_member(size, is_mapped, leaf), 0, 2)
 
@@ -81,7 +81,7 @@ def _fold_queries(size: int, mapped: _Call, call: _Call) -> tuple[Polynomials, P
     return jax.tree.map(unfold, fit), jax.tree.map(lambda _: True, fit)
 
 
-def _fold_columns(size: int, mapped: _Call, call: _Call) -> tuple[Polynomials, Polynomials]:
+def _fold_columns(size: int, mapped: _FitCall, call: _FitCall) -> tuple[Polynomials, Polynomials]:
     def fold(is_mapped: bool, columns: Array) -> Array:
         if is_mapped:
             return jax.lax.collapse(jnp.moveaxis(columns, 0, 1), 1, 3)
@@ -99,4 +99,6 @@ def _fold_columns(size: int, mapped: _Call, call: _Call) -> tuple[Polynomials, P
     return jax.tree.map(unfold, flags, _foldable(call._replace(rows=rows))), flags
 
 
-_foldable = with_vmap_rule(_fit, lambda call: shapes_of_fit(call.geometry, call.rows, call.queries), _fold)
+_foldable = with_vmap_rule(
+    _fit_whole, lambda call: shapes_of_fit(call.geometry, call.rows, call.queries), _fold
+)

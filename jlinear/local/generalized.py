@@ -18,7 +18,7 @@ from ..solvers.fit import fit
 from . import quantile_noise
 from .batches import for_each_row
 from .geometry import Points, Queries
-from .interpolation import Fits
+from .interpolation import Optima
 from .likelihood import fit_likelihood
 from .regression import Regression
 from .smoother import Smoother
@@ -80,7 +80,7 @@ class LocalModel(NamedTuple):
             return quantile_noise.widening(self.model)
         return 1.0
 
-    def fit(self, smoother: Smoother, points: Points, errors: bool = False) -> Fits:
+    def fit(self, smoother: Smoother, points: Points, errors: bool = False) -> Optima:
         """The polynomial for z, less any offset, at each point. `errors` adds the standard errors."""
         y = self.y[:, None]
         if self.offset is not None:

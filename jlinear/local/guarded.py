@@ -60,10 +60,13 @@ def fit_guarded(
 ) -> LocalFit:
     """The fit at each query. A mesh splits the queries, or else the rows."""
     if mesh is None:
-        return _fit(data, asked, smoothing, settings, stderr)
+        return _fit_with_statuses(data, asked, smoothing, settings, stderr)
     if not split_rows:
         return map_shards(
-            lambda part, rest: _fit(rest[0], part, rest[1], settings, stderr), mesh, asked, (data, smoothing)
+            lambda part, rest: _fit_with_statuses(rest[0], part, rest[1], settings, stderr),
+            mesh,
+            asked,
+            (data, smoothing),
         )
     if settings.robust_passes or settings.scale or stderr or settings.model:
         raise ValueError(
@@ -72,7 +75,7 @@ def fit_guarded(
         )
 
     def share(part: Data, rest: tuple[Asked, Smoothing]) -> LocalFit:
-        return _fit(
+        return _fit_with_statuses(
             part._replace(number=cast(Array, part.number) - 1), *rest, settings, None, mesh.axis_names
         )
 
@@ -83,7 +86,7 @@ def fit_guarded(
     return reduce_shards(share, mesh, numbered, (asked, smoothing))
 
 
-def _fit(
+def _fit_with_statuses(
     data: Data,
     asked: Asked,
     smoothing: Smoothing,

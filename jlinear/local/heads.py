@@ -27,7 +27,7 @@ class Visibility(NamedTuple):
     stop: Array  # one past the last
 
 
-class Queries(NamedTuple):
+class HeadQueries(NamedTuple):
     """The queries of each key head. The axes are (h, q, 1), unless stated."""
 
     vector: Array  # (h, q, d)
@@ -44,7 +44,7 @@ class Keys(NamedTuple):
     value: Array  # (h, m, r)
 
 
-class Pairs(NamedTuple):
+class BiasAndMask(NamedTuple):
     """What is given for pairs of a query and a key: (batch, heads, queries, keys), with any of length 1."""
 
     bias: Array | None
@@ -59,7 +59,7 @@ class Attended(NamedTuple):
     status: Array
 
 
-def attend(queries: Queries, keys: Keys, pairs: Pairs, degree: int, platform: Platform) -> Attended:
+def attend(queries: HeadQueries, keys: Keys, pairs: BiasAndMask, degree: int, platform: Platform) -> Attended:
     """Work on as many pairs at a time as there is room for, so that memory grows only with the keys."""
     heads, count = queries.scale.shape[:2]
     m = keys.key.shape[1]
@@ -72,7 +72,7 @@ def attend(queries: Queries, keys: Keys, pairs: Pairs, degree: int, platform: Pl
     together = _even_share(heads, max(room // (block * m), 1))
     recomputed = jax.checkpoint(of_block, prevent_cse=False)  # or a derivative would keep every block
 
-    def of_heads(some: tuple[Queries, Keys]) -> Attended:
+    def of_heads(some: tuple[HeadQueries, Keys]) -> Attended:
         queries, keys = some
         return _in_parts(lambda part: recomputed(part, keys, pairs), queries, block, axis=1)
 
@@ -105,7 +105,9 @@ def _in_parts(function: Callable[[Tree], Attended], tree: Tree, size: int, axis:
     return jax.tree.map(join, jax.lax.map(function, jax.tree.map(split, tree)))
 
 
-def _attend_block(degree: int, platform: Platform, queries: Queries, keys: Keys, pairs: Pairs) -> Attended:
+def _attend_block(
+    degree: int, platform: Platform, queries: HeadQueries, keys: Keys, pairs: BiasAndMask
+) -> Attended:
     # A weight of 0 does not hide a NaN from a product. So bad numbers become 0, and whoever sees one gets a
     # logit of +∞ in its place.
     dtype = keys.key.dtype
@@ -147,7 +149,7 @@ def _attend_block(degree: int, platform: Platform, queries: Queries, keys: Keys,
     return Attended(jnp.where(has_failed, jnp.nan, output), log_mass, status[..., 0])
 
 
-def _seen(queries: Queries, pairs: Pairs, m: int) -> tuple[Array, Array | float]:
+def _seen(queries: HeadQueries, pairs: BiasAndMask, m: int) -> tuple[Array, Array | float]:
     """Which keys each query sees, and the bias, with +∞ for NaN."""
 
     def rows_of(table: Array) -> Array:

@@ -33,13 +33,13 @@ _SMOOTH = Status.OK, Status.ONE_CLASS, Status.SEPARATED
 _READ_TOGETHER = 2**12
 
 
-class Fits(NamedTuple):
+class Optima(NamedTuple):
     coefficients: Numbers  # (q, terms, columns) of the polynomials in x − query
     status: Numbers
 
 
 # From queries, and flags for those that are wanted.
-Fitter = Callable[[Queries, Numbers | None], Fits]
+Fitter = Callable[[Queries, Numbers | None], Optima]
 
 
 class Fitters(NamedTuple):
@@ -65,12 +65,12 @@ class _Stretches(NamedTuple):
 
 
 class _Round(NamedTuple):
-    fits: Fits
+    fits: Optima
     pending: Numbers
     size: Numbers  # how many queries a stretch has
 
 
-def along_a_line(fit: Fitters, geometry: Geometry, queries: Queries, zeros: Fits) -> Fits:
+def along_a_line(fit: Fitters, geometry: Geometry, queries: Queries, zeros: Optima) -> Optima:
     """The fits at all the queries, from as few as will do."""
     q = len(queries.x)
     order, back, everything = fetched(_sort(queries.x[:, 0]))
@@ -190,8 +190,13 @@ def _nodes(queries: Queries) -> tuple[np.ndarray, np.ndarray]:
 
 @jit(light=True)
 def _judge(
-    geometry: Geometry, stretches: _Stretches, checks: Queries, at_nodes: Fits, at_checks: Fits, tried: Array
-) -> tuple[Fits, Array]:
+    geometry: Geometry,
+    stretches: _Stretches,
+    checks: Queries,
+    at_nodes: Optima,
+    at_checks: Optima,
+    tried: Array,
+) -> tuple[Optima, Array]:
     """Each stretch's Chebyshev series (along, across, terms, columns) and status, and whether it passes."""
     count = len(tried)
     dtype = checks.x.dtype
@@ -205,7 +210,7 @@ def _judge(
     values = at_nodes.coefficients.reshape(count, _ALONG, -1, *at_checks.coefficients.shape[1:])
     along, across = (np.linalg.inv(chebvander(x, len(x) - 1)).astype(dtype) for x in _nodes(checks))
     values = jnp.where(passed[:, None, None, None, None], values, 0)
-    series = Fits(jnp.einsum("ai,bj,nijtc->nabtc", along, across, values, precision="highest"), status)
+    series = Optima(jnp.einsum("ai,bj,nijtc->nabtc", along, across, values, precision="highest"), status)
 
     stretch = jnp.arange(count * _CHECKS, dtype=jnp.int32) // _CHECKS
     read = _read((stretches, series), (checks, stretch), None).coefficients
@@ -225,7 +230,7 @@ def _members(passed: Array, pending: Array, size: Array) -> tuple[Array, Array]:
 
 
 @jit(light=True)
-def _read(shared: tuple[_Stretches, Fits], batch: tuple[Queries, Array], real: Array | None) -> Fits:
+def _read(shared: tuple[_Stretches, Optima], batch: tuple[Queries, Array], real: Array | None) -> Optima:
     queries, stretch = batch
     stretches, series = take(shared, stretch)
     t, s = stretches.places(queries)

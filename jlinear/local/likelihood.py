@@ -20,7 +20,7 @@ from ..solvers.frame import unit_of
 from . import interpolation
 from .batches import Order, empty_totals, in_batches, over_all_rows, padded, power_of_two, take
 from .geometry import Geometry, Queries, Sample
-from .interpolation import Fits
+from .interpolation import Optima
 from .newton import Likelihood, Options, fit_query
 from .ordering import find_twins
 from .problem import response_level
@@ -47,7 +47,7 @@ def fit_likelihood(
     queries: Queries,
     guard: float | None = None,
     errors: bool = False,
-) -> Fits:
+) -> Optima:
     """The polynomial for z = θᵀx at each query, for targets y (m, 1). A second column holds offsets.
 
     A `guard` that is given bears on every fit. With `errors`, a second column has the standard errors.
@@ -102,11 +102,11 @@ def _survey(rows: tuple[Array, Array, Array], model: Model) -> tuple[Array, Arra
     return low[:-1], high[:-1], unit_of(model, high[-1])
 
 
-def _shapes(likelihood: Likelihood, geometry: Geometry, queries: Queries) -> Fits:
+def _shapes(likelihood: Likelihood, geometry: Geometry, queries: Queries) -> Optima:
     q = len(queries.x)
     columns = likelihood.model.outputs * (1 + likelihood.options.errors)
     coefficients = jax.ShapeDtypeStruct((q, geometry.terms, columns), queries.x.dtype)
-    return Fits(coefficients, jax.ShapeDtypeStruct((q,), np.int32))
+    return Optima(coefficients, jax.ShapeDtypeStruct((q,), np.int32))
 
 
 def _tile_rows(neighbours: int, rows: int) -> int | None:
@@ -139,7 +139,7 @@ def _fitter(
             return size
         return max(1, min(2 * size, platform.room // power_of_two(64 * m * likelihood.model.outputs), q))
 
-    def fit(queries: Queries, wanted: Numbers | None) -> Fits:
+    def fit(queries: Queries, wanted: Numbers | None) -> Optima:
         twin = None
         if queries.number is None and (many or on_host):
             # Tied queries share one fit, unless each needs a derivative of its own.
@@ -168,8 +168,8 @@ def _fitter(
 
 
 @jit
-def _likelihood_batch(shared: tuple[Likelihood, InMemory, Geometry], batch: Queries, real: Array) -> Fits:
-    return Fits(*jax.vmap(functools.partial(fit_query, *shared))(batch, real))
+def _likelihood_batch(shared: tuple[Likelihood, InMemory, Geometry], batch: Queries, real: Array) -> Optima:
+    return Optima(*jax.vmap(functools.partial(fit_query, *shared))(batch, real))
 
 
 def _binned(rows: Sample, width: float) -> Sample | None:

@@ -19,7 +19,7 @@ from .._core.sweep import WHOLE, entries, sweep, zeros
 from .batches import take
 from .distances import excess_distances, plain_distances
 from .geometry import Geometry, Queries, Sample
-from .sources import Source
+from .sources import RowSource
 from .tiles import Tiles, each_flagged
 
 Result = TypeVar("Result")
@@ -45,7 +45,7 @@ class Heaviest(NamedTuple):
         return jnp.exp(self.log_weight + _rate(geometry) / 2 * self.u2)
 
 
-def find_heaviest(source: Source, geometry: Geometry, query: Queries, real: Array) -> Heaviest:
+def find_heaviest(source: RowSource, geometry: Geometry, query: Queries, real: Array) -> Heaviest:
     """The row that the others are measured against. A query that only fills a batch has none."""
     found = source.each(_search, geometry, query, real)
     if len(found.x) == 1:
@@ -65,7 +65,7 @@ def relative_weights(geometry: Geometry, rows: Sample, query: Queries, heaviest:
 
 
 def sum_nearby(
-    source: Source,
+    source: RowSource,
     term: Callable[..., Result],
     geometry: Geometry,
     query: Queries,

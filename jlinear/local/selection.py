@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
-from .criteria import Score, Trial
+from .criteria import Score, Scorer
 from .geometry import Points
 from .polynomial import count_terms
 from .settings import column_scales
@@ -41,53 +41,53 @@ class Choice(NamedTuple):
     irrelevant: np.ndarray | None = None
 
 
-def choose_tau(trial: Trial) -> Choice:
+def choose_tau(scorer: Scorer) -> Choice:
     """One τ for all the predictors."""
-    low, high = _tau_range(np.ptp(trial.bulk(), axis=0))
-    return _choose_one(trial, "tau", low, high, 1e-4, 1)
+    low, high = _tau_range(np.ptp(scorer.bulk(), axis=0))
+    return _choose_one(scorer, "tau", low, high, 1e-4, 1)
 
 
-def choose_span(trial: Trial) -> Choice:
+def choose_span(scorer: Scorer) -> Choice:
     """The share of rows in each neighbourhood."""
-    n, d = trial.points.x.shape
-    least = min((trial.settings.least_neighbours(d) + 1) / n, 1)
-    choice = _choose_one(trial, "span", math.log(least), 0, 0.01, trial.owners.max() + 1)
+    n, d = scorer.points.x.shape
+    least = min((scorer.settings.least_neighbours(d) + 1) / n, 1)
+    choice = _choose_one(scorer, "span", math.log(least), 0, 0.01, scorer.owners.max() + 1)
     # A band's polynomial has more terms, and needs rows to spare.
-    needed = min(2 * count_terms(d, max(trial.settings.degree + 1, 2)) / n, 1)
+    needed = min(2 * count_terms(d, max(scorer.settings.degree + 1, 2)) / n, 1)
     return choice._replace(for_band=max(choice.for_band, needed / float(choice.value)))
 
 
-def _choose_one(trial: Trial, name: str, low: float, high: float, tolerance: float, power: int) -> Choice:
+def _choose_one(scorer: Scorer, name: str, low: float, high: float, tolerance: float, power: int) -> Choice:
     """The best τ or span with a logarithm in this range. It grows as this `power` of the bandwidth."""
     dfs = {}
 
     def score(log: float) -> Score:
-        found = trial.score(**{name: math.exp(log)})
-        dfs[log] = found.leverage * len(trial.y)
+        found = scorer.score(**{name: math.exp(log)})
+        dfs[log] = found.leverage * len(scorer.y)
         return found
 
     logs, best, end = _search(score, tolerance, low, high)
-    shrink = trial.shrink**power
+    shrink = scorer.shrink**power
     if end == "largest":  # The global fit suits any number of rows.
-        curve = _curve(trial, name, logs, best, 1.0)
+        curve = _curve(scorer, name, logs, best, 1.0)
     else:
-        curve = _curve(trial, name, logs, best, shrink)
+        curve = _curve(scorer, name, logs, best, shrink)
     tried = sorted(dfs, reverse=True)
-    widest = np.interp(trial.least_df, np.maximum.accumulate([dfs[log] for log in tried]), tried)
-    for_band = min(math.exp(widest) * shrink / curve.best, trial.undersmooth**power)
+    widest = np.interp(scorer.least_df, np.maximum.accumulate([dfs[log] for log in tried]), tried)
+    for_band = min(math.exp(widest) * shrink / curve.best, scorer.undersmooth**power)
     return Choice(curve.best, curve, end, for_band)
 
 
-def choose_each_tau(trial: Trial) -> Choice:
+def choose_each_tau(scorer: Scorer) -> Choice:
     """One τ for each column, by L-BFGS on log τ from the best common multiple of their SDs."""
-    bulk = trial.bulk()
-    owners = trial.owners
-    spread = np.sqrt(np.bincount(owners, column_scales(bulk, trial.weights, "std") ** 2))
+    bulk = scorer.bulk()
+    owners = scorer.owners
+    spread = np.sqrt(np.bincount(owners, column_scales(bulk, scorer.weights, "std") ** 2))
     extents = np.ptp(bulk, axis=0)[np.unique(owners, return_index=True)[1]]
     flat = _FLAT * np.where(extents > 0, extents, 1)
 
-    def score(tau: np.ndarray, trial: Trial = trial) -> Score:
-        return trial.score(tau[owners])
+    def score(tau: np.ndarray, scorer: Scorer = scorer) -> Score:
+        return scorer.score(tau[owners])
 
     def tune(tau: np.ndarray, free: np.ndarray) -> np.ndarray:
         """Tune the free entries of τ, and smooth the other predictors away."""
@@ -96,7 +96,7 @@ def choose_each_tau(trial: Trial) -> Choice:
         best = np.log(tau[free])
         if free.any():
             bounds = list(zip(best - 8, np.log(flat[free]), strict=True))
-            best = _descend(trial, fixed[owners], moves[owners], best, bounds)
+            best = _descend(scorer, fixed[owners], moves[owners], best, bounds)
         return np.exp(fixed + moves @ best)
 
     logs = _scan(lambda log: score(spread * math.exp(log)), *_tau_range(extents / spread))
@@ -107,7 +107,7 @@ def choose_each_tau(trial: Trial) -> Choice:
     irrelevant = np.zeros(len(tau), bool)
     kept = score(tau)
     for j in np.argsort(-tau / flat):
-        without = score(tau, _without(trial, (irrelevant | (np.arange(len(tau)) == j))[owners]))
+        without = score(tau, _without(scorer, (irrelevant | (np.arange(len(tau)) == j))[owners]))
         change = without.losses - kept.losses
         if math.isfinite(kept.log) and change.mean() <= 2 * change.std() / math.sqrt(len(change)):
             irrelevant[j] = True
@@ -121,19 +121,19 @@ def choose_each_tau(trial: Trial) -> Choice:
         end = "largest"
     elif logs[-_STEP] == np.inf:
         end = "smallest"
-    curve = _curve(trial, "multiple of tau", logs, 0, 1.0)
-    return Choice(tau[owners] * trial.shrink, curve, end, trial.undersmooth, irrelevant[owners])
+    curve = _curve(scorer, "multiple of tau", logs, 0, 1.0)
+    return Choice(tau[owners] * scorer.shrink, curve, end, scorer.undersmooth, irrelevant[owners])
 
 
-def _curve(trial: Trial, parameter: str, logs: dict[float, float], best: float, factor: float) -> Curve:
+def _curve(scorer: Scorer, parameter: str, logs: dict[float, float], best: float, factor: float) -> Curve:
     """Scores by the logarithm of their candidate, as a user sees them."""
     candidates, scores = np.array(sorted(logs.items())).T
-    if trial.criterion != "aicc":
+    if scorer.criterion != "aicc":
         scores = np.exp(scores)
     values = factor * np.exp(candidates)
     # The winner is read from the candidates, since a second exp may differ in its last bit.
     winner = float(values[np.searchsorted(candidates, best)])
-    return Curve(parameter, trial.criterion, values, scores, winner)
+    return Curve(parameter, scorer.criterion, values, scores, winner)
 
 
 def _tau_range(extents: np.ndarray) -> tuple[float, float]:
@@ -191,12 +191,12 @@ def _search(
 
 
 def _descend(
-    trial: Trial, fixed: np.ndarray, moves: np.ndarray, start: np.ndarray, bounds: list
+    scorer: Scorer, fixed: np.ndarray, moves: np.ndarray, start: np.ndarray, bounds: list
 ) -> np.ndarray:
     """The best t by L-BFGS, where log τ = fixed + moves @ t."""
 
     def score(t: np.ndarray) -> float:
-        return float(trial.score(np.exp(fixed + moves @ t)).log)
+        return float(scorer.score(np.exp(fixed + moves @ t)).log)
 
     first = score(start)
 
@@ -215,11 +215,11 @@ def _descend(
     return minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options).x
 
 
-def _without(trial: Trial, columns: np.ndarray) -> Trial:
+def _without(scorer: Scorer, columns: np.ndarray) -> Scorer:
     """The trial with these coordinates made constant, and the predictors that they measure."""
-    x, coordinates = trial.points
-    if trial.in_predictors:
+    x, coordinates = scorer.points
+    if scorer.in_predictors:
         x = np.where(columns[: x.shape[1]], 0, x)
     if coordinates is not None:
         coordinates = np.where(columns, 0, coordinates)
-    return trial._replace(points=Points(x, coordinates))
+    return scorer._replace(points=Points(x, coordinates))

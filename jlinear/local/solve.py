@@ -30,7 +30,7 @@ class Equations(NamedTuple):
     squared: Array  # (terms, terms, s) Σ w²v φφᵀ
 
 
-class Estimate(NamedTuple):
+class RoughEquations(NamedTuple):
     """Equations in the monomials of (x − centre) / unit, as a method found them."""
 
     equations: Equations
@@ -56,17 +56,17 @@ def normal_equations(terms: Array, w: Array, rows: Sample) -> Equations:
     return Equations(matmul(weighted, terms.T), matmul(weighted, rows.y), squared)
 
 
-def from_moments(geometry: Geometry, moments: Moments) -> Estimate:
+def from_moments(geometry: Geometry, moments: Moments) -> RoughEquations:
     """Each entry of XᵀWX is the moment of a product of two terms."""
     d = len(moments.unit)
     products = moments.sums.powers[polynomial.products(d, geometry.degree)]
     rounding = moments.rounding * jnp.finfo(products.dtype).eps * jnp.abs(small.diagonal(products))
     error = jax.lax.stop_gradient(moments.sums.error + rounding)
     equations = Equations(products[:, :, 0], moments.sums.rhs, products[:, :, 1:])
-    return Estimate(equations, error, moments.centre, moments.unit)
+    return RoughEquations(equations, error, moments.centre, moments.unit)
 
 
-def solve_if_trusted(geometry: Geometry, queries: Queries, estimate: Estimate) -> Polynomials:
+def solve_if_trusted(geometry: Geometry, queries: Queries, estimate: RoughEquations) -> Polynomials:
     """Solve at each query. Where the error of the sums could show in the fit, the status is DOUBTFUL."""
     equations, error, centre, unit = estimate
     finfo = jnp.finfo(unit.dtype)

@@ -14,7 +14,7 @@ from .tiles import Tiles
 Result = TypeVar("Result")
 
 
-class Source(Protocol):
+class RowSource(Protocol):
     """Rows in one or more parts. A stage is called as `stage(geometry, rows, tiles, *args)` on each part."""
 
     @property

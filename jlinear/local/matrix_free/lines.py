@@ -19,7 +19,7 @@ from ..kernels import safe_sqrt
 from ..neighbourhood import find_heaviest, relative_weights
 from ..problem import Problem, response_level
 from ..solve import DOUBTFUL, Polynomials, penalties
-from ..sources import Source
+from ..sources import RowSource
 from .design import Design, Line, Pair, dot
 from .solve import solve
 
@@ -47,7 +47,7 @@ def can_serve(rows: Sample) -> Numbers:
     return ~(flow.is_differentiated(rows.weights) & jnp.any(rows.weights == 0))
 
 
-def fit_lines(shared: tuple[Source, Problem, Numbers], batch: Queries, real: Array) -> Polynomials:
+def fit_lines(shared: tuple[RowSource, Problem, Numbers], batch: Queries, real: Array) -> Polynomials:
     """The fits of one batch. A query whose equations are singular, or were not solved, is left in doubt."""
     source, problem, serves = shared
     geometry = problem.geometry
