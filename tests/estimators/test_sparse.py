@@ -17,7 +17,7 @@ rng = np.random.default_rng(0)
 DENSE = rng.normal(size=(400, 70)) * (rng.random((400, 70)) < 0.2)
 X = sparse.csr_array(DENSE)
 Y = DENSE[:, :5].sum(axis=1) + rng.normal(size=400) * (1 + abs(DENSE[:, 0]))
-WIDE = sparse.random_array((300, 20_000), density=1e-3, rng=0, format="csr")
+WIDE = sparse.random_array((300, 20_000), density=1e-3, random_state=np.random.default_rng(0), format="csr")
 
 
 @pytest.mark.slow
@@ -76,7 +76,9 @@ def test_sparse_columns_of_a_frame_keep_their_places_among_others():
 
 
 def test_a_wide_frame_is_never_made_dense():
-    frame = pd.DataFrame.sparse.from_spmatrix(sparse.random_array((20_000, 300), density=1e-3, rng=0))
+    frame = pd.DataFrame.sparse.from_spmatrix(
+        sparse.random_array((20_000, 300), density=1e-3, random_state=np.random.default_rng(0))
+    )
     y = np.arange(20_000) % 7.0
     model = jl.LinearRegression(prior=jl.Prior(1.0)).fit(frame, y)
     tracemalloc.start()

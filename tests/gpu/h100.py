@@ -69,7 +69,7 @@ def scope(line):
 
 def compile_for_h100(description, function, shapes):
     topology = topologies.get_topology_desc("h100", "cuda", topology="1x1x1", target_config=description)
-    there = jax.sharding.SingleDeviceSharding(topology.devices[0])
+    there = jax.sharding.make_single_device_sharding(topology.devices[0])
     given = [jax.ShapeDtypeStruct(shape, "float32", sharding=there) for shape in shapes]
     card = jax.sharding.AbstractDevice("NVIDIA H100", None, "cuda")  # Pallas asks for this.
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=card)):
