@@ -45,7 +45,7 @@ def evenly(size: int, df: Array) -> Influence:
     """The influence that gives every quantity these degrees of freedom."""
     eye = jnp.eye(size, dtype=df.dtype)
     zeros = jnp.zeros_like(eye)
-    return Influence(eye, zeros[None], zeros[:1], eye / df, zeros)
+    return Influence(eye, zeros[None], zeros[:1], eye / df, zeros, jnp.array(math.inf, df.dtype))
 
 
 def of_each(influence: Influence, jacobian: Array) -> Array:

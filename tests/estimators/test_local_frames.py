@@ -71,7 +71,7 @@ def test_a_bare_number_counts_days(unit):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
-    [{"span": 0.4}, {"span": "auto"}, {}, pytest.param({"tau": "each"}, marks=pytest.mark.slow)],
+    [{"span": 0.4}, {"span": "auto"}, {}, {"tau": "each"}],
     ids=str,
 )
 def test_a_date_beside_a_number_counts_the_same_in_any_unit(options):
@@ -108,7 +108,7 @@ def test_a_category_can_be_a_coordinate():
         {"span": 0.6},
         {"tau": [0.2, 0.7]},
         {"tau": 0.8, "scale": "std"},
-        pytest.param({"tau": "each"}, marks=pytest.mark.slow),
+        {"tau": "each"},
     ],
     ids=str,
 )

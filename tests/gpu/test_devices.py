@@ -41,7 +41,7 @@ def test_the_perceptron_leaves_the_card_and_its_result_returns(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", ["selftest", pytest.param("bench", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("command", ["selftest", "bench"])
 def test_a_plugin_that_does_not_load_is_a_failure_with_its_cause(command, tmp_path):
     (tmp_path / "broken_plugin.py").write_text(
         "def initialize():\n    raise OSError('the driver is too old')\n"

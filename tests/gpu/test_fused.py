@@ -29,8 +29,8 @@ def exact(*arrays, **options):
     "options",
     [
         {"tau": 0.5},
-        pytest.param({"tau": 0.9, "kernel": "tricube", "stderr": "robust"}, marks=slow),
-        pytest.param({"span": 0.4, "ridge": 0.1, "degree": 2}, marks=slow),
+        {"tau": 0.9, "kernel": "tricube", "stderr": "robust"},
+        {"span": 0.4, "ridge": 0.1, "degree": 2},
     ],
     ids=str,
 )

@@ -95,9 +95,9 @@ def logarithm(x):
     [
         (hidden_root, "sqrt", "Give it a safe input too"),
         pytest.param(distance, "sqrt (in norm)", "A norm has no slope at 0", marks=slow),
-        pytest.param(entropy, "log", "Give it a safe input too", marks=slow),
-        pytest.param(overflow, "exp", "Give it a safe input too", marks=slow),
-        pytest.param(logarithm, "log", "in the value starts", marks=slow),
+        (entropy, "log", "Give it a safe input too"),
+        (overflow, "exp", "Give it a safe input too"),
+        (logarithm, "log", "in the value starts"),
     ],
 )
 def test_the_start_of_a_nan_is_named(f, name, remedy):
@@ -120,7 +120,7 @@ def straight_through(x):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("f", [frozen, pytest.param(straight_through, marks=slow)])
+@pytest.mark.parametrize("f", [frozen, straight_through])
 def test_a_stop_gradient_is_named(f):
     report = jl.check_gradient(f, X)
     (cause,) = report.causes

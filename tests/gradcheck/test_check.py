@@ -194,7 +194,7 @@ def test_a_numpy_function_is_checked_against_its_hand_derivations():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [159, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("size", [159, 10_000])
 def test_the_faulty_leaf_of_a_large_pytree_is_named(size):
     wrong = jax.custom_vjp(jnp.sin)
     wrong.defvjp(lambda x: (jnp.sin(x), x), lambda x, g: (1.1 * g * jnp.cos(x),))

@@ -33,7 +33,7 @@ def test_a_function_that_changes_between_calls_is_reported():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "slip"), [("bfloat16", 0.08), pytest.param("float16", 0.01, marks=slow)])
+@pytest.mark.parametrize(("dtype", "slip"), [("bfloat16", 0.08), ("float16", 0.01)])
 def test_a_half_precision_rule_is_judged_at_its_own_precision(dtype, slip):
     def third(factor):
         return with_vjp(lambda x: jnp.sin(x) / 3, lambda x, g: g * jnp.cos(x) * factor)

@@ -53,7 +53,7 @@ def assert_near(found, expected, share):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("platform", [platforms.CPU, pytest.param(CRAMPED, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("platform", [platforms.CPU, CRAMPED])
 def test_every_option_and_its_gradient(platform):
     T, S = 70, 75
     given = draw((2, T, 4, 3), (2, S, 2, 3), (2, S, 2, 5), (4, T, S), (4,), (T, 1))

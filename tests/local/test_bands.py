@@ -43,7 +43,7 @@ def test_the_correction_is_nprobusts_at_the_edges_too(degree, slope):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["exact", "tiled", pytest.param("grid", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", ["exact", "tiled", "grid"])
 def test_a_slopes_band_is_the_textbooks_with_weights_and_two_predictors(method):
     X, y, queries = textbook.sample(300, 2)
     weights = np.random.default_rng(0).uniform(0.5, 2, 300)
@@ -226,8 +226,8 @@ def test_a_neighbourhood_of_one_class_bounds_no_probability():
     ("rows", "options"),
     [
         (1000, {"tau": 0.1}),
-        pytest.param(30_000, {"tau": 0.02}, marks=pytest.mark.slow),
-        pytest.param(30_000, {"span": 0.5}, marks=pytest.mark.slow),
+        (30_000, {"tau": 0.02}),
+        (30_000, {"span": 0.5}),
     ],
     ids=str,
 )

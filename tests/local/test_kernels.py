@@ -82,7 +82,7 @@ def learned(shape, xp=jnp):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["exact", pytest.param("tiled", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", ["exact", "tiled"])
 def test_a_kernel_with_traced_parameters_has_their_gradient(method):
     shape = {"rate": np.float64(1.5), "inner": np.array([0.5, 2.0])}
     move = {"rate": 1.0, "inner": np.array([-1.0, 2.0])}

@@ -97,9 +97,9 @@ def test_a_layer_has_the_refits_gradient_even_where_a_query_sees_no_row(options)
     "options",
     [
         {"causal": True, "method": "exact"},
-        pytest.param({"causal": True, "method": "tiled", "stderr": "constant"}, marks=pytest.mark.slow),
-        pytest.param({"causal": True, "leave_out": True, "stderr": "robust"}, marks=pytest.mark.slow),
-        pytest.param({"leave_out": True, "method": "tiled"}, marks=pytest.mark.slow),
+        {"causal": True, "method": "tiled", "stderr": "constant"},
+        {"causal": True, "leave_out": True, "stderr": "robust"},
+        {"leave_out": True, "method": "tiled"},
     ],
     ids=str,
 )

@@ -23,7 +23,7 @@ def test_the_lecture_is_weighted_least_squares():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["auto", "direct", "exact", "tiled", pytest.param("grid", marks=slow)])
+@pytest.mark.parametrize("method", ["auto", "direct", "exact", "tiled", "grid"])
 def test_each_method_gives_the_lectures_values(method):
     X, y, queries = textbook.sample(300, 2)
     found = jl.lwr(X, y, queries, tau=TAU, method=method)

@@ -37,7 +37,7 @@ def operators(X, place, options, **more):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["normal", "skewed", "one huge row", "regional"])
-@pytest.mark.parametrize(("method", "axes"), [("grid", 2), pytest.param("tree", 1, marks=slow)])
+@pytest.mark.parametrize(("method", "axes"), [("grid", 2), ("tree", 1)])
 def test_a_fast_method_sums_the_products(method, axes, kind):
     X, y, place = survey(axes, kind)
     fit, pairs = work.measure(jl.lwr, X, y, X, coordinates=(place, place), method=method, **FAST[method])

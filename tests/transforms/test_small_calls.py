@@ -33,9 +33,7 @@ CALLS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", [*list(CALLS)[:1], *(pytest.param(n, marks=pytest.mark.slow) for n in list(CALLS)[1:])]
-)
+@pytest.mark.parametrize("name", CALLS)
 def test_interpreted_and_compiled_calls_agree(name):
     small = CALLS[name]()
     with platforms.assuming(platforms.current()):
