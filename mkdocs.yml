@@ -60,7 +60,9 @@ nav:
       - docs/bandwidth.md
       - docs/bands.md
       - docs/local-models.md
+      - docs/quantiles.md
       - docs/command-line.md
+      - docs/model-files.md
       - docs/plots.md
       - docs/models.md
       - docs/training.md
