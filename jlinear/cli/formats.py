@@ -79,7 +79,9 @@ def sheets(source: str, data: bytes, decimal: str) -> dict[str, str]:
     """Each sheet of a workbook as tab-separated text, so that its table is found as any other is."""
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        grids = {name: workbook.get_sheet_by_name(name).to_python(False) for name in workbook.sheet_names}
+        grids = {}
+        for name in workbook.sheet_names:
+            grids[name] = workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
     except CalamineError as error:
         raise ValueError(f"{source} cannot be read as a workbook: {error}") from None
     texts = {}

@@ -15,7 +15,7 @@ import jlinear as jl
 from jlinear._core import platforms
 from jlinear.cli import main
 from jlinear.selftest import devices
-from jlinear.solvers import fit
+from jlinear.solvers import online
 
 
 @pytest.mark.slow
@@ -26,11 +26,11 @@ def test_the_perceptron_leaves_the_card_and_its_result_returns(monkeypatch):
     expected = jl.fit(jl.perceptron, X, y, key=jax.random.key(0))
     places = []
 
-    def online(model, rows, *others, run=fit.online):
+    def watched(model, rows, *others, run=online._run_epochs):
         places.append((platforms.current().name, rows.X.devices()))
         return run(model, rows, *others)
 
-    monkeypatch.setattr(fit, "online", online)
+    monkeypatch.setattr(online, "_run_epochs", watched)
     host, card = jax.devices()[:2]
     X, y, key = jax.device_put((X, y, jax.random.key(0)), card)
     with platforms.assuming(platforms.GPU):
