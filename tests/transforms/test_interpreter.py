@@ -31,7 +31,9 @@ def numbers(x, _):
     ]
     unary += [jnp.round, lax.round, special.erfc, jax.nn.sigmoid, jnp.isfinite, lambda x: x.astype(jnp.int32)]
     exponent = jnp.finfo(x.dtype).nexp
-    rounded = [lax.reduce_precision(x, exponent, bits) for bits in (0, 11, 52)]
+    rounded = [lax.reduce_precision(x, exponent, bits) for bits in (11, 52)]
+    # With no mantissa, versions of XLA differ on what NaN becomes.
+    rounded.append(lax.reduce_precision(jnp.where(x == x, x, 0), exponent, 0))
     return (
         [f(x) for f in unary],
         rounded,

@@ -105,8 +105,6 @@ def _reduce_precision(a: ShapedArray, *, exponent_bits: int, mantissa_bits: int)
     def run(x: Numbers) -> Numbers:
         word = np.asarray(x).view(bits)
         word = (word + ((word >> dropped) & 1) + (2 ** (dropped - 1) - 1)) & -(2**dropped)
-        if not mantissa_bits:  # XLA then has no way to write NaN.
-            return np.where(x == x, word.view(a.dtype), np.inf)
         return np.where(x == x, word.view(a.dtype), x)
 
     return run
